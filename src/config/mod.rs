@@ -1,0 +1,113 @@
+//! The configuration file.
+
+mod parse;
+mod tables;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub use parse::{Period, nearest};
+pub use tables::{History, Pattern, TableConfig};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub data_dir: PathBuf,
+    pub listen: SocketAddr,
+    /// Bytes for caches and buffers together.
+    #[serde(deserialize_with = "parse::memory")]
+    pub memory: usize,
+    pub kafka: Kafka,
+    pub history: History,
+    pub tables: BTreeMap<String, TableConfig>,
+    pub backup: Backup,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Config {
+            data_dir: "zipper-data".into(),
+            listen: ([127, 0, 0, 1], 9464).into(),
+            memory: 512 << 20,
+            kafka: Kafka::default(),
+            history: History::default(),
+            tables: BTreeMap::new(),
+            backup: Backup::default(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Kafka {
+    pub brokers: String,
+    /// Names, or patterns that start with `^`.
+    pub topics: Vec<String>,
+    pub group: String,
+    /// Passed to librdkafka.
+    pub options: BTreeMap<String, Secret>,
+}
+
+impl Default for Kafka {
+    fn default() -> Self {
+        Kafka {
+            brokers: "localhost:9092".into(),
+            topics: Vec::new(),
+            group: "zipper".into(),
+            options: BTreeMap::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Backup {
+    pub checkpoint_every: Period,
+    pub retain: Period,
+    /// `s3://bucket/prefix`, or a directory.
+    pub url: Option<String>,
+    /// How often `run` brings the copy up to date.
+    pub upload_every: Period,
+    /// Passed to the object store's client.
+    pub options: BTreeMap<String, Secret>,
+}
+
+impl Default for Backup {
+    fn default() -> Self {
+        let days = |n: u64| Period(Duration::from_secs(n * 86_400));
+        Backup {
+            checkpoint_every: days(1),
+            retain: days(35),
+            url: None,
+            upload_every: Period(Duration::from_secs(30)),
+            options: BTreeMap::new(),
+        }
+    }
+}
+
+/// A setting that may be a password, and so never prints.
+#[derive(Clone, Default, PartialEq, Deserialize)]
+pub struct Secret(#[serde(deserialize_with = "parse::scalar")] String);
+
+impl Secret {
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Secret(text.into())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("<hidden>")
+    }
+}

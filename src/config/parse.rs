@@ -1,0 +1,207 @@
+//! Reads the file, with errors that name the setting and never quote a line: it may hold a secret.
+
+use std::path::Path;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use regex::Regex;
+use serde::{Deserialize, Deserializer, de};
+use toml::Value;
+
+use super::Config;
+use crate::model::time::Micros;
+
+const LEAST_MEMORY: u64 = 32 << 20;
+
+impl Config {
+    /// Reads `path`, or else `./zipper.toml` if there is one.
+    pub fn load(path: Option<&Path>) -> Result<Config> {
+        let default = Path::new("zipper.toml");
+        let Some(path) = path.or(default.exists().then_some(default)) else {
+            return Ok(Config::default());
+        };
+        let text = std::fs::read_to_string(path)
+            .with_context(|| format!("cannot read the configuration {}", path.display()))?;
+        Config::parse(&text, &|name| std::env::var(name).ok())
+            .with_context(|| path.display().to_string())
+    }
+
+    pub fn parse(text: &str, environment: &dyn Fn(&str) -> Option<String>) -> Result<Config> {
+        let mut settings = Value::Table(text.parse().map_err(|error: toml::de::Error| {
+            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or("");
+            anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
+        })?);
+        substitute(&mut settings, environment)?;
+        let config: Config = settings.try_into().map_err(explain)?;
+        config.check()?;
+        Ok(config)
+    }
+
+    fn check(&self) -> Result<()> {
+        for (name, table) in &self.tables {
+            ensure!(name.contains('.'), "[tables.{name}]: write it as [tables.\"database.table\"]");
+            ensure!(table.key.as_ref().is_none_or(|key| !key.is_empty()), "{name}: `key` is empty");
+        }
+        let Config { backup, .. } = self;
+        for (name, period) in
+            [("checkpoint_every", backup.checkpoint_every), ("upload_every", backup.upload_every)]
+        {
+            ensure!(!period.0.is_zero(), "backup.{name} must be longer than 0");
+        }
+        Ok(())
+    }
+}
+
+/// Replaces `${NAME}` in every string.
+fn substitute(value: &mut Value, environment: &dyn Fn(&str) -> Option<String>) -> Result<()> {
+    static VARIABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}").expect("a valid pattern"));
+    match value {
+        Value::String(text) => {
+            let mut missing = None;
+            let replaced = VARIABLE.replace_all(text, |found: &regex::Captures| {
+                environment(&found[1])
+                    .unwrap_or_else(|| missing.insert(found[1].to_owned()).clone())
+            });
+            if let Some(name) = missing {
+                bail!("the environment variable {name} is not set");
+            }
+            *text = replaced.into_owned();
+        }
+        Value::Array(items) => items.iter_mut().try_for_each(|v| substitute(v, environment))?,
+        Value::Table(table) => {
+            table.iter_mut().try_for_each(|(_, v)| substitute(v, environment))?
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn explain(error: toml::de::Error) -> anyhow::Error {
+    let message = error.message();
+    let whole = error.to_string();
+    let place = whole.rsplit_once("\nin ").map_or("", |(_, place)| place.trim());
+    let place = if place.is_empty() { String::new() } else { format!(" in {place}") };
+    if !message.starts_with("unknown field") {
+        return anyhow!("{}{place}", message.trim());
+    }
+    let mut quoted = message.split('`').skip(1).step_by(2);
+    let unknown = quoted.next().unwrap_or("");
+    let known: Vec<&str> = quoted.collect();
+    let guess = nearest(unknown, known.iter().copied()).unwrap_or("");
+    anyhow!(
+        "unknown setting `{unknown}`{place}: did you mean `{guess}`?\nhint: the settings here are {}",
+        known.join(", ")
+    )
+}
+
+/// The name that `typed` was most likely meant to be.
+pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let likeness = |name: &str| {
+        let name = name.to_lowercase();
+        let part = name.contains(&typed) || typed.contains(&name);
+        strsim::normalized_damerau_levenshtein(&typed, &name) + if part { 0.3 } else { 0.0 }
+    };
+    known.into_iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+}
+
+/// A length of time, written as `35d` or `1h 30m`.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Period(pub Duration);
+
+impl Period {
+    pub fn micros(self) -> Micros {
+        self.0.as_micros() as Micros
+    }
+}
+
+impl std::str::FromStr for Period {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Period, String> {
+        const LONGEST: Duration = Duration::from_secs(1000 * 366 * 86_400);
+        match humantime::parse_duration(text) {
+            Ok(duration) => Ok(Period(duration.min(LONGEST))),
+            Err(_) => Err(format!("{text:?} is not a length of time such as 30s, 5m, 2h or 35d")),
+        }
+    }
+}
+
+impl TryFrom<String> for Period {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Period, String> {
+        text.parse()
+    }
+}
+
+impl From<Period> for String {
+    fn from(period: Period) -> String {
+        humantime::format_duration(period.0).to_string()
+    }
+}
+
+pub(super) fn memory<'de, D: Deserializer<'de>>(from: D) -> Result<usize, D::Error> {
+    let text = scalar(from)?;
+    match text.parse::<bytesize::ByteSize>() {
+        Ok(size) if size.0 >= LEAST_MEMORY => Ok(size.0 as usize),
+        _ => Err(de::Error::custom(format!("{text:?} is not a size of 32MiB or more"))),
+    }
+}
+
+/// A string, or a number or boolean that was meant as one.
+pub(super) fn scalar<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    match Value::deserialize(from)? {
+        Value::String(text) => Ok(text),
+        Value::Table(_) => Err(de::Error::custom(
+            "a name with dots needs quotes, as in \"security.protocol\" = \"SSL\"",
+        )),
+        Value::Array(_) => Err(de::Error::custom("expected one value, not a list")),
+        other => Ok(other.to_string()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(text: &str) -> Result<Config> {
+        Config::parse(text, &|name| (name == "PASSWORD").then(|| "s3\"cret".into()))
+    }
+
+    fn error(text: &str) -> String {
+        format!("{:#}", parse(text).unwrap_err())
+    }
+
+    #[test]
+    fn a_misspelt_setting_names_the_nearest() {
+        assert!(error("[history]\ntimezone = 'UTC'").contains("did you mean `time_zone`"));
+        assert!(error("[kafak]").contains("did you mean `kafka`"));
+        let nested = error("[tables.'a.b']\nignored = []");
+        assert!(nested.contains("did you mean `ignore`") && nested.contains("a.b"), "{nested}");
+    }
+
+    #[test]
+    fn the_environment_fills_strings_but_not_comments() {
+        let config = parse("# ${UNSET}\n[kafka.options]\n'sasl.password' = '${PASSWORD}'").unwrap();
+        assert_eq!(config.kafka.options["sasl.password"].reveal(), "s3\"cret");
+        assert!(!format!("{config:?}").contains("cret"));
+        assert!(error("data_dir = '${UNSET}'").contains("UNSET is not set"));
+    }
+
+    #[test]
+    fn a_syntax_error_gives_the_line_but_not_its_text() {
+        let message = error("[kafka.options]\n'sasl.password' = hunter2");
+        assert!(message.contains("line 2") && !message.contains("hunter2"), "{message}");
+    }
+
+    #[test]
+    fn bad_values_name_their_setting() {
+        assert!(error("memory = '1MiB'").contains("memory"));
+        assert!(error("[backup]\nretain = 'long'").contains("backup.retain"));
+        assert!(error("[history]\ntime_zone = 'Mars/Olympus'").contains("Mars/Olympus"));
+    }
+}

@@ -1,0 +1,5 @@
+//! Turns a producer's records into row changes and table events.
+
+mod sink;
+
+pub use sink::{Failure, RowChange, Shape, Sink, Skip};

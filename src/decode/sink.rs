@@ -1,0 +1,64 @@
+//! What every decoder produces.
+
+use std::sync::Arc;
+
+use crate::model::cell::Cell;
+use crate::model::change::Op;
+use crate::model::time::Micros;
+use crate::proto::{Layout, Position, TableEvent};
+
+/// A layout with the key that its messages name. Decoders hand out the same `Arc` for as long as
+/// a table's messages look alike, so that the sink can know a shape by its address.
+#[derive(Debug, PartialEq)]
+pub struct Shape {
+    pub layout: Layout,
+    /// Empty if the messages do not say. Its letter case may differ from the layout's.
+    pub key: Vec<String>,
+}
+
+/// One row's change. Both images have a cell for each column of the shape.
+#[derive(Clone, Copy, Debug)]
+pub struct RowChange<'a> {
+    pub op: Op,
+    pub time: Micros,
+    pub position: Option<Position>,
+    /// The row after the change, or the row that a delete removed.
+    pub row: &'a [Cell<'a>],
+    /// An update's before image, if it has one. The sink splits a change of key in two.
+    pub before: Option<&'a [Cell<'a>]>,
+}
+
+/// Takes what a record holds, in order. If the record then fails, the sink forgets all of it.
+pub trait Sink {
+    fn row(&mut self, shape: &Arc<Shape>, change: RowChange) -> Result<(), Failure>;
+    fn table_event(&mut self, event: TableEvent) -> Result<(), Failure>;
+}
+
+/// Why a sound record holds no row change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Skip {
+    Tombstone,
+    Heartbeat,
+    Transaction,
+    Ddl,
+    /// Another marker, such as the start of a bootstrap.
+    Marker,
+    /// Its table is left out by the configuration.
+    Filtered,
+}
+
+impl Skip {
+    pub fn name(self) -> &'static str {
+        ["tombstone", "heartbeat", "transaction", "ddl", "marker", "filtered"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Failure {
+    /// The record is parked with this cause, which says what is wrong and what to do.
+    #[error("{0}")]
+    Park(String),
+    /// Nothing is wrong with the record, but it cannot be decoded yet. The caller tries again.
+    #[error("{0}")]
+    Wait(String),
+}

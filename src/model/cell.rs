@@ -1,0 +1,103 @@
+//! A column's value as its producer spelt it.
+//!
+//! Cells are stored unconverted and given their meaning when read. A type that is learnt later,
+//! from DDL on another topic or from `types`, therefore also applies to the rows already stored.
+
+use super::packed::{Malformed, Unpacker, put_uint};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Token {
+    /// Not sent: the stored value stands.
+    Absent = 0,
+    Null = 1,
+    /// A JSON number with its digits untouched. `true` and `false` are 1 and 0.
+    Number = 2,
+    /// A JSON string, unescaped, or a field of a file.
+    Text = 3,
+    /// A JSON array or object, as sent.
+    Nested = 4,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cell<'a> {
+    pub token: Token,
+    /// UTF-8. Empty for `Absent` and `Null`.
+    pub bytes: &'a [u8],
+}
+
+impl<'a> Cell<'a> {
+    pub const ABSENT: Cell<'static> = Cell::new(Token::Absent, b"");
+    pub const NULL: Cell<'static> = Cell::new(Token::Null, b"");
+
+    pub const fn new(token: Token, bytes: &'a [u8]) -> Self {
+        Cell { token, bytes }
+    }
+
+    pub const fn text(text: &'a str) -> Self {
+        Cell::new(Token::Text, text.as_bytes())
+    }
+
+    pub const fn number(digits: &'a str) -> Self {
+        Cell::new(Token::Number, digits.as_bytes())
+    }
+
+    #[inline]
+    pub fn pack(self, out: &mut Vec<u8>) {
+        put_uint(out, (self.bytes.len() as u64) << 3 | self.token as u64);
+        out.extend_from_slice(self.bytes);
+    }
+
+    #[inline]
+    pub fn unpack(packed: &mut Unpacker<'a>) -> Result<Self, Malformed> {
+        let head = packed.uint()?;
+        let token = match head & 7 {
+            0 => Token::Absent,
+            1 => Token::Null,
+            2 => Token::Number,
+            3 => Token::Text,
+            4 => Token::Nested,
+            _ => return Err(Malformed),
+        };
+        Ok(Cell::new(token, packed.take(head >> 3)?))
+    }
+}
+
+/// A row's cells, packed one after another in the order of its layout.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Cells<'a>(pub &'a [u8]);
+
+impl<'a> Cells<'a> {
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = Cell<'a>> + Clone {
+        let mut packed = Unpacker(self.0);
+        std::iter::from_fn(move || Cell::unpack(&mut packed).ok())
+    }
+}
+
+/// Where a before image differs from its after image: column numbers, rising, with their cells.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Differences<'a>(pub &'a [u8]);
+
+impl<'a> Differences<'a> {
+    pub fn push(out: &mut Vec<u8>, column: usize, cell: Cell) {
+        put_uint(out, column as u64);
+        cell.pack(out);
+    }
+
+    #[inline]
+    pub fn iter(self) -> impl Iterator<Item = (usize, Cell<'a>)> + Clone {
+        let mut packed = Unpacker(self.0);
+        std::iter::from_fn(move || {
+            Some((packed.uint().ok()? as usize, Cell::unpack(&mut packed).ok()?))
+        })
+    }
+
+    /// The before image, given the after image.
+    #[inline]
+    pub fn over(self, row: Cells<'a>) -> impl Iterator<Item = Cell<'a>> + Clone {
+        let mut differences = self.iter().peekable();
+        row.iter().enumerate().map(move |(column, cell)| {
+            differences.next_if(|&(at, _)| at == column).map_or(cell, |(_, old)| old)
+        })
+    }
+}

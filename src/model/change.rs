@@ -1,0 +1,110 @@
+//! One change to one row, in the form that both the deltas and the timelines hold.
+
+use super::cell::{Cells, Differences};
+use super::packed::{Malformed, Unpacker, put_bytes, put_int, put_uint};
+use super::time::{Micros, SECOND};
+use crate::proto::Position;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    Insert = 0,
+    Update = 1,
+    Delete = 2,
+    /// A row read by a snapshot or a bootstrap. Its time is the time of reading.
+    Snapshot = 3,
+    /// A row of an extract.
+    Load = 4,
+    /// The start of a version in an adopted history.
+    Adopt = 5,
+    /// The end of an adopted version that no other follows at once.
+    Retire = 6,
+}
+
+impl Op {
+    const ALL: [Op; 7] =
+        [Op::Insert, Op::Update, Op::Delete, Op::Snapshot, Op::Load, Op::Adopt, Op::Retire];
+
+    pub fn name(self) -> &'static str {
+        ["insert", "update", "delete", "snapshot", "load", "adopt", "retire"][self as usize]
+    }
+
+    pub fn removes(self) -> bool {
+        matches!(self, Op::Delete | Op::Retire)
+    }
+
+    /// It came from `load`, so only its time can place it.
+    pub fn is_loaded(self) -> bool {
+        matches!(self, Op::Load | Op::Adopt | Op::Retire)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Change<'a> {
+    pub op: Op,
+    /// The source's time, as sent.
+    pub time: Micros,
+    pub position: Option<Position>,
+    /// The row after the change, or the row that a delete removed.
+    pub row: Cells<'a>,
+    /// For an update that came with a before image.
+    pub before: Option<Differences<'a>>,
+}
+
+const HAS_POSITION: u8 = 0x08;
+const HAS_BEFORE: u8 = 0x10;
+const WHOLE_SECONDS: u8 = 0x20;
+
+impl<'a> Change<'a> {
+    pub fn pack(&self, out: &mut Vec<u8>) {
+        let whole = self.time % SECOND == 0;
+        let flag = |set: bool, flag: u8| if set { flag } else { 0 };
+        out.push(
+            self.op as u8
+                | flag(self.position.is_some(), HAS_POSITION)
+                | flag(self.before.is_some(), HAS_BEFORE)
+                | flag(whole, WHOLE_SECONDS),
+        );
+        put_int(out, if whole { self.time / SECOND } else { self.time });
+        if let Some(Position { server, file, offset, row }) = self.position {
+            [server, file, offset, row].into_iter().for_each(|n| put_uint(out, n));
+        }
+        if let Some(before) = self.before {
+            put_bytes(out, before.0);
+        }
+        out.extend_from_slice(self.row.0);
+    }
+
+    #[inline]
+    pub fn unpack(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let mut packed = Unpacker(bytes);
+        let flags = packed.byte()?;
+        let op = *Op::ALL.get(usize::from(flags & 7)).ok_or(Malformed)?;
+        let unit = if flags & WHOLE_SECONDS == 0 { 1 } else { SECOND };
+        let time = packed.int()?.checked_mul(unit).ok_or(Malformed)?;
+        let position = match flags & HAS_POSITION {
+            0 => None,
+            _ => Some(Position {
+                server: packed.uint()?,
+                file: packed.uint()?,
+                offset: packed.uint()?,
+                row: packed.uint()?,
+            }),
+        };
+        let before = match flags & HAS_BEFORE {
+            0 => None,
+            _ => Some(Differences(packed.bytes()?)),
+        };
+        Ok(Change { op, time, position, row: Cells(packed.0), before })
+    }
+}
+
+impl Position {
+    /// Orders two places in one server's log.
+    pub fn place(&self) -> (u64, u64, u64) {
+        (self.file, self.offset, self.row)
+    }
+
+    pub fn same_server(&self, other: &Position) -> bool {
+        self.server == other.server || self.server == 0 || other.server == 0
+    }
+}

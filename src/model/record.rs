@@ -1,0 +1,90 @@
+//! Records as they come from Kafka or a file, not yet decoded.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::time::Micros;
+use crate::proto::{Cursor, Header, Origin};
+
+/// A larger record is parked without being decoded.
+pub const MAX_RECORD_BYTES: usize = 32 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub origin: &'a Arc<Origin>,
+    pub offset: i64,
+    /// Kafka's timestamp, which is not the source's time.
+    pub timestamp: Option<Micros>,
+    pub key: Option<&'a [u8]>,
+    /// `None` for a tombstone.
+    pub value: Option<&'a [u8]>,
+    pub headers: &'a [Header],
+}
+
+/// Consecutive records that are decoded and logged together.
+#[derive(Default)]
+pub struct Chunk {
+    bytes: Vec<u8>,
+    headers: Vec<Header>,
+    records: Vec<Stored>,
+    /// How far these records take each partition. Stored in the same frame as their changes.
+    pub cursors: Vec<Cursor>,
+    /// The dead letters that these records were taken from.
+    pub retried: Vec<u64>,
+    /// The source has more ready, so that a commit is worth putting off.
+    pub more: bool,
+}
+
+struct Stored {
+    origin: Arc<Origin>,
+    offset: i64,
+    timestamp: Option<Micros>,
+    key: Option<Range<usize>>,
+    value: Option<Range<usize>>,
+    headers: Range<usize>,
+}
+
+impl Chunk {
+    /// Large enough to compress well, and small enough to stay in a core's cache.
+    const FULL: usize = 1 << 20;
+
+    pub fn push(&mut self, record: Record) {
+        if self.bytes.capacity() == 0 {
+            self.bytes.reserve(Self::FULL + Self::FULL / 8);
+        }
+        let mut keep = |bytes: &[u8]| {
+            self.bytes.extend_from_slice(bytes);
+            self.bytes.len() - bytes.len()..self.bytes.len()
+        };
+        let (key, value) = (record.key.map(&mut keep), record.value.map(&mut keep));
+        let first_header = self.headers.len();
+        self.headers.extend_from_slice(record.headers);
+        self.records.push(Stored {
+            origin: Arc::clone(record.origin),
+            offset: record.offset,
+            timestamp: record.timestamp,
+            key,
+            value,
+            headers: first_header..self.headers.len(),
+        });
+    }
+
+    pub fn records(&self) -> impl ExactSizeIterator<Item = Record<'_>> {
+        self.records.iter().map(|stored| Record {
+            origin: &stored.origin,
+            offset: stored.offset,
+            timestamp: stored.timestamp,
+            key: stored.key.clone().map(|range| &self.bytes[range]),
+            value: stored.value.clone().map(|range| &self.bytes[range]),
+            headers: &self.headers[stored.headers.clone()],
+        })
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= Self::FULL || self.records.len() >= 16_384
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty() && self.cursors.is_empty()
+    }
+}
