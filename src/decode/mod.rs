@@ -1,5 +1,6 @@
 //! Turns a producer's records into row changes and table events.
 
+pub mod ddl;
 mod sink;
 
 pub use sink::{Failure, RowChange, Shape, Sink, Skip};

@@ -1,0 +1,237 @@
+//! Reads MySQL DDL for what it does to a table's columns and rows.
+//!
+//! ```text
+//! ALTER TABLE users ADD tier CHAR(4) NOT NULL DEFAULT 'free', ADD INDEX (tier), LOCK=NONE
+//!     SCHEMA shop.users: ADD tier char(4), and the existing rows read "free"
+//! ```
+//!
+//! Whatever may have changed a table is either an event or a warning, never silence.
+
+mod column;
+mod default;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tokens;
+
+use sqlparser::tokenizer::Token;
+
+use crate::model::time::Micros;
+use crate::proto::table_event::Kind;
+use crate::proto::{Position, TableEvent};
+use table::Body;
+use tokens::{Tokens, tokenize};
+
+const MAX_QUOTED_CHARS: usize = 200;
+/// MySQL's limit is 64 characters.
+const MAX_NAME_BYTES: usize = 256;
+
+/// Statements that change no table's columns, and whose row changes come as events of their own.
+const HARMLESS: &str = "set|grant|revoke|flush|analyze|optimize|repair|check|begin|start|commit|\
+    rollback|savepoint|release|xa|install|uninstall|lock|unlock|insert|update|delete|replace|load|\
+    call|do|select|with|rename user";
+
+/// What CREATE, ALTER and DROP can name besides a table, and the words that can come before that.
+const NOT_A_TABLE: &str = "temporary|database|schema|index|unique|fulltext|spatial|vector|view|\
+    algorithm|definer|sql security|trigger|procedure|function|aggregate|package|event|user|role|\
+    server|tablespace|undo|logfile|sequence|resource|instance|prepare|library|placement";
+
+const RELOAD: &str = "hint: if the table now differs from its history, snapshot it again or \
+    `zipper load --full` an extract";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Statement<'a> {
+    pub sql: &'a str,
+    /// The database of the tables that `sql` names without one.
+    pub database: &'a str,
+    /// The table that the producer named, if any.
+    pub table: Option<&'a str>,
+    pub time: Micros,
+    pub position: Option<Position>,
+    pub snapshot: bool,
+}
+
+/// What a statement did, in order. The source `database.*` stands for all of a database's tables.
+pub fn events(statement: &Statement) -> Vec<TableEvent> {
+    let tokens = tokenize(statement.sql);
+    let mut reader = Reader { statement, database: statement.database.into(), events: Vec::new() };
+    for tokens in tokens.split(|token| *token == Token::SemiColon).map(Tokens) {
+        let mut rest = tokens;
+        if rest.eat_any("create or replace|create|alter")
+            && rest.starts_with(NOT_A_TABLE)
+            && !rest.starts_with("database|schema")
+        {
+            // The statements in a routine's body have not run.
+            break;
+        }
+        if reader.read(tokens).is_none() {
+            if let Some(source) = reader.named_table() {
+                reader.warn(source, reader.not_understood());
+            }
+            break;
+        }
+    }
+    reader.events
+}
+
+struct Reader<'a> {
+    statement: &'a Statement<'a>,
+    database: String,
+    events: Vec<TableEvent>,
+}
+
+impl Reader<'_> {
+    /// `None` if it cannot tell which table is meant.
+    fn read(&mut self, mut tokens: Tokens) -> Option<()> {
+        if tokens.eat("set statement") {
+            tokens.skip_past("for");
+        }
+        if tokens.is_empty() || tokens.starts_with(HARMLESS) {
+            return Some(());
+        }
+        let verb = tokens.word()?.to_ascii_lowercase();
+        let replace = tokens.eat("or replace");
+        tokens.eat_any("online|offline");
+        let ignore = tokens.eat("ignore");
+        let on_table = tokens.eat_any("table|tables");
+        let if_absent = tokens.eat("if not exists");
+        tokens.eat("if exists");
+        match verb.as_str() {
+            "use" => self.database = name(&mut tokens)?,
+            "create" if on_table => {
+                let source = self.source(&mut tokens)?;
+                if replace {
+                    self.removal(Kind::Drop, source.clone(), None);
+                }
+                // MySQL logs it even if the table exists. Debezium then names no table.
+                if !if_absent || self.named_table().is_some() || self.statement.snapshot {
+                    self.schema(source, Body::create(tokens))?;
+                }
+            }
+            "alter" if on_table => {
+                let source = self.source(&mut tokens)?;
+                self.schema(source, Body::alter(tokens, ignore))?;
+            }
+            "truncate" => self.removals(Kind::Truncate, tokens)?,
+            "drop" if on_table => self.removals(Kind::Drop, tokens)?,
+            "rename" if on_table => self.removals(Kind::Rename, tokens)?,
+            "drop" if tokens.eat_any("database|schema") => {
+                tokens.eat("if exists");
+                self.drop_database(&name(&mut tokens)?);
+            }
+            "create" | "alter" | "drop" if tokens.starts_with(NOT_A_TABLE) => {}
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn schema(&mut self, source: String, mut body: Body) -> Option<()> {
+        let alterations = body.alterations();
+        let mut doubts = body.doubts;
+        if body.moves_rows {
+            doubts.push(self.moves_rows());
+        }
+        if body.not_understood {
+            doubts.push(self.not_understood());
+        }
+        let warning = (!doubts.is_empty()).then(|| format!("{}\n{RELOAD}", doubts.join("; ")));
+        let changed = !alterations.is_empty() || !body.key.is_empty();
+        if changed || warning.is_some() {
+            let event = self.event(if changed { Kind::Schema } else { Kind::Warning }, &source);
+            self.events.push(TableEvent { alterations, key: body.key, warning, ..event });
+        }
+        if let Some(mut other) = body.exchanged_with {
+            self.warn(self.source(&mut other)?, self.moves_rows());
+        }
+        if let Some(mut new_name) = body.renamed_to {
+            self.removal(Kind::Rename, source, Some(self.source(&mut new_name)?));
+        }
+        Some(())
+    }
+
+    fn removals(&mut self, kind: Kind, tokens: Tokens) -> Option<()> {
+        for mut item in tokens.list() {
+            let source = self.source(&mut item)?;
+            let renamed_to = match kind {
+                Kind::Rename => Some(item.skip_past("to").then(|| self.source(&mut item))??),
+                _ => None,
+            };
+            // Closing every key on a misread statement would be worse than missing it.
+            if item.is_empty() || item.starts_with("restrict|cascade|wait|nowait") {
+                self.removal(kind, source, renamed_to);
+            } else {
+                self.warn(source, self.not_understood());
+            }
+        }
+        Some(())
+    }
+
+    /// A snapshot opens with DROP statements that never ran.
+    fn removal(&mut self, kind: Kind, source: String, renamed_to: Option<String>) {
+        if !self.statement.snapshot && renamed_to.as_ref() != Some(&source) {
+            self.events.push(TableEvent { renamed_to, ..self.event(kind, &source) });
+        }
+    }
+
+    fn drop_database(&mut self, database: &str) {
+        let database = self.spelling(database);
+        match self.statement.table.filter(|table| !table.is_empty()) {
+            Some(table) => self.removal(Kind::Drop, format!("{database}.{table}"), None),
+            None if self.statement.snapshot => {}
+            None => self.warn(format!("{database}.*"), self.moves_rows()),
+        }
+    }
+
+    /// Takes a table's name, and gives it as `database.table`.
+    fn source(&self, tokens: &mut Tokens) -> Option<String> {
+        let first = name(tokens)?;
+        let (database, table) = match tokens.eat_token(&Token::Period) {
+            true => (self.spelling(&first), name(tokens)?),
+            false => (self.database.clone(), first),
+        };
+        // A server that ignores case logs DDL as typed, but rows under the stored name. For a
+        // rename, Debezium names both tables.
+        let mut named = self.statement.table.unwrap_or("").split(',').take(2);
+        let exact = named.clone().find(|named| *named == table);
+        let stored = exact.or_else(|| named.find(|named| named.eq_ignore_ascii_case(&table)));
+        Some(format!("{database}.{}", stored.unwrap_or(&table)))
+    }
+
+    fn spelling(&self, database: &str) -> String {
+        let stored = self.statement.database;
+        if stored.eq_ignore_ascii_case(database) { stored } else { database }.into()
+    }
+
+    fn named_table(&self) -> Option<String> {
+        let table = self.statement.table?.split(',').next().filter(|table| !table.is_empty())?;
+        Some(format!("{}.{table}", self.statement.database))
+    }
+
+    fn event(&self, kind: Kind, source: &str) -> TableEvent {
+        let Statement { time, position, snapshot, .. } = *self.statement;
+        let (kind, source) = (kind.into(), source.into());
+        TableEvent { kind, source, time, position, snapshot, ..TableEvent::default() }
+    }
+
+    fn warn(&mut self, source: String, doubt: String) {
+        let warning = Some(format!("{doubt}\n{RELOAD}"));
+        self.events.push(TableEvent { warning, ..self.event(Kind::Warning, &source) });
+    }
+
+    fn not_understood(&self) -> String {
+        format!("this statement was not understood: {}", self.quoted())
+    }
+
+    fn moves_rows(&self) -> String {
+        format!("this statement can add or remove rows without any events: {}", self.quoted())
+    }
+
+    fn quoted(&self) -> String {
+        let visible = |char: char| if char.is_control() { ' ' } else { char };
+        self.statement.sql.chars().take(MAX_QUOTED_CHARS).map(visible).collect()
+    }
+}
+
+fn name(tokens: &mut Tokens) -> Option<String> {
+    tokens.name().filter(|name| name.len() <= MAX_NAME_BYTES)
+}

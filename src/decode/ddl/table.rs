@@ -1,0 +1,215 @@
+//! The bodies of CREATE TABLE and ALTER TABLE.
+
+use std::collections::{HashMap, HashSet};
+
+use sqlparser::tokenizer::Token;
+
+use super::column::{Column, Filling, character_set};
+use super::default::existing_value;
+use super::tokens::Tokens;
+use crate::proto::Alteration;
+use crate::proto::alteration::Kind;
+
+/// What CREATE, ADD and DROP can name besides a column.
+const NOT_A_COLUMN: &str = "constraint|primary key|unique|index|key|fulltext|spatial|foreign key|\
+    check|vector index|vector key|period for|system versioning";
+
+/// Clauses that leave every row as it is.
+const HARMLESS: &str = "algorithm|lock|force|enable keys|disable keys|with validation|\
+    without validation|rename index|rename key|default|character set|char set|charset|collate|\
+    engine|comment|auto_increment|avg_row_length|checksum|compression|connection|data directory|\
+    index directory|delay_key_write|encryption|insert_method|key_block_size|max_rows|min_rows|\
+    pack_keys|password|row_format|stats_auto_recalc|stats_persistent|stats_sample_pages|\
+    tablespace|storage|union|engine_attribute|secondary_engine|secondary_engine_attribute|\
+    secondary_load|secondary_unload|autoextend_size|remove partitioning|upgrade partitioning|\
+    set tiflash";
+
+/// Harmless too, and followed by a list that runs to the end of the statement.
+const HARMLESS_TO_THE_END: &str = "order by|partition by|add partition|coalesce partition|\
+    reorganize partition|analyze partition|check partition|optimize partition|rebuild partition|\
+    repair partition";
+
+/// Clauses that add or remove rows with no row events.
+const MOVES_ROWS: &str = "drop partition|truncate partition|exchange partition|discard|import|\
+    convert partition|convert table";
+
+/// What one statement does to one table.
+#[derive(Default)]
+pub struct Body<'a> {
+    dropped: Vec<String>,
+    renamed: Vec<(String, String)>,
+    /// Each is declared or added.
+    columns: Vec<(Kind, Column)>,
+    pub key: Vec<String>,
+    /// Stands at the table's new name.
+    pub renamed_to: Option<Tokens<'a>>,
+    /// Stands at the name of the table that rows were exchanged with.
+    pub exchanged_with: Option<Tokens<'a>>,
+    pub moves_rows: bool,
+    pub not_understood: bool,
+    pub doubts: Vec<String>,
+}
+
+impl<'a> Body<'a> {
+    pub fn create(mut tokens: Tokens<'a>) -> Body<'a> {
+        let mut body = Body::default();
+        let Some(definitions) = tokens.group() else {
+            body.not_understood = !tokens.skip_past("like|select|with|as");
+            return body;
+        };
+        if definitions.starts_with("like|select") {
+            return body;
+        }
+        let mut binary = false;
+        while !tokens.is_empty() && !tokens.starts_with("select") {
+            match character_set(&mut tokens) {
+                Some(is_binary) => binary = is_binary,
+                None => tokens.skip(),
+            }
+        }
+        for definition in definitions.list() {
+            body.not_understood |= body.define(Kind::Declare, definition, binary).is_none();
+        }
+        body
+    }
+
+    /// Under `ignore`, a new unique index deletes the rows that break it.
+    pub fn alter(mut tokens: Tokens<'a>, ignore: bool) -> Body<'a> {
+        let mut body = Body::default();
+        if tokens.is_cut_short() {
+            return Body { not_understood: true, ..body };
+        }
+        if !tokens.eat("nowait") && tokens.eat("wait") {
+            tokens.take();
+        }
+        body.moves_rows = ignore && { tokens }.skip_past("unique|primary");
+        for mut clause in tokens.list() {
+            if clause.starts_with(HARMLESS_TO_THE_END) {
+                break;
+            }
+            if clause.eat_any(MOVES_ROWS) {
+                body.moves_rows = true;
+                body.exchanged_with = clause.skip_past("with table").then_some(clause);
+                break;
+            }
+            body.not_understood |= body.clause(clause).is_none();
+        }
+        body
+    }
+
+    fn clause(&mut self, mut tokens: Tokens<'a>) -> Option<()> {
+        let is_option = matches!(tokens.0, [] | [_, Token::Eq, ..]);
+        if is_option || tokens.starts_with(HARMLESS) {
+            return Some(());
+        }
+        let verb = tokens.word()?.to_ascii_lowercase();
+        let says_column = tokens.eat("column");
+        tokens.eat_any("if exists|if not exists");
+        match verb.as_str() {
+            "add" => {
+                for definition in tokens.group().unwrap_or(tokens).list() {
+                    self.define(Kind::Add, definition, false)?;
+                }
+            }
+            "drop" if tokens.starts_with(NOT_A_COLUMN) => {}
+            "drop" => self.dropped.push(tokens.column()?),
+            "modify" => self.redefine(tokens)?,
+            "change" => {
+                let old = tokens.column()?;
+                self.redefine(tokens)?;
+                self.renamed.push((old, tokens.column()?));
+            }
+            "rename" if says_column => {
+                let old = tokens.name()?;
+                tokens.eat("to").then_some(())?;
+                self.renamed.push((old, tokens.name()?));
+            }
+            "rename" => {
+                let _ = tokens.eat_any("to|as") || tokens.eat_token(&Token::Eq);
+                self.renamed_to = Some(tokens);
+            }
+            // A default for future rows, or whether an index or a column is visible.
+            "alter" => {}
+            // Only a conversion to `binary` changes what the values are.
+            "convert" if tokens.eat("to") => (!character_set(&mut tokens)?).then_some(())?,
+            _ => return None,
+        }
+        Some(())
+    }
+
+    fn define(&mut self, kind: Kind, mut tokens: Tokens, binary: bool) -> Option<()> {
+        if !tokens.starts_with(NOT_A_COLUMN) {
+            self.columns.push((kind, Column::parse(tokens, binary)?));
+        } else if tokens.skip_past("primary key") {
+            while !tokens.is_empty() && tokens.0.first() != Some(&Token::LParen) {
+                tokens.take();
+            }
+            self.key = tokens.group()?.list().map(|mut part| part.name()).collect::<Option<_>>()?;
+        }
+        Some(())
+    }
+
+    fn redefine(&mut self, tokens: Tokens) -> Option<()> {
+        let column = Column::parse(tokens, false)?;
+        if matches!(column.filling, Filling::Generated) {
+            self.doubts.push(format!(
+                "the generated column {:?} was redefined, and its new values come only with each \
+                 row's next change",
+                column.name
+            ));
+        }
+        self.columns.push((Kind::Declare, column));
+        Some(())
+    }
+
+    /// The steps that do in sequence what MySQL does at once: its clauses all mean the old names,
+    /// so that `CHANGE a b INT, CHANGE b a INT` is a swap.
+    pub fn alterations(&mut self) -> Vec<Alteration> {
+        let step = |kind: Kind, column: &str| Alteration {
+            kind: kind.into(),
+            column: column.into(),
+            ..Default::default()
+        };
+        let rename = |old: &str, new: &str| Alteration {
+            new_name: Some(new.into()),
+            ..step(Kind::Rename, old)
+        };
+        let mut steps: Vec<_> = self.dropped.iter().map(|name| step(Kind::Drop, name)).collect();
+
+        self.renamed.retain(|(old, new)| old != new);
+        let taken: HashSet<_> = self.renamed.iter().map(|(_, new)| new.to_lowercase()).collect();
+        for (old, new) in &mut self.renamed {
+            if taken.contains(&old.to_lowercase()) && old.to_lowercase() != new.to_lowercase() {
+                // No real column's name ends in a space.
+                let aside = format!("{old} ");
+                steps.push(rename(old, &aside));
+                *old = aside;
+            }
+        }
+        steps.extend(self.renamed.iter().map(|(old, new)| rename(old, new)));
+
+        let keyed: HashMap<_, _> =
+            self.key.iter().map(|name| name.to_lowercase()).zip(0..).collect();
+        for (kind, column) in &mut self.columns {
+            if let Some(&at) = keyed.get(&column.name.to_lowercase()) {
+                column.not_null = true;
+                self.key[at] = column.name.clone();
+            } else if column.primary {
+                column.not_null = true;
+                self.key.push(column.name.clone());
+            }
+            let value = if *kind == Kind::Add { existing_value(column) } else { Ok(None) };
+            let default = value.unwrap_or_else(|reason| {
+                self.doubts.push(format!(
+                    "existing rows read the added column {:?} as null until they next change, \
+                     because {reason}",
+                    column.name
+                ));
+                None
+            });
+            let sql_type = Some(column.sql_type.to_string());
+            steps.push(Alteration { sql_type, default, ..step(*kind, &column.name) });
+        }
+        steps
+    }
+}
