@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, de};
 use toml::Value;
 
 use super::Config;
+use crate::model::sql_type::SqlType;
 use crate::model::time::Micros;
 
 const LEAST_MEMORY: u64 = 32 << 20;
@@ -42,6 +43,10 @@ impl Config {
         for (name, table) in &self.tables {
             ensure!(name.contains('.'), "[tables.{name}]: write it as [tables.\"database.table\"]");
             ensure!(table.key.as_ref().is_none_or(|key| !key.is_empty()), "{name}: `key` is empty");
+            for (column, sql_type) in table.types.iter().flatten() {
+                let parsed = sql_type.parse::<SqlType>();
+                parsed.map_err(|cause| anyhow!("{name}: `types`, column {column}: {cause}"))?;
+            }
         }
         let Config { backup, .. } = self;
         for (name, period) in
@@ -203,5 +208,6 @@ mod tests {
         assert!(error("memory = '1MiB'").contains("memory"));
         assert!(error("[backup]\nretain = 'long'").contains("backup.retain"));
         assert!(error("[history]\ntime_zone = 'Mars/Olympus'").contains("Mars/Olympus"));
+        assert!(error("[tables.'a.b']\ntypes = { c = 'decimel' }").contains("`decimal`"));
     }
 }

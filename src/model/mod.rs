@@ -3,5 +3,9 @@
 pub mod cell;
 pub mod change;
 pub mod packed;
+pub mod reading;
 pub mod record;
+mod spelling;
+pub mod sql_type;
 pub mod time;
+pub mod value;

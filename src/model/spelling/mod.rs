@@ -1,0 +1,7 @@
+//! Parsers and printers for each kind of value. The printers write the canonical text.
+
+pub mod binary;
+pub mod geometry;
+pub mod json;
+pub mod number;
+pub mod temporal;
