@@ -1,1 +1,6 @@
 //! Where records and rows come from: Kafka, and files.
+
+mod documents;
+mod input;
+pub mod messages;
+pub mod rows;

@@ -1,0 +1,144 @@
+//! Records from a file of messages, for `ingest`.
+
+mod kcat;
+
+use std::io::{ErrorKind, Read};
+use std::mem::take;
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use super::documents::Documents;
+use super::input::{self, Lines, ReadAhead};
+use crate::model::record::{Chunk, Record};
+use crate::proto::{Origin, origin};
+
+/// Opens a file, or standard input for `-`, and undoes gzip.
+pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
+    let opened = input::open(path)?;
+    if opened.regular && !opened.gzipped {
+        return Ok(opened.input);
+    }
+    Ok(Box::new(ReadAhead::new(opened.input)?))
+}
+
+/// Sends every record, a broken one as it is. The last chunk has `more` unset, and so has the one
+/// sent whenever an input from [`open`] keeps us waiting.
+pub fn read(input: impl Read, name: &str, send: &mut dyn FnMut(Chunk) -> Result<()>) -> Result<()> {
+    let input = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+    let mut lines = Lines::new(input, b'\n');
+    let mut documents = Documents::default();
+    let mut out = Records {
+        file: file_origin(name, -1),
+        dump: kcat::Dump::default(),
+        chunks: Chunks { chunk: Chunk::default(), send },
+    };
+    let ended = loop {
+        let line = match lines.read() {
+            Ok(Some(line)) => line,
+            Ok(None) => break documents.finish(name, &mut |line, text| out.document(line, text)),
+            Err(error) if error.kind() == ErrorKind::Interrupted => {
+                out.chunks.flush(false)?;
+                continue;
+            }
+            Err(error) => {
+                let whole = lines.count();
+                break Err(anyhow!(
+                    "cannot read {name} past line {whole}: {error}\n\
+                     hint: the lines up to there were taken; ingest a whole copy to get the rest"
+                ));
+            }
+        };
+        match keyed(line.bytes).filter(|_| !documents.in_comment() && !line.is_too_long()) {
+            Some((key, value)) => {
+                documents.break_off(&mut |line, text| out.document(line, text))?;
+                out.message(line.number, key, value)?;
+            }
+            None => documents.line(line, &mut |line, text| out.document(line, text))?,
+        }
+    };
+    out.chunks.flush(false)?;
+    ended
+}
+
+fn file_origin(topic: &str, partition: i32) -> Arc<Origin> {
+    Arc::new(Origin { kind: origin::Kind::File.into(), topic: topic.into(), partition })
+}
+
+/// The key and value on a line from kafka-console-consumer, which puts tabs between its fields.
+#[inline]
+fn keyed(line: &[u8]) -> Option<(Option<&[u8]>, &[u8])> {
+    const LABELS: [&str; 6] =
+        ["CreateTime:", "LogAppendTime:", "NO_TIMESTAMP", "Partition:", "Offset:", "NO_HEADERS"];
+    memchr::memchr(b'\t', line)?;
+    let mut fields = line.trim_ascii().split(|&byte| byte == b'\t');
+    let value = fields.next_back().filter(|value| *value == b"null" || value.starts_with(b"{"))?;
+    let mut fields = fields.peekable();
+    fields.peek()?;
+    let mut fields =
+        fields.skip_while(|field| LABELS.iter().any(|label| field.starts_with(label.as_bytes())));
+    let key = fields.next();
+    // A tab may also be white space inside one document, or inside a comment.
+    let whole = |key: &[u8]| match key {
+        [b'{' | b'[' | b'"' | b'}' | b']' | b',' | b'/', ..] => {
+            serde_json::from_slice::<serde::de::IgnoredAny>(key).is_ok()
+        }
+        _ => true,
+    };
+    (fields.next().is_none() && key.is_none_or(whole)).then_some((key, value))
+}
+
+struct Records<'a> {
+    file: Arc<Origin>,
+    dump: kcat::Dump,
+    chunks: Chunks<'a>,
+}
+
+impl Records<'_> {
+    #[inline]
+    fn document(&mut self, line: u64, text: &[u8]) -> Result<()> {
+        match self.dump.record(text) {
+            Some(record) => self.chunks.push(record),
+            None => self.message(line, None, text),
+        }
+    }
+
+    #[inline]
+    fn message(&mut self, line: u64, key: Option<&[u8]>, value: &[u8]) -> Result<()> {
+        self.chunks.push(Record {
+            origin: &self.file,
+            offset: line as i64,
+            timestamp: None,
+            key: key.filter(|key| *key != b"null"),
+            value: Some(value).filter(|value| *value != b"null"),
+            headers: &[],
+        })
+    }
+}
+
+struct Chunks<'a> {
+    chunk: Chunk,
+    send: &'a mut dyn FnMut(Chunk) -> Result<()>,
+}
+
+impl Chunks<'_> {
+    /// A full chunk waits for the next record, so that `more` is never an empty promise.
+    #[inline]
+    fn push(&mut self, record: Record) -> Result<()> {
+        if self.chunk.is_full() {
+            self.flush(true)?;
+        }
+        self.chunk.push(record);
+        Ok(())
+    }
+
+    fn flush(&mut self, more: bool) -> Result<()> {
+        if self.chunk.is_empty() {
+            return Ok(());
+        }
+        self.chunk.more = more;
+        (self.send)(take(&mut self.chunk))
+    }
+}
