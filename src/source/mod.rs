@@ -4,3 +4,5 @@ mod documents;
 mod input;
 pub mod messages;
 pub mod rows;
+
+pub mod kafka;

@@ -1,0 +1,361 @@
+//! The loop that reads Kafka.
+//!
+//! It runs in rounds: audit the cursors, then read from them with a new client. Whatever could
+//! mean that a topic is no longer the same one (a lost connection, an offset out of range, a topic
+//! that vanished) ends the round, so that no record is read past a gap.
+
+use std::collections::HashSet;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use rdkafka::error::RDKafkaErrorCode;
+use tracing::{info, warn};
+
+use super::client::{Client, Event, Fault};
+use super::gaps::refusal;
+use super::progress::Progress;
+use super::scout::Scout;
+use super::topics::{Selection, Survey, UNREACHABLE_HINT, unreachable};
+use super::watch::Watch;
+use crate::config::Kafka;
+use crate::model::record::Chunk;
+use crate::proto::Cursor;
+
+/// How long a record waits for others to share its chunk.
+const LINGER: Duration = Duration::from_millis(20);
+/// How long anything waits before the order to stop is looked at.
+const TICK: Duration = Duration::from_millis(50);
+/// How long after a chunk that promised more the promise is taken back.
+const STALL: Duration = Duration::from_millis(500);
+/// How long the last commit to the group waits for the last chunk to be stored.
+const LAST_COMMIT_WAIT: Duration = Duration::from_millis(300);
+const COMMIT_EVERY: Duration = Duration::from_secs(1);
+const SHORTEST_ROUND: Duration = Duration::from_secs(1);
+const REPEAT_WARNING: Duration = Duration::from_secs(60);
+/// How long a run that is to end when caught up bears with a problem.
+const GIVE_UP: Duration = Duration::from_secs(60);
+/// Events between two looks at the clock.
+const BURST: usize = 256;
+
+/// Reads the configured topics from `cursors` on, until `watch` is stopped or, if asked, until all
+/// that they held at the start has been sent. librdkafka's queues use about `memory` bytes.
+///
+/// `send` may block. A chunk may hold only cursors, and one that says `more` is always followed by
+/// another, if need be an empty one.
+pub fn consume(
+    kafka: &Kafka,
+    memory: usize,
+    cursors: &[Cursor],
+    until_caught_up: bool,
+    watch: &Watch,
+    send: &mut dyn FnMut(Chunk) -> Result<()>,
+) -> Result<()> {
+    let selection = Selection::new(&kafka.topics)?;
+    let cursors: Vec<_> =
+        cursors.iter().filter(|at| selection.matches(&at.topic)).cloned().collect();
+    watch.begin(&cursors);
+    let mut consumer = Consumer {
+        kafka,
+        memory,
+        selection,
+        until_caught_up,
+        goal: None,
+        watch,
+        send,
+        progress: Progress::new(cursors),
+        send_at: None,
+        promised_more: false,
+        troubled: false,
+        well_at: Instant::now(),
+        complained_at: None,
+        said: HashSet::new(),
+    };
+    consumer.run().inspect_err(|error| watch.set_problem(Some(format!("{error:#}"))))
+}
+
+struct Consumer<'a> {
+    kafka: &'a Kafka,
+    memory: usize,
+    selection: Selection,
+    until_caught_up: bool,
+    /// The ends to reach, if `until_caught_up`.
+    goal: Option<Survey>,
+    watch: &'a Watch,
+    send: &'a mut dyn FnMut(Chunk) -> Result<()>,
+    progress: Progress,
+    /// When the chunk being filled is due.
+    send_at: Option<Instant>,
+    promised_more: bool,
+    troubled: bool,
+    /// When there was last progress, or nothing in its way.
+    well_at: Instant,
+    /// When the present problem was last logged.
+    complained_at: Option<Instant>,
+    said: HashSet<String>,
+}
+
+/// Why a round ends.
+enum Outcome {
+    Done,
+    Doubt(String),
+}
+
+impl Consumer<'_> {
+    fn run(&mut self) -> Result<()> {
+        loop {
+            let began = Instant::now();
+            let cursors = self.progress.cursors().cloned().collect();
+            let scout = Scout::start(self.kafka, self.selection.clone(), cursors)?;
+            let Some(survey) = self.await_audit(&scout)? else { return Ok(()) };
+
+            let client = Client::new(self.kafka, self.memory)?;
+            let outcome = self.read(&client, &scout, survey)?;
+            drop(scout);
+            self.finish_chunk()?;
+            match outcome {
+                Outcome::Done => {
+                    let watch = self.watch;
+                    wait_until(Instant::now() + LAST_COMMIT_WAIT, || watch.has_stored_all_sent());
+                    self.commit(&client, false);
+                    return Ok(());
+                }
+                Outcome::Doubt(cause) => self.complain(cause)?,
+            }
+            drop(client);
+            self.progress.unassign();
+            wait_until(began + SHORTEST_ROUND, || self.watch.is_stopped());
+        }
+    }
+
+    /// `None` if stopped first.
+    fn await_audit(&mut self, scout: &Scout) -> Result<Option<Survey>> {
+        while !self.watch.is_stopped() {
+            match scout.report(TICK)? {
+                Some(Ok((survey, gaps))) if gaps.is_empty() => return Ok(Some(survey)),
+                Some(Ok((_, gaps))) => return Err(refusal(&gaps)),
+                Some(Err(cause)) => self.complain(unreachable(self.kafka, &cause))?,
+                None => {}
+            }
+        }
+        Ok(None)
+    }
+
+    fn read(&mut self, client: &Client, scout: &Scout, mut survey: Survey) -> Result<Outcome> {
+        self.follow(client, &survey)?;
+        self.commit(client, true);
+        let mut commit_at = Instant::now() + COMMIT_EVERY;
+        loop {
+            if self.watch.is_stopped()
+                || self.goal.as_ref().is_some_and(|goal| self.progress.has_read(goal))
+            {
+                return Ok(Outcome::Done);
+            }
+            match scout.report(Duration::ZERO)? {
+                Some(Ok((newer, _))) => {
+                    if let Some(topic) = newer.shrunk_since(&survey) {
+                        return Ok(Outcome::Doubt(format!("topic {topic} has vanished or shrunk")));
+                    }
+                    if let Some(topic) = self.progress.returned(&newer) {
+                        return Ok(Outcome::Doubt(format!("topic {topic} is back")));
+                    }
+                    survey = newer;
+                    self.follow(client, &survey)?;
+                    if !self.troubled {
+                        self.recover();
+                    }
+                }
+                Some(Err(cause)) => return Ok(Outcome::Doubt(unreachable(self.kafka, &cause))),
+                None => {}
+            }
+
+            let now = Instant::now();
+            if now >= commit_at {
+                self.commit(client, false);
+                commit_at = now + COMMIT_EVERY;
+            }
+            let wait = self.send_at.map_or(TICK, |due| due.saturating_duration_since(now));
+            if let Some(doubt) = self.take_events(client, wait.min(TICK))? {
+                return Ok(Outcome::Doubt(doubt));
+            }
+            self.send_if_due()?;
+        }
+    }
+
+    /// Takes a burst of events, waiting only for the first. Returns what casts doubt on the topics.
+    fn take_events(&mut self, client: &Client, mut wait: Duration) -> Result<Option<String>> {
+        for _ in 0..BURST {
+            let Some(event) = client.poll(wait) else { break };
+            wait = Duration::ZERO;
+            match event {
+                Event::Record(message) => {
+                    self.progress.push(&message)?;
+                    if self.progress.is_full() {
+                        break;
+                    }
+                }
+                Event::End(end) => self.progress.reach_end(&end),
+                Event::Disconnected(cause) => {
+                    return Ok(Some(unreachable(self.kafka, &anyhow!(cause))));
+                }
+                Event::Error(fault) => {
+                    if let Some(doubt) = self.weigh(fault)? {
+                        return Ok(Some(doubt));
+                    }
+                }
+                Event::CommitFailed(code) => self.commit_failed(code),
+                Event::Other => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// After some errors librdkafka skips the batch, so no partition is read on past any of them.
+    fn weigh(&mut self, fault: Fault) -> Result<Option<String>> {
+        use RDKafkaErrorCode::*;
+        let Some(at) = fault.at else {
+            if fault.code == GroupAuthorizationFailed {
+                self.commit_failed(fault.code);
+            }
+            // The scout reports the brokers that matter.
+            return Ok(fault.fatal.then_some(fault.text));
+        };
+        let cause =
+            format!("cannot read topic {} partition {}: {}", at.topic, at.partition, fault.text);
+        match fault.code {
+            TopicAuthorizationFailed => bail!("{cause}\nhint: grant this user Read on the topic"),
+            BadMessage | BadCompression | InvalidMessage | NotImplemented => bail!(
+                "{cause}\nhint: nothing was skipped, and a restart fetches it again. If it fails \
+                 again, the broker's copy is damaged: make another replica the leader"
+            ),
+            _ => Ok(Some(cause)),
+        }
+    }
+
+    /// Starts on the partitions that are new in `survey`, and says what is missing from it.
+    fn follow(&mut self, client: &Client, survey: &Survey) -> Result<()> {
+        let uptake = self.progress.take_up(survey);
+        if !uptake.assign.is_empty() {
+            client.assign(&uptake.assign)?;
+            let mut topics: Vec<_> = uptake.assign.iter().map(|at| at.topic.as_str()).collect();
+            topics.dedup();
+            for topic in topics {
+                if self.said.insert(topic.into()) {
+                    info!("reading topic {topic}");
+                }
+            }
+        }
+        for warning in uptake.warnings {
+            self.warn_once(warning);
+        }
+        self.watch.surveyed(survey);
+
+        let read_before = self.progress.cursors().map(|cursor| &cursor.topic);
+        let missing: Vec<_> = (self.selection.names.iter().chain(read_before))
+            .filter(|topic| !survey.exists(topic))
+            .map(|topic| format!("topic {topic} does not exist, or this user may not see it"))
+            .collect();
+        if let Some(problem) = survey.unavailable_topic() {
+            return self.complain(problem);
+        }
+        if survey.topics.is_empty() {
+            let problem = format!("no topic at {} matches {}", self.kafka.brokers, self.selection);
+            if self.until_caught_up {
+                bail!("{problem}\nhint: check kafka.topics or --topic, and this user's rights");
+            }
+            return self.complain(problem);
+        }
+        for warning in missing {
+            self.warn_once(warning);
+        }
+        if self.until_caught_up && self.goal.is_none() {
+            self.goal = Some(survey.clone());
+        }
+        self.troubled = false;
+        self.watch.set_problem(None);
+        Ok(())
+    }
+
+    fn send_if_due(&mut self) -> Result<()> {
+        let now = Instant::now();
+        if self.progress.has_moved() {
+            self.send_at = Some(self.send_at.map_or(now + LINGER, |due| due.min(now + LINGER)));
+        }
+        if self.progress.is_full() || self.send_at.is_some_and(|due| now >= due) {
+            let mut chunk = self.progress.take_chunk();
+            // A backlog that cannot be fetched is no reason to put off a commit.
+            chunk.more &= !chunk.is_empty() && !self.troubled;
+            self.deliver(chunk)?;
+        }
+        Ok(())
+    }
+
+    fn finish_chunk(&mut self) -> Result<()> {
+        if self.progress.has_moved() || self.promised_more {
+            let mut chunk = self.progress.take_chunk();
+            chunk.more = false;
+            self.deliver(chunk)?;
+        }
+        Ok(())
+    }
+
+    fn deliver(&mut self, chunk: Chunk) -> Result<()> {
+        self.watch.sending(&chunk.cursors);
+        self.promised_more = chunk.more;
+        (self.send)(chunk)?;
+        self.well_at = Instant::now();
+        self.send_at = self.promised_more.then(|| self.well_at + STALL);
+        Ok(())
+    }
+
+    /// Tells the group what is stored, for the sake of tools that watch its lag.
+    fn commit(&mut self, client: &Client, all: bool) {
+        let stored = self.watch.take_commits(all);
+        if !stored.is_empty()
+            && let Err(error) = client.commit(&stored)
+        {
+            self.commit_failed(error);
+        }
+    }
+
+    fn commit_failed(&mut self, cause: impl std::fmt::Display) {
+        let group = &self.kafka.group;
+        self.warn_once(format!(
+            "cannot commit offsets to group {group}, which only serve monitoring: {cause}"
+        ));
+    }
+
+    fn warn_once(&mut self, warning: String) {
+        if !self.said.contains(&warning) {
+            warn!("{warning}");
+            self.said.insert(warning);
+        }
+    }
+
+    fn complain(&mut self, problem: String) -> Result<()> {
+        if self.until_caught_up && self.well_at.elapsed() >= GIVE_UP {
+            bail!("gave up after {} s: {problem}\n{UNREACHABLE_HINT}", GIVE_UP.as_secs());
+        }
+        if self.complained_at.is_none_or(|at| at.elapsed() >= REPEAT_WARNING) {
+            warn!("{problem}; trying again");
+            self.complained_at = Some(Instant::now());
+        }
+        self.troubled = true;
+        self.watch.set_problem(Some(problem));
+        Ok(())
+    }
+
+    /// A round has lasted from one survey to the next.
+    fn recover(&mut self) {
+        self.well_at = Instant::now();
+        if self.complained_at.take().is_some() {
+            info!("reading from Kafka again");
+        }
+    }
+}
+
+fn wait_until(deadline: Instant, done: impl Fn() -> bool) {
+    while !done() && Instant::now() < deadline {
+        thread::sleep(Duration::from_millis(5));
+    }
+}

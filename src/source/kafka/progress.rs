@@ -1,0 +1,247 @@
+//! Gathers records into chunks, and keeps each partition's cursor in step with them.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::PartitionId;
+use super::client::Message;
+use super::gaps::fingerprint;
+use super::topics::Survey;
+use crate::model::record::Chunk;
+use crate::proto::{Cursor, Header, Origin, origin};
+
+/// Fewer unread records than this are only the traffic in flight, unless they fill chunks.
+const BACKLOG: i64 = 5_000;
+
+#[derive(Default)]
+pub struct Progress {
+    partitions: Vec<Partition>,
+    by_name: BTreeMap<PartitionId, usize>,
+    /// The same by the client's topic handles, which spares each record a look at its topic's name.
+    by_handle: foldhash::HashMap<(usize, i32), usize>,
+    chunk: Chunk,
+    /// The partitions whose cursors go with `chunk`.
+    moved: Vec<usize>,
+    headers: Vec<Header>,
+}
+
+struct Partition {
+    origin: Arc<Origin>,
+    cursor: Cursor,
+    /// As last surveyed.
+    end: i64,
+    assigned: bool,
+    moved: bool,
+    /// Where its newest record is in the chunk. Only that one needs a hash.
+    newest: Option<usize>,
+}
+
+/// What a survey asks of the consumer.
+#[derive(Debug, Default, PartialEq)]
+pub struct Uptake {
+    pub assign: Vec<Cursor>,
+    pub warnings: Vec<String>,
+}
+
+pub fn kafka_origin(topic: &str, partition: i32) -> Arc<Origin> {
+    Arc::new(Origin { kind: origin::Kind::Kafka.into(), topic: topic.into(), partition })
+}
+
+impl Progress {
+    pub fn new(cursors: Vec<Cursor>) -> Progress {
+        let mut progress = Progress::default();
+        for cursor in cursors {
+            progress.add(cursor);
+        }
+        progress
+    }
+
+    fn add(&mut self, cursor: Cursor) -> usize {
+        self.by_name.insert(cursor.id(), self.partitions.len());
+        self.partitions.push(Partition {
+            origin: kafka_origin(&cursor.topic, cursor.partition),
+            end: cursor.next_offset,
+            cursor,
+            assigned: false,
+            moved: false,
+            newest: None,
+        });
+        self.partitions.len() - 1
+    }
+
+    pub fn cursors(&self) -> impl Iterator<Item = &Cursor> {
+        self.partitions.iter().map(|partition| &partition.cursor)
+    }
+
+    /// To be called when the client is replaced.
+    pub fn unassign(&mut self) {
+        self.by_handle.clear();
+        for partition in &mut self.partitions {
+            partition.assigned = false;
+        }
+    }
+
+    /// A topic that was read before and is back. Its cursors need an audit before they are used.
+    pub fn returned(&self, survey: &Survey) -> Option<&str> {
+        let mut idle = self.partitions.iter().filter(|partition| !partition.assigned);
+        let back = idle.find(|it| survey.held(&it.cursor.topic, it.cursor.partition).is_some())?;
+        Some(&back.cursor.topic)
+    }
+
+    /// Takes up the surveyed partitions that are not assigned yet.
+    pub fn take_up(&mut self, survey: &Survey) -> Uptake {
+        let mut uptake = Uptake::default();
+        for (topic, partitions) in &survey.topics {
+            let known = self.by_name.range((topic.clone(), 0)..=(topic.clone(), i32::MAX)).count();
+            if known > 0 && partitions.len() > known {
+                uptake.warnings.push(format!(
+                    "topic {topic} has grown from {known} to {} partitions. Keys have moved, so \
+                     changes that carry no binlog position may be applied out of order",
+                    partitions.len()
+                ));
+            }
+            for (number, held) in (0..).zip(partitions) {
+                let index = self.by_name.get(&(topic.clone(), number)).copied();
+                let index = index.unwrap_or_else(|| {
+                    if held.start > 0 {
+                        uptake.warnings.push(format!(
+                            "topic {topic} partition {number} starts at offset {}: the records \
+                             before it have expired",
+                            held.start
+                        ));
+                    }
+                    // The start is stored too, or records could come and expire unnoticed.
+                    let index = self.add(Cursor::starting(topic, number, held.start));
+                    self.mark_moved(index);
+                    index
+                });
+                let partition = &mut self.partitions[index];
+                partition.end = held.end;
+                if !mem::replace(&mut partition.assigned, true) {
+                    uptake.assign.push(partition.cursor.clone());
+                }
+            }
+        }
+        uptake
+    }
+
+    fn mark_moved(&mut self, index: usize) {
+        if !mem::replace(&mut self.partitions[index].moved, true) {
+            self.moved.push(index);
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, message: &Message) -> Result<()> {
+        let handle = (message.topic_handle(), message.partition());
+        let index = match self.by_handle.get(&handle) {
+            Some(&index) => index,
+            None => {
+                let id = (message.topic().into_owned(), message.partition());
+                let index = *(self.by_name.get(&id))
+                    .with_context(|| format!("Kafka sent a record of {id:?} unasked"))?;
+                *self.by_handle.entry(handle).or_insert(index)
+            }
+        };
+        let partition = &mut self.partitions[index];
+        if message.offset() >= partition.cursor.next_offset {
+            partition.cursor.next_offset = message.offset().saturating_add(1);
+            partition.newest = Some(self.chunk.records().len());
+            self.chunk.push(message.record(&partition.origin, &mut self.headers));
+            self.mark_moved(index);
+        }
+        Ok(())
+    }
+
+    /// Moves a cursor over the offsets that hold no record, such as transaction markers.
+    pub fn reach_end(&mut self, end: &Cursor) {
+        let Some(&index) = self.by_name.get(&end.id()) else { return };
+        let cursor = &mut self.partitions[index].cursor;
+        if end.next_offset > cursor.next_offset {
+            cursor.next_offset = end.next_offset;
+            self.mark_moved(index);
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.chunk.is_full()
+    }
+
+    pub fn has_moved(&self) -> bool {
+        !self.moved.is_empty()
+    }
+
+    /// Whether each partition that is being read has reached its end in `survey`.
+    pub fn has_read(&self, survey: &Survey) -> bool {
+        self.partitions.iter().filter(|partition| partition.assigned).all(|partition| {
+            let cursor = &partition.cursor;
+            (survey.held(&cursor.topic, cursor.partition))
+                .is_none_or(|held| cursor.next_offset >= held.end)
+        })
+    }
+
+    pub fn take_chunk(&mut self) -> Chunk {
+        let mut chunk = mem::take(&mut self.chunk);
+        // In the order of their newest records, so that one pass finds them all.
+        self.moved.sort_unstable_by_key(|&index| self.partitions[index].newest);
+        let mut records = chunk.records().enumerate();
+        let cursors = self.moved.drain(..).map(|index| {
+            let partition = &mut self.partitions[index];
+            partition.moved = false;
+            let newest = partition.newest.take();
+            if let Some((_, record)) = newest.and_then(|at| records.find(|(n, _)| *n == at)) {
+                partition.cursor.last_offset = Some(record.offset);
+                partition.cursor.last_hash = Some(fingerprint(&record));
+            }
+            partition.cursor.clone()
+        });
+        let cursors = cursors.collect();
+        drop(records);
+        chunk.cursors = cursors;
+
+        let unread: i64 = (self.partitions.iter().filter(|partition| partition.assigned))
+            .map(|partition| (partition.end - partition.cursor.next_offset).max(0))
+            .sum();
+        chunk.more = unread >= if chunk.is_full() { chunk.records().len() as i64 } else { BACKLOG };
+        chunk
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_added_partition_starts_at_its_beginning_with_a_warning() {
+        let mut progress = Progress::new(vec![Cursor::starting("t", 0, 7)]);
+        let uptake = progress.take_up(&Survey::of(&[("t", &[(0, 9)])]));
+        assert_eq!(uptake, Uptake { assign: vec![Cursor::starting("t", 0, 7)], warnings: vec![] });
+
+        let grown = Survey::of(&[("t", &[(0, 9), (0, 4)])]);
+        assert_eq!(progress.returned(&grown), None);
+        let uptake = progress.take_up(&grown);
+        assert_eq!(uptake.assign, [Cursor::starting("t", 1, 0)]);
+        assert!(uptake.warnings[0].starts_with("topic t has grown from 1 to 2 partitions"));
+        assert_eq!(progress.take_chunk().cursors, [Cursor::starting("t", 1, 0)]);
+        assert_eq!(progress.take_up(&grown), Uptake::default());
+    }
+
+    #[test]
+    fn a_topic_that_comes_back_is_noticed() {
+        let mut progress = Progress::new(vec![Cursor::starting("t", 0, 7)]);
+        progress.take_up(&Survey::default());
+        assert_eq!(progress.returned(&Survey::of(&[("t", &[(0, 9)])])), Some("t"));
+    }
+
+    #[test]
+    fn only_a_real_backlog_promises_more() {
+        for (end, more) in [(0, false), (100, false), (100_000, true)] {
+            let mut progress = Progress::default();
+            progress.take_up(&Survey::of(&[("t", &[(0, end)])]));
+            assert_eq!(progress.take_chunk().more, more);
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! A thread that puts the slow questions to the brokers, so that the consumer never waits on one.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+
+use super::client::{Client, Event};
+use super::gaps::{Gap, audit};
+use super::topics::{PATIENCE, Selection, Survey};
+use crate::config::Kafka;
+use crate::proto::Cursor;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
+
+/// The first report that succeeds has audited the cursors. Later ones have no gaps.
+pub type Report = Result<(Survey, Vec<Gap>)>;
+
+/// Dropping it ends the thread, once the request in flight has returned.
+pub struct Scout {
+    reports: Receiver<Report>,
+    _alive: Sender<()>,
+}
+
+impl Scout {
+    pub fn start(kafka: &Kafka, selection: Selection, cursors: Vec<Cursor>) -> Result<Scout> {
+        let client = Client::for_probing(kafka)?;
+        let (report, reports) = bounded(1);
+        let (_alive, dropped) = bounded(0);
+        thread::Builder::new()
+            .name("kafka-scout".into())
+            .spawn(move || patrol(&client, &selection, &cursors, &report, &dropped))?;
+        Ok(Scout { reports, _alive })
+    }
+
+    pub fn report(&self, wait: Duration) -> Result<Option<Report>> {
+        match self.reports.recv_timeout(wait) {
+            Ok(report) => Ok(Some(report)),
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => bail!("the thread that surveys Kafka has died"),
+        }
+    }
+}
+
+fn patrol(
+    client: &Client,
+    selection: &Selection,
+    cursors: &[Cursor],
+    reports: &Sender<Report>,
+    dropped: &Receiver<()>,
+) {
+    let mut audited = false;
+    // Short at first, so that a wrong address is reported at once.
+    let mut patience = Duration::from_secs(1);
+    loop {
+        let began = Instant::now();
+        let report = Survey::take(client, selection, patience).and_then(|survey| {
+            let gaps = if audited { Vec::new() } else { audit(client, &survey, cursors)? };
+            Ok((survey, gaps))
+        });
+        // A large cluster is surveyed less often.
+        let busy = if audited { began.elapsed() } else { Duration::ZERO };
+        audited |= report.is_ok();
+        patience = if audited { PATIENCE } else { PATIENCE.min(patience * 2) };
+
+        let pause = (busy * 10).clamp(INTERVAL, LONGEST_INTERVAL);
+        if reports.send(report).is_err()
+            || dropped.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected)
+        {
+            return;
+        }
+        // The consumer's own connection may be idle, and then it is not told of the loss.
+        while let Some(event) = client.poll(Duration::ZERO) {
+            if let (true, Event::Disconnected(cause)) = (audited, event) {
+                let _ = reports.send(Err(anyhow::anyhow!(cause)));
+            }
+        }
+    }
+}

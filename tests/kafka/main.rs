@@ -1,0 +1,5 @@
+//! The Kafka consumer against the embedded broker, over loopback.
+
+mod gaps;
+mod reading;
+mod rig;
