@@ -1,44 +1,10 @@
-//! One column's definition, with its type under the name that MySQL reports it by.
-
-use std::fmt;
+//! One column's definition.
 
 use sqlparser::tokenizer::Token;
 
 use super::default::Literal;
 use super::tokens::Tokens;
-
-/// Each type's name, then its other spellings. A spelling comes before any that it starts with.
-const TYPES: &[(&str, &str)] = &[
-    ("tinyint", "tinyint|int1"),
-    ("smallint", "smallint|int2"),
-    ("mediumint", "mediumint|int3|middleint"),
-    ("int", "int|integer|int4"),
-    ("bigint", "bigint|int8|serial"),
-    ("bool", "bool|boolean"),
-    ("decimal", "decimal|dec|numeric|fixed"),
-    ("float", "float|float4"),
-    ("double", "double precision|double|real|float8"),
-    ("varchar", "varchar|varcharacter|nvarchar|char varying|character varying"),
-    ("varchar", "nchar varchar|nchar varying"),
-    ("char", "char|character|nchar"),
-    ("mediumblob", "mediumblob|long varbinary"),
-    ("mediumtext", "mediumtext|long varchar|long char varying|long"),
-    ("geomcollection", "geomcollection|geometrycollection"),
-];
-
-const TYPES_WITH_ONE_NAME: &str = "bit|date|time|datetime|timestamp|year|binary|varbinary|\
-    tinytext|text|longtext|tinyblob|blob|longblob|enum|set|json|vector|geometry|point|linestring|\
-    polygon|multipoint|multilinestring|multipolygon|uuid|inet4|inet6";
-
-#[derive(Default)]
-pub struct ColumnType {
-    pub name: &'static str,
-    /// The length, or the precision and the scale.
-    pub sizes: Vec<u32>,
-    pub labels: Vec<String>,
-    unsigned: bool,
-    zerofill: bool,
-}
+use crate::model::sql_type::{Family, SqlType};
 
 pub enum Filling {
     /// No DEFAULT is given.
@@ -52,7 +18,9 @@ pub enum Filling {
 
 pub struct Column {
     pub name: String,
-    pub sql_type: ColumnType,
+    pub sql_type: SqlType,
+    /// The digits that a FLOAT(8,2) or a DOUBLE(8,2) rounds to.
+    pub float_scale: Option<u32>,
     pub not_null: bool,
     pub primary: bool,
     pub filling: Filling,
@@ -64,8 +32,7 @@ impl Column {
         let name = tokens.column()?;
         let serial = tokens.starts_with("serial");
         binary &= !tokens.starts_with("national|nchar|nvarchar");
-        let mut sql_type = ColumnType::parse(&mut tokens)?;
-        sql_type.unsigned = serial;
+        let (mut written, float_scale) = written_type(&mut tokens)?;
         let (mut not_null, mut primary) = (serial, false);
         let mut filling = if serial { Filling::AutoIncrement } else { Filling::Implicit };
         // What follows these is about other tables, and has words such as SET DEFAULT and KEY.
@@ -74,10 +41,8 @@ impl Column {
                 binary = is_binary;
             } else if tokens.eat("byte") {
                 binary = true;
-            } else if tokens.eat("unsigned") {
-                sql_type.unsigned = true;
-            } else if tokens.eat("zerofill") {
-                (sql_type.unsigned, sql_type.zerofill) = (true, true);
+            } else if tokens.eat_any("unsigned|zerofill") {
+                written.push_str(" unsigned");
             } else if tokens.eat("not null") {
                 not_null = true;
             } else if tokens.eat_any("primary key|key") {
@@ -94,8 +59,9 @@ impl Column {
                 tokens.skip();
             }
         }
-        sql_type.settle(binary);
-        Some(Column { name, sql_type, not_null, primary, filling })
+        written.push_str(if binary { " character set binary" } else { "" });
+        let sql_type = with_default_sizes(written.parse().ok()?);
+        Some(Column { name, sql_type, float_scale, not_null, primary, filling })
     }
 }
 
@@ -108,62 +74,37 @@ pub fn character_set(tokens: &mut Tokens) -> Option<bool> {
     })
 }
 
-impl ColumnType {
-    fn parse(tokens: &mut Tokens) -> Option<ColumnType> {
-        tokens.eat("national");
-        let plain = TYPES_WITH_ONE_NAME.split('|').map(|name| (name, name));
-        let (name, _) = TYPES.iter().copied().chain(plain).find(|(_, all)| tokens.eat_any(all))?;
-        let mut sql_type = ColumnType { name, ..ColumnType::default() };
-        for mut item in tokens.group().into_iter().flat_map(Tokens::list) {
-            if matches!(name, "enum" | "set") {
-                let label = Literal::parse(&mut item)?.text()?;
-                sql_type.labels.push(label.trim_end_matches(' ').into());
-            } else if let [Token::Number(digits, _)] = item.0 {
-                sql_type.sizes.push(digits.parse().ok()?);
-            } else {
-                return None;
-            }
+/// Takes a type's name and its arguments, and gives them with the second argument, if any.
+fn written_type(tokens: &mut Tokens) -> Option<(String, Option<u32>)> {
+    let mut written = tokens.word()?.to_owned();
+    for _ in 0..2 {
+        // In `LONG CHAR SET utf8` the last three words are no part of the name.
+        let in_name = "char|character|varchar|varbinary|varying|precision";
+        if tokens.starts_with(in_name) && !tokens.starts_with("character set|char set") {
+            written = format!("{written} {}", tokens.word()?);
         }
-        (sql_type.labels.is_empty() != matches!(name, "enum" | "set")).then_some(sql_type)
     }
-
-    /// Fills in and drops what MySQL does when it stores a definition.
-    fn settle(&mut self, binary: bool) {
-        let (name, sizes) = match (self.name, &self.sizes[..]) {
-            ("bool", _) | ("tinyint", [1]) => ("tinyint", vec![1]),
-            ("decimal", [] | [0]) => ("decimal", vec![10, 0]),
-            ("decimal", &[precision]) => ("decimal", vec![precision, 0]),
-            ("float", &[bits]) => (if bits > 24 { "double" } else { "float" }, vec![]),
-            (name @ ("bit" | "char" | "binary"), []) => (name, vec![1]),
-            (name @ ("time" | "datetime" | "timestamp"), [0]) => (name, vec![]),
-            (name @ ("year" | "text" | "blob"), _) => (name, vec![]),
-            (name, _) if name.ends_with("int") && !self.zerofill => (name, vec![]),
-            (name, sizes) => (name, sizes.to_vec()),
-        };
-        self.sizes = sizes;
-        self.name = match name {
-            "char" if binary => "binary",
-            "varchar" if binary => "varbinary",
-            "tinytext" if binary => "tinyblob",
-            "text" if binary => "blob",
-            "mediumtext" if binary => "mediumblob",
-            "longtext" if binary => "longblob",
-            name => name,
-        };
-    }
+    let Some(arguments) = tokens.group() else { return Some((written, None)) };
+    let argument = |mut item: Tokens| match item.0 {
+        [Token::Number(digits, _)] => Some(digits.clone()),
+        _ => {
+            let label = Literal::parse(&mut item)?.text()?;
+            Some(format!("'{}'", label.replace('\\', r"\\").replace('\'', "''")))
+        }
+    };
+    let arguments: Vec<String> = arguments.list().map(argument).collect::<Option<_>>()?;
+    let scale = arguments.get(1).and_then(|digits| digits.parse().ok());
+    Some((format!("{written}({})", arguments.join(",")), scale))
 }
 
-impl fmt::Display for ColumnType {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let quote =
-            |label: &String| format!("'{}'", label.replace('\\', r"\\").replace('\'', "''"));
-        let sizes = self.sizes.iter().map(u32::to_string);
-        let arguments: Vec<String> = sizes.chain(self.labels.iter().map(quote)).collect();
-        f.write_str(self.name)?;
-        if !arguments.is_empty() {
-            write!(f, "({})", arguments.join(","))?;
+/// In DDL, unlike in a message, a size that is left out is known.
+fn with_default_sizes(mut sql_type: SqlType) -> SqlType {
+    match (sql_type.family, sql_type.name, sql_type.precision) {
+        (Family::Decimal, _, None | Some(0)) => {
+            (sql_type.precision, sql_type.scale) = (Some(10), Some(0));
         }
-        f.write_str(if self.unsigned { " unsigned" } else { "" })?;
-        f.write_str(if self.zerofill { " zerofill" } else { "" })
+        (_, "bit" | "char" | "binary", None) => sql_type.precision = Some(1),
+        _ => {}
     }
+    sql_type
 }

@@ -10,8 +10,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::Regex;
 use sqlparser::tokenizer::Token;
 
-use super::column::{Column, ColumnType, Filling};
+use super::column::{Column, Filling};
 use super::tokens::Tokens;
+use crate::model::sql_type::Family;
 
 pub enum Literal {
     Null,
@@ -94,60 +95,60 @@ pub fn existing_value(column: &Column) -> Result<Option<String>, &'static str> {
         Filling::Generated => Err("it is generated"),
         Filling::Implicit | Filling::Literal(Literal::Null) if !column.not_null => Ok(None),
         Filling::Implicit | Filling::Literal(Literal::Null) => {
-            implicit(&column.sql_type).map(Some).ok_or("it is NOT NULL and has no default")
+            implicit(column).map(Some).ok_or("it is NOT NULL and has no default")
         }
         Filling::Literal(literal) => {
-            stored(literal, &column.sql_type).map(Some).ok_or("MySQL converts its default")
+            stored(literal, column).map(Some).ok_or("MySQL converts its default")
         }
     }
 }
 
-fn implicit(sql_type: &ColumnType) -> Option<String> {
-    let empty = Literal::Text(String::new());
-    match sql_type.name {
-        "enum" => sql_type.labels.first().cloned(),
-        "json" => Some("null".into()),
+fn implicit(column: &Column) -> Option<String> {
+    let (empty, zero) = (Literal::Text(String::new()), Literal::Number("0".into()));
+    match column.sql_type.family {
+        Family::Enum => column.sql_type.labels.first().cloned(),
+        Family::Json => Some("null".into()),
         // Zero or the current time, by the server's `explicit_defaults_for_timestamp`.
-        "timestamp" => None,
-        _ => stored(&empty, sql_type).or_else(|| stored(&Literal::Number("0".into()), sql_type)),
+        Family::Timestamp => None,
+        _ => stored(&empty, column).or_else(|| stored(&zero, column)),
     }
 }
 
-fn stored(literal: &Literal, sql_type: &ColumnType) -> Option<String> {
-    // No length that matters here is above 255 in a statement that MySQL ran.
-    let size = |at: usize| sql_type.sizes.get(at).map_or(0, |&size| size.min(255) as usize);
-    match (sql_type.name, literal) {
-        ("tinyint" | "smallint" | "mediumint" | "int" | "bigint", _) => {
-            fixed_point(&literal.number()?, 0)
+fn stored(literal: &Literal, column: &Column) -> Option<String> {
+    let Column { sql_type, float_scale, .. } = column;
+    let precision = sql_type.precision.unwrap_or(0) as usize;
+    match (sql_type.family, literal) {
+        (Family::Bit, Literal::Text(text)) => big_endian(text.as_bytes()),
+        (Family::Integer | Family::Bit, _) => fixed_point(&literal.number()?, 0),
+        (Family::Decimal, _) => fixed_point(&literal.number()?, sql_type.scale? as usize),
+        (Family::Float | Family::Double, _) => match float_scale {
+            Some(scale) => fixed_point(&literal.number()?, *scale.min(&30) as usize),
+            None => literal.number().filter(|digits| digits.parse().is_ok_and(f64::is_finite)),
+        },
+        (Family::Year, Literal::Number(zero)) if zero == "0" => Some("0000".into()),
+        (Family::Year, _) => literal.number().filter(|year| year.len() == 4),
+        (Family::Date | Family::DateTime | Family::Timestamp, _) => {
+            date(&literal.text()?, sql_type.family, precision)
         }
-        ("decimal", _) => fixed_point(&literal.number()?, size(1)),
-        ("float" | "double", _) if sql_type.sizes.is_empty() => {
-            literal.number().filter(|digits| digits.parse().is_ok_and(f64::is_finite))
+        (Family::Time, _) => time(&literal.text()?, precision),
+        (Family::Text, _) if sql_type.name == "char" => {
+            Some(literal.text()?.trim_end_matches(' ').into())
         }
-        ("float" | "double", _) => fixed_point(&literal.number()?, size(1)),
-        ("bit", Literal::Text(text)) => big_endian(text.as_bytes()),
-        ("bit", _) => fixed_point(&literal.number()?, 0),
-        ("year", Literal::Number(zero)) if zero == "0" => Some("0000".into()),
-        ("year", _) => literal.number().filter(|year| year.len() == 4),
-        ("date" | "datetime" | "timestamp", _) => date(&literal.text()?, sql_type.name, size(0)),
-        ("time", _) => time(&literal.text()?, size(0)),
-        ("char", _) => Some(literal.text()?.trim_end_matches(' ').into()),
-        ("varchar" | "tinytext" | "text" | "mediumtext" | "longtext" | "json", _) => literal.text(),
-        ("binary", _) => {
+        (Family::Text | Family::Json, _) => literal.text(),
+        (Family::Binary, _) => {
             let mut bytes = literal.bytes()?;
-            bytes.resize(size(0), 0);
+            if sql_type.name == "binary" {
+                bytes.resize(precision, 0);
+            }
             Some(BASE64_STANDARD.encode(bytes))
         }
-        ("varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob", _) => {
-            Some(BASE64_STANDARD.encode(literal.bytes()?))
-        }
-        ("enum", Literal::Text(text)) => {
+        (Family::Enum, Literal::Text(text)) => {
             let (text, labels) = (text.trim_end_matches(' '), || sql_type.labels.iter());
             let folded = text.to_lowercase();
             let exact = labels().find(|label| *label == text);
             exact.or_else(|| labels().find(|label| label.to_lowercase() == folded)).cloned()
         }
-        ("set", Literal::Text(text)) => {
+        (Family::Set, Literal::Text(text)) => {
             let text = text.to_lowercase();
             let wanted: HashSet<&str> = text.split_terminator(',').collect();
             let labels = sql_type.labels.iter().map(String::as_str);
@@ -183,13 +184,13 @@ fn fixed_point(number: &str, scale: usize) -> Option<String> {
     number.bytes().any(|byte| byte.is_ascii_digit()).then_some(text)
 }
 
-fn date(text: &str, type_name: &str, scale: usize) -> Option<String> {
+fn date(text: &str, family: Family, scale: usize) -> Option<String> {
     static DATE: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})(?:[ T](.+:.+))?$"));
     let parts = DATE.captures(if text == "0" { "0000-00-00" } else { text })?;
     let day = format!("{}-{:0>2}-{:0>2}", &parts[1], &parts[2], &parts[3]);
     let clock = time(parts.get(4).map_or("0", |clock| clock.as_str()), scale)?;
-    Some(if type_name == "date" { day } else { format!("{day} {clock}") })
+    Some(if family == Family::Date { day } else { format!("{day} {clock}") })
 }
 
 fn time(text: &str, scale: usize) -> Option<String> {

@@ -1,4 +1,8 @@
 use super::*;
+use crate::model::cell::Cell;
+use crate::model::reading::Reading;
+use crate::model::time::Zone;
+use crate::proto::{Column, Dialect};
 
 fn statement(sql: &str) -> Statement<'_> {
     Statement { sql, database: "d", table: Some("t"), time: 7, position: None, snapshot: false }
@@ -62,19 +66,19 @@ fn a_create_that_found_its_table_declares_nothing() {
 fn types_are_written_as_mysql_writes_them() {
     for (typed, written) in [
         ("INTEGER(10) UNSIGNED", "int unsigned"),
-        ("INT(5) ZEROFILL", "int(5) unsigned zerofill"),
+        ("INT(5) ZEROFILL", "int unsigned"),
         ("BOOLEAN", "tinyint(1)"),
         ("NUMERIC(8, 3)", "decimal(8,3)"),
         ("DEC", "decimal(10,0)"),
         ("FLOAT(30)", "double"),
-        ("DOUBLE PRECISION(8,2)", "double(8,2)"),
+        ("DOUBLE PRECISION(8,2)", "double"),
         ("BIT", "bit(1)"),
-        ("DATETIME(0)", "datetime"),
+        ("DATETIME", "datetime"),
         ("TIMESTAMP(6) NULL", "timestamp(6)"),
         ("NATIONAL CHARACTER VARYING(5)", "varchar(5)"),
         ("VARCHAR(5) BINARY", "varchar(5)"),
         ("VARCHAR(5) CHARACTER SET binary", "varbinary(5)"),
-        ("LONGTEXT COLLATE 'binary'", "longblob"),
+        ("TEXT COLLATE 'binary'", "blob"),
         ("LONG VARBINARY", "mediumblob"),
         ("POINT /*!80003 SRID 4326 */", "point"),
         (r#"ENUM('a ', "it's", 'b\\c', 'x,y')"#, r"enum('a','it''s','b\\c','x,y')"),
@@ -124,6 +128,11 @@ fn existing_rows_read_the_default() {
         let event = added(definition);
         assert_eq!(event.alterations[0].default.as_deref(), value, "{definition}");
         assert_eq!(event.warning, None, "{definition}");
+
+        let column = Column { sql_type: event.alterations[0].sql_type.clone(), ..<_>::default() };
+        let reading = Reading::new(Dialect::Mysql, &column, None, &Zone::UTC);
+        let read = reading.read(value.map_or(Cell::NULL, Cell::text), &mut String::new());
+        assert!(reading.sql_type().is_some() && read.is_ok(), "{definition}: {read:?}");
     }
 }
 
@@ -136,6 +145,7 @@ fn a_value_that_cannot_be_known_is_a_warning() {
         "INT NOT NULL AUTO_INCREMENT UNIQUE",
         "INT GENERATED ALWAYS AS (a + 1) STORED",
         "DECIMAL(4,1) DEFAULT 1.25",
+        "FLOAT(4,1) DEFAULT 1.25",
         "TIMESTAMP NOT NULL",
         "POINT NOT NULL",
     ] {
