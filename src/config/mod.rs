@@ -1,6 +1,7 @@
 //! The configuration file.
 
 mod parse;
+mod registry;
 mod tables;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use parse::{Period, nearest};
+pub use registry::{Framing, SchemaRegistry};
 pub use tables::{History, Pattern, TableConfig};
 
 #[derive(Clone, Debug, Deserialize)]
@@ -23,6 +25,7 @@ pub struct Config {
     #[serde(deserialize_with = "parse::memory")]
     pub memory: usize,
     pub kafka: Kafka,
+    pub schema_registry: Option<SchemaRegistry>,
     pub history: History,
     pub tables: BTreeMap<String, TableConfig>,
     pub backup: Backup,
@@ -35,6 +38,7 @@ impl Default for Config {
             listen: ([127, 0, 0, 1], 9464).into(),
             memory: 512 << 20,
             kafka: Kafka::default(),
+            schema_registry: None,
             history: History::default(),
             tables: BTreeMap::new(),
             backup: Backup::default(),

@@ -48,6 +48,7 @@ impl Config {
                 parsed.map_err(|cause| anyhow!("{name}: `types`, column {column}: {cause}"))?;
             }
         }
+        self.schema_registry.iter().try_for_each(super::SchemaRegistry::check)?;
         let Config { backup, .. } = self;
         for (name, period) in
             [("checkpoint_every", backup.checkpoint_every), ("upload_every", backup.upload_every)]

@@ -1,5 +1,6 @@
 //! Turns a producer's records into row changes and table events.
 
+pub mod avro;
 pub mod ddl;
 mod sink;
 
