@@ -1,0 +1,19 @@
+# Every target installs what it needs. For any other command: scripts/with-toolchain cargo ...
+RUN := scripts/with-toolchain
+
+.PHONY: build demo test lint bench
+
+build:
+	$(RUN) cargo build --release --target-dir target
+
+demo: build
+	target/release/zipper demo
+
+test:
+	$(RUN) scripts/test
+
+lint:
+	$(RUN) scripts/lint
+
+bench:
+	$(RUN) cargo bench
