@@ -1,7 +1,14 @@
 //! Turns a producer's records into row changes and table events.
 
 pub mod avro;
+mod canal;
 pub mod ddl;
+mod debezium;
+mod decoder;
+mod json;
+mod maxwell;
+mod rows;
 mod sink;
 
+pub use decoder::Decoder;
 pub use sink::{Failure, RowChange, Shape, Sink, Skip};

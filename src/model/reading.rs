@@ -84,7 +84,11 @@ impl Reading {
         let text = str::from_utf8(cell.bytes).ok()?;
         match sql_type.family {
             Family::Text => Some(put(Kind::Text, text, out)),
-            Family::Integer if !text.starts_with('-') && number::is_integer(text) => {
+            Family::Integer
+                if !text.starts_with('-')
+                    && number::is_integer(text)
+                    && (cell.token == Token::Number || self.wire != Wire::Unscaled) =>
+            {
                 Some(put(Kind::Integer, text, out))
             }
             _ => {
@@ -101,7 +105,7 @@ impl Reading {
     fn convert(&self, of: &SqlType, token: Token, text: &str, out: &mut String) -> Option<Kind> {
         match of.family {
             Family::Text => Some(put(Kind::Text, text, out)),
-            Family::Integer => self.integer(of, text.trim(), out),
+            Family::Integer => self.integer(of, token, text.trim(), out),
             Family::Bit => self.bit(token, text, out),
             Family::Float | Family::Double => float(of, text.trim(), out),
             Family::Decimal => self.decimal(of, token, text, out).map(|()| Kind::Decimal),
@@ -116,10 +120,14 @@ impl Reading {
         }
     }
 
-    fn integer(&self, of: &SqlType, text: &str, out: &mut String) -> Option<Kind> {
+    fn integer(&self, of: &SqlType, token: Token, text: &str, out: &mut String) -> Option<Kind> {
         let wraps = self.dialect == Dialect::Debezium && of.unsigned && of.name == "bigint";
-        if let (true, Ok(signed)) = (wraps, text.parse::<i64>()) {
+        if let (true, Token::Number, Ok(signed)) = (wraps, token, text.parse::<i64>()) {
             return Some(put(Kind::Integer, itoa::Buffer::new().format(signed as u64), out));
+        }
+        // Told to be precise, Debezium sends it as a DECIMAL.
+        if token == Token::Text && (wraps || self.wire == Wire::Unscaled) {
+            return binary::write_unscaled(text, 0, out).map(|()| Kind::Integer);
         }
         let text = if of.name == "tinyint" { truth(text) } else { text };
         Digits::parse(text).filter(|digits| digits.is_whole())?.write(0, out);
@@ -333,7 +341,7 @@ impl Reading {
 }
 
 /// Whether `declared` says more about a column than its message did, without contradicting it.
-fn refines(dialect: Dialect, declared: &SqlType, sent: &SqlType) -> bool {
+pub fn refines(dialect: Dialect, declared: &SqlType, sent: &SqlType) -> bool {
     let bare = sent.precision.is_none() && sent.labels.is_empty();
     match (sent.family, declared.family) {
         // A Debezium schema names only the Java type that carries the value.
@@ -345,6 +353,7 @@ fn refines(dialect: Dialect, declared: &SqlType, sent: &SqlType) -> bool {
         {
             true
         }
+        (Family::Decimal, Family::Integer) => dialect == Dialect::Debezium && sent.scale == Some(0),
         (Family::Integer, _) => false,
         (sent, declared) => sent == declared && bare,
     }

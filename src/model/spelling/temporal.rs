@@ -140,6 +140,7 @@ pub fn pad(number: u64, width: usize, out: &mut String) {
 }
 
 #[derive(serde::Deserialize)]
+#[serde(rename_all = "camelCase")]
 struct Parts {
     year: Option<u16>,
     month: Option<u8>,

@@ -1,0 +1,146 @@
+//! Tells the producers apart.
+
+use super::debezium::{self, flattened};
+use super::json::{Field, Form, Known, Message, Notes};
+use super::rows::Rows;
+use super::{Failure, Sink, Skip, canal, ddl, maxwell};
+use crate::config::Config;
+use crate::model::record::{MAX_RECORD_BYTES, Record};
+use crate::model::time::Micros;
+use crate::proto::table_event::Kind;
+
+/// `None` if the record held row changes or a TRUNCATE.
+pub(super) type Decoded = Result<Option<Skip>, Failure>;
+
+/// Each thread takes a clone.
+#[derive(Clone)]
+pub struct Decoder {
+    value: Notes,
+    key: Notes,
+    known: Known,
+    rows: Rows,
+    flattened: flattened::Topics,
+    producer: Option<&'static str>,
+}
+
+impl Decoder {
+    pub fn new(config: &Config) -> anyhow::Result<Decoder> {
+        let budget = config.memory / 16;
+        Ok(Decoder {
+            value: Notes::default(),
+            key: Notes::default(),
+            known: Known::new(budget),
+            rows: Rows::new(budget),
+            flattened: flattened::Topics::default(),
+            producer: None,
+        })
+    }
+
+    /// The producer and format of the last record, if it showed them.
+    pub fn producer(&self) -> Option<&'static str> {
+        self.producer
+    }
+
+    /// Gives the sink what the record holds. `None` means row changes or a TRUNCATE.
+    pub fn decode(
+        &mut self,
+        record: &Record,
+        sink: &mut dyn Sink,
+    ) -> Result<Option<Skip>, Failure> {
+        self.producer = None;
+        let headers = record.headers.iter().filter_map(|header| header.value.as_deref());
+        let size: usize =
+            record.key.into_iter().chain(record.value).chain(headers).map(<[u8]>::len).sum();
+        if size > MAX_RECORD_BYTES {
+            let limit = MAX_RECORD_BYTES >> 20;
+            return Err(Failure::Park(format!(
+                "the record is over {limit} MiB: it has {size} bytes"
+            )));
+        }
+        self.json(record, sink)
+    }
+
+    fn json(&mut self, record: &Record, sink: &mut dyn Sink) -> Decoded {
+        let value = record.value.filter(|value| !value.is_empty()).unwrap_or(b"null");
+        let message = self.value.read(value, record.headers, &mut self.known)?;
+        // A key in another format, such as a bare UUID, only leaves the key columns unknown.
+        let key = record.key.and_then(|key| self.key.read(key, &[], &mut self.known).ok());
+        let (topic, rows) = (&record.origin.topic, &mut self.rows);
+        if message.form() == Form::Null {
+            return self.flattened.tombstone(topic, message, key, rows, sink);
+        }
+        let has = |field| message.has(field);
+        if message.form() != Form::Object {
+            Err(unknown())
+        } else if flattened::recognises(message) {
+            self.producer = Some("Debezium JSON, flattened");
+            self.flattened.row(topic, message, key, rows, sink)
+        } else if debezium::recognises(message) {
+            self.producer = Some(debezium::name(message));
+            if message.raw(Field::Op) == b"d" {
+                self.flattened.sends_deletes(topic);
+            }
+            debezium::decode(message, key, rows, sink)
+        } else if has(Field::Type) && has(Field::Database) || has(Field::IsDdl) {
+            if message.raw(Field::Type).first().is_some_and(u8::is_ascii_lowercase) {
+                self.producer = Some("Maxwell");
+                maxwell::decode(message, key, rows, sink)
+            } else {
+                self.producer = Some(canal::name(message));
+                canal::decode(message, rows, sink)
+            }
+        } else {
+            debezium::marker(message).map(Some).ok_or_else(unknown)
+        }
+    }
+}
+
+fn unknown() -> Failure {
+    Failure::Park(format!(
+        "not a change event from Debezium, Canal, TiCDC or Maxwell\n\
+         hint: if it is a row that Debezium flattened, {}",
+        flattened::SETTINGS
+    ))
+}
+
+/// The time in a member that counts `unit`s since 1970. Producers write 0 for none.
+#[inline]
+pub(super) fn time(message: Message, field: Field, unit: Micros) -> Option<Micros> {
+    let count = message.number(field).filter(|&count| count > 0)?;
+    Some(Micros::try_from(count).unwrap_or(Micros::MAX).saturating_mul(unit))
+}
+
+#[cold]
+pub(super) fn undated(member: &str) -> Failure {
+    Failure::Park(format!(
+        "the change has no source time in `{member}`, and its time of arrival would be wrong\n\
+         hint: read the topic that Debezium, Canal, TiCDC or Maxwell writes, not a copy that \
+         another tool has rewritten"
+    ))
+}
+
+/// At most the start of a text from a message, for a cause.
+pub(super) fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(80).collect::<String>())
+}
+
+/// The number that ends a binlog file's name.
+#[inline]
+pub(super) fn file_number(name: &[u8]) -> Option<u64> {
+    super::json::whole_number(name.rsplit(|&byte| byte == b'.').next()?)
+}
+
+/// Sends what a DDL statement did. A `time` of 0 means that `time_member` is missing.
+pub(super) fn statement(
+    statement: &ddl::Statement,
+    time_member: &str,
+    sink: &mut dyn Sink,
+) -> Decoded {
+    let events = ddl::events(statement);
+    if statement.time == 0 && !statement.snapshot && !events.is_empty() {
+        return Err(undated(time_member));
+    }
+    let truncates = events.iter().any(|event| event.kind() == Kind::Truncate);
+    events.into_iter().try_for_each(|event| sink.table_event(event))?;
+    Ok((!truncates).then_some(Skip::Ddl))
+}

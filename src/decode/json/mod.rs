@@ -1,0 +1,251 @@
+//! One pass over a JSON record, before it is known who wrote it.
+//!
+//! No tree is built. The pass notes where the members that some producer gives a meaning to lie,
+//! and where each column of each row image lies. The producers' modules read those notes.
+
+mod fields;
+mod known;
+mod scan;
+
+use std::ops::Range;
+
+pub use fields::Field;
+pub use known::Known;
+
+use super::Failure;
+use crate::model::cell::{Cell, Token};
+use crate::proto::Header;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Form {
+    #[default]
+    Missing,
+    Null,
+    True,
+    False,
+    Number,
+    Text,
+    Object,
+    Array,
+}
+
+/// A value or a name. Places past the record's end continue in `Notes::unescaped`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Item {
+    pub form: Form,
+    start: u32,
+    end: u32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Member {
+    /// As written, with any escapes.
+    pub name: Item,
+    pub value: Item,
+}
+
+/// The members that hold rows.
+#[derive(Clone, Copy)]
+pub enum Image {
+    Before,
+    After,
+    Data,
+    Old,
+}
+
+/// What a pass found. The buffers are kept from record to record.
+#[derive(Clone)]
+pub struct Notes {
+    /// The record's own form, or its payload's if it is wrapped.
+    form: Form,
+    fields: [Item; Field::COUNT],
+    /// The members of the record, and of its payload.
+    outer: Vec<Member>,
+    payload: Option<Range<usize>>,
+    /// The members of all rows.
+    columns: Vec<Member>,
+    rows: Vec<Range<u32>>,
+    images: [Range<usize>; 4],
+    key_names: Vec<Item>,
+    /// Names the text of `schema` or `mysqlType` among those that are known.
+    types: u64,
+    /// It has metadata that the flattening transform added.
+    flattened: bool,
+    dated_by_header: bool,
+    unescaped: Vec<u8>,
+    tape: Vec<u8>,
+}
+
+impl Default for Notes {
+    fn default() -> Self {
+        Notes {
+            form: Form::Missing,
+            fields: [Item::default(); Field::COUNT],
+            outer: Vec::new(),
+            payload: None,
+            columns: Vec::new(),
+            rows: Vec::new(),
+            images: Default::default(),
+            key_names: Vec::new(),
+            types: 0,
+            flattened: false,
+            dated_by_header: false,
+            unescaped: Vec::new(),
+            tape: Vec::new(),
+        }
+    }
+}
+
+impl Notes {
+    pub fn read<'a>(
+        &'a mut self,
+        bytes: &'a [u8],
+        headers: &[Header],
+        known: &mut Known,
+    ) -> Result<Message<'a>, Failure> {
+        self.clear();
+        scan::scan(bytes, self, known)?;
+        for header in headers {
+            let Some(field) = Field::flattened(header.name.as_bytes()) else { continue };
+            let Some(value) = header.value.as_deref().and_then(|v| str::from_utf8(v).ok()) else {
+                continue;
+            };
+            self.flattened = true;
+            self.dated_by_header |= matches!(field, Field::SourceMs | Field::SourceUs);
+            // A JSON header converter quotes strings, and the default one does not.
+            self.fields[field as usize] = self.keep(bytes, value.trim_matches('"').as_bytes());
+        }
+        Ok(Message { bytes, notes: self })
+    }
+
+    fn clear(&mut self) {
+        const KEPT_BYTES: usize = 4 << 20;
+        let members = self.columns.capacity() + self.rows.capacity() + self.key_names.capacity();
+        if members * size_of::<Member>() + self.unescaped.capacity() > KEPT_BYTES {
+            *self = Notes::default();
+        }
+        self.fields.fill(Item::default());
+        self.outer.clear();
+        self.columns.clear();
+        self.rows.clear();
+        self.key_names.clear();
+        self.unescaped.clear();
+        (self.payload, self.images, self.types) = Default::default();
+        (self.flattened, self.dated_by_header) = (false, false);
+    }
+
+    /// Keeps text that the record does not hold as it stands.
+    fn keep(&mut self, record: &[u8], text: &[u8]) -> Item {
+        let start = record.len() + self.unescaped.len();
+        self.unescaped.extend_from_slice(text);
+        Item { form: Form::Text, start: start as u32, end: (start + text.len()) as u32 }
+    }
+}
+
+/// A record's key or value with its notes.
+#[derive(Clone, Copy)]
+pub struct Message<'a> {
+    bytes: &'a [u8],
+    notes: &'a Notes,
+}
+
+impl<'a> Message<'a> {
+    pub fn form(self) -> Form {
+        self.notes.form
+    }
+
+    pub fn is_flattened(self) -> bool {
+        self.notes.flattened
+    }
+
+    pub fn is_dated_by_header(self) -> bool {
+        self.notes.dated_by_header
+    }
+
+    #[inline]
+    pub fn bytes(self, item: Item) -> &'a [u8] {
+        let (start, end) = (item.start as usize, item.end as usize);
+        match self.bytes.get(start..end) {
+            Some(bytes) => bytes,
+            None => &self.notes.unescaped[start - self.bytes.len()..end - self.bytes.len()],
+        }
+    }
+
+    #[inline]
+    pub fn cell(self, item: Item) -> Cell<'a> {
+        match item.form {
+            Form::Missing => Cell::ABSENT,
+            Form::Null => Cell::NULL,
+            Form::True => Cell::number("1"),
+            Form::False => Cell::number("0"),
+            Form::Number => Cell::new(Token::Number, self.bytes(item)),
+            Form::Text => Cell::new(Token::Text, self.bytes(item)),
+            Form::Object | Form::Array => Cell::new(Token::Nested, self.bytes(item)),
+        }
+    }
+
+    #[inline]
+    pub fn form_of(self, field: Field) -> Form {
+        self.notes.fields[field as usize].form
+    }
+
+    /// Whether the member is there and is not null.
+    #[inline]
+    pub fn has(self, field: Field) -> bool {
+        !matches!(self.form_of(field), Form::Missing | Form::Null)
+    }
+
+    /// A string's text, or another value as it was written. Empty if it is missing or null.
+    #[inline]
+    pub fn raw(self, field: Field) -> &'a [u8] {
+        if self.has(field) { self.bytes(self.notes.fields[field as usize]) } else { b"" }
+    }
+
+    pub fn text(self, field: Field) -> &'a str {
+        str::from_utf8(self.raw(field)).unwrap_or("")
+    }
+
+    #[inline]
+    pub fn number(self, field: Field) -> Option<u64> {
+        whole_number(self.raw(field))
+    }
+
+    /// The members of the record, or of its payload if it is wrapped.
+    pub fn members(self) -> &'a [Member] {
+        self.notes.payload.clone().map_or(&self.notes.outer, |range| &self.notes.outer[range])
+    }
+
+    #[inline]
+    pub fn rows(self, image: Image) -> impl ExactSizeIterator<Item = &'a [Member]> + Clone {
+        let rows = &self.notes.rows[self.notes.images[image as usize].clone()];
+        rows.iter().map(move |row| &self.notes.columns[row.start as usize..row.end as usize])
+    }
+
+    #[inline]
+    pub fn row(self, image: Image) -> Option<&'a [Member]> {
+        self.rows(image).next()
+    }
+
+    /// What `pkNames` or `primary_key_columns` lists.
+    pub fn key_names(self) -> impl Iterator<Item = &'a [u8]> + Clone {
+        self.notes.key_names.iter().map(move |&name| self.bytes(name))
+    }
+
+    /// The JSON that describes the columns' types, after a number that stands for that text.
+    pub fn types(self, field: Field) -> Option<(u64, &'a [u8])> {
+        (self.form_of(field) == Form::Object).then(|| (self.notes.types, self.raw(field)))
+    }
+}
+
+/// A member's name, from the way it was written.
+pub fn unescape(name: &[u8]) -> Option<String> {
+    serde_json::from_slice(&[b"\"", name, b"\""].concat()).ok()
+}
+
+#[inline]
+pub fn whole_number(digits: &[u8]) -> Option<u64> {
+    if !(1..20).contains(&digits.len()) {
+        return str::from_utf8(digits).ok()?.parse().ok();
+    }
+    digits.iter().try_fold(0, |n, d| d.is_ascii_digit().then(|| n * 10 + u64::from(d - b'0')))
+}
