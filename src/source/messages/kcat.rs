@@ -45,6 +45,8 @@ impl Dump {
                 "headers" => headers(&mut json, &mut self.headers)?,
                 // kcat could not decode the record, so its null payload is no tombstone.
                 "payload_error" | "key_error" => return None,
+                // A flattened change to a table whose columns happen to have these names.
+                name if name.starts_with("__") => return None,
                 _ => json.next_skip().ok()?,
             }
             member = json.next_key().ok()?.map(str::to_owned);

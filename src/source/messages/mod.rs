@@ -1,6 +1,8 @@
 //! Records from a file of messages, for `ingest`.
 
 mod kcat;
+#[cfg(test)]
+mod tests;
 
 use std::io::{ErrorKind, Read};
 use std::mem::take;
@@ -44,6 +46,7 @@ pub fn read(input: impl Read, name: &str, send: &mut dyn FnMut(Chunk) -> Result<
                 continue;
             }
             Err(error) => {
+                documents.break_off(&mut |line, text| out.document(line, text))?;
                 let whole = lines.count();
                 break Err(anyhow!(
                     "cannot read {name} past line {whole}: {error}\n\

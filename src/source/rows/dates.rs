@@ -132,3 +132,70 @@ fn parse_offset(text: &str) -> Option<Micros> {
     let sign = if text.starts_with('-') { -1 } else { 1 };
     Some(sign * Micros::from(hours * 60 + minutes) * 60 * SECOND)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::time::Utc;
+
+    #[test]
+    fn every_spelling_is_one_day() {
+        let spellings = "2024-03-02|20240302|2024/3/2|2024.03.02|2024年3月2日|2 Mar 2024|02-MAR-2024|\
+                         March 2, 2024| 2024-03-02 |2024-03-02 00:00:00.0|2024/3/2 0:00|\
+                         2024-03-02T00:00:00.000000Z|20240302000000|Mar 2 2024 12:00 AM";
+        for text in spellings.split('|') {
+            assert_eq!(parse_day(text).unwrap().unwrap().to_string(), "2024-03-02", "{text}");
+        }
+    }
+
+    #[test]
+    fn the_year_9999_is_open() {
+        let spellings = "9999-12-31|99991231|9999-99-99|99999999|9999-01-01|31/12/9999|31 Dec 9999|\
+                         9999-12-31 23:59:59|9999-12-30T16:00:00Z|99999999999999";
+        for text in spellings.split('|') {
+            assert_eq!(parse_day(text), Ok(None), "{text}");
+            assert_eq!(parse_instant(text, &Zone::UTC), Ok(None), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_uncertain_is_refused_with_its_cause() {
+        for (text, cause) in [
+            ("01/02/2024", "ambiguous"),
+            ("24-03-02", "ambiguous"),
+            ("2 Mar 24", "not a date"),
+            ("45353", "not a date"),
+            ("", "not a date"),
+            ("年年ab", "not a date"),
+            ("2023-02-29", "calendar"),
+            ("0000-00-00", "calendar"),
+            ("2024-03-02 08:00:00", "time of day"),
+            ("2024-03-02 25:00", "no valid time"),
+            ("2024-03-02 00:00 CST", "no valid time"),
+        ] {
+            assert!(parse_day(text).unwrap_err().contains(cause), "{text}");
+        }
+    }
+
+    #[test]
+    fn an_instant_is_in_the_zone_unless_it_has_an_offset() {
+        let zone = Zone::named("Asia/Shanghai").unwrap();
+        for (text, utc) in [
+            ("2024-03-02", "2024-03-01T16:00:00Z"),
+            ("2024-03-02 22:01:59.25", "2024-03-02T14:01:59.25Z"),
+            ("2024年3月2日 9:01", "2024-03-02T01:01:00Z"),
+            ("2 Mar 2024 10:01 PM", "2024-03-02T14:01:00Z"),
+            ("20240302220159", "2024-03-02T14:01:59Z"),
+            ("2024-03-02T14:01:59Z", "2024-03-02T14:01:59Z"),
+            ("2024-03-02 14:01:59 UTC", "2024-03-02T14:01:59Z"),
+            ("2024-03-02T14:01:59-03:30", "2024-03-02T17:31:59Z"),
+            ("2024-03-02 14:01:59+01", "2024-03-02T13:01:59Z"),
+        ] {
+            assert_eq!(
+                Utc(parse_instant(text, &zone).unwrap().unwrap()).to_string(),
+                utc,
+                "{text}"
+            );
+        }
+    }
+}

@@ -1,8 +1,10 @@
 //! The rows of CSV, TSV, and MySQL, Hive and Sqoop text.
 
+use std::cell::OnceCell;
+
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::fields::{Field, Fields, Quoting, Split};
+use super::fields::{Field, Fields, MAX_FIELDS, Quoting, Split};
 use super::header::{self, Header};
 use super::parts::PartSink;
 use super::text::Text;
@@ -33,7 +35,7 @@ pub fn read(text: Text, options: &FileOptions, sink: &mut PartSink) -> Result<()
         let split = fields.split(line, header.syntax);
         let at = fields.line;
         ensure!(
-            fields.size() <= MAX_RECORD_BYTES + fields.count().min(1),
+            fields.size() <= MAX_RECORD_BYTES,
             "{name}, line {at}: the row is over the limit of {} MiB\n\
              hint: look for a quote that is never closed",
             MAX_RECORD_BYTES >> 20
@@ -44,6 +46,7 @@ pub fn read(text: Text, options: &FileOptions, sink: &mut PartSink) -> Result<()
                 fields.count(),
                 line.number
             ),
+            Split::TooWide => bail!("{name}, line {at}: the row has over {MAX_FIELDS} fields"),
             Split::Whole if !fields.is_blank() => {
                 let cells = rules.cells(&fields);
                 let mut cells = cells.map_err(|cause| anyhow!("{name}, line {at}: {cause}"))?;
@@ -76,6 +79,7 @@ struct Rules<'a> {
     null: Option<&'a [u8]>,
     /// Sqoop, Hive's shell and `mysql -B` write NULL as a word, which is also a possible value.
     doubts_null: bool,
+    warned: OnceCell<()>,
     /// Spreadsheets and MySQL both write tabs, but the one quotes and the other escapes.
     doubts_tabs: bool,
 }
@@ -88,7 +92,8 @@ impl<'a> Rules<'a> {
             header,
             least: header.names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1),
             null: options.null.as_deref().map(str::as_bytes),
-            doubts_null: options.null.is_none() && !plain_csv,
+            doubts_null: !plain_csv,
+            warned: OnceCell::new(),
             doubts_tabs: options.input_format.is_none() && tabs && !header.quoted,
         }
     }
@@ -103,10 +108,14 @@ impl<'a> Rules<'a> {
             "the header is repeated\n\
              hint: remove the line, or put the files that were joined in a directory and give that"
         );
+        // Where everything is quoted, as by Hive's OpenCSVSerde, quotes set no value apart.
+        let all_quoted = self.header.syntax.quoting == Quoting::Quotes
+            && (self.header.quoted || !self.header.in_file)
+            && fields.iter().all(|field| field.literal);
         let mut cells = Vec::with_capacity(names.len() + 4);
         for (index, (field, name)) in fields.iter().zip(names).enumerate() {
             if !name.is_empty() {
-                cells.push(self.cell(field, name)?);
+                cells.push(self.cell(field, name, all_quoted)?);
             } else if !field.is_blank() {
                 bail!(
                     "field {} holds {}, but its column has no name\n\
@@ -120,17 +129,24 @@ impl<'a> Rules<'a> {
     }
 
     #[inline]
-    fn cell<'f>(&self, field: Field<'f>, column: &str) -> Result<Cell<'f>> {
+    fn cell<'f>(&self, field: Field<'f>, column: &str, all_quoted: bool) -> Result<Cell<'f>> {
         let Field { bytes, literal } = field;
-        if !literal && (bytes == br"\N" || Some(bytes) == self.null) {
+        let bare = !literal || (all_quoted && !bytes.is_empty());
+        if bare && (bytes == br"\N" || Some(bytes) == self.null) {
             return Ok(Cell::NULL);
         }
-        if self.doubts_null && !literal && matches!(bytes, b"null" | b"NULL") {
+        if self.null.is_none() && !literal && matches!(bytes, b"null" | b"NULL") {
             let word = bytes.escape_ascii();
-            bail!(
+            ensure!(
+                !self.doubts_null,
                 "{word} in column {column:?} could be NULL or text\n\
                  hint: give --null {word} if it is NULL, or --null '\\N' if it is text"
             );
+            self.warned.get_or_init(|| {
+                tracing::warn!(
+                    "{word} in column {column:?} is read as text; --null {word} makes it NULL"
+                );
+            });
         }
         ensure!(
             !(self.doubts_tabs && reads_two_ways(field)),
@@ -164,11 +180,12 @@ impl<'a> Rules<'a> {
     }
 }
 
-/// Quotes that a spreadsheet had no need for, or one of MySQL's escapes.
+/// Quotes that may be part of the value, or one of MySQL's escapes.
 fn reads_two_ways(field: Field) -> bool {
     if field.literal {
-        return field.bytes != br"\N"
-            && !field.bytes.iter().any(|byte| b"\t\r\n\",;".contains(byte));
+        let [tab, line_feed, quote] = b"\t\n\"".map(|byte| field.bytes.contains(&byte));
+        // With both, a quote in one row may have been closed by a quote in a later one.
+        return (tab && line_feed) || !(tab || line_feed || quote);
     }
     memchr::memchr_iter(b'\\', field.bytes)
         .any(|at| field.bytes.get(at + 1).is_none_or(|next| b"0nrt\\".contains(next)))

@@ -7,6 +7,9 @@ use memchr::{memchr, memchr2};
 
 use crate::source::input::Line;
 
+/// A spreadsheet may write this many, most of them empty.
+pub const MAX_FIELDS: usize = 16_384;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Quoting {
     /// `"a ""b"""`, as in RFC 4180.
@@ -19,6 +22,7 @@ pub enum Quoting {
 #[derive(Clone, Copy, Debug)]
 pub struct Syntax {
     pub delimiter: u8,
+    pub line_end: u8,
     pub quoting: Quoting,
     /// A space after a delimiter belongs to the delimiter.
     pub spaced: bool,
@@ -50,6 +54,7 @@ pub enum Split {
     /// A value goes on in the next line.
     Unfinished,
     TextAfterQuote,
+    TooWide,
 }
 
 /// The fields of one row.
@@ -88,10 +93,13 @@ impl Fields {
             };
             let Some(mut after) = after else {
                 self.bytes.extend_from_slice(&line.bytes[text.len()..]);
-                self.bytes.push(b'\n');
+                self.bytes.push(syntax.line_end);
                 self.unfinished = true;
                 return Split::Unfinished;
             };
+            if self.ends.len() == MAX_FIELDS {
+                return Split::TooWide;
+            }
             self.ends.push((self.bytes.len() as u32, literal));
             while let ([b' ', next @ ..], false) = (after, syntax.delimiter == b' ') {
                 after = next;
@@ -164,7 +172,7 @@ impl Fields {
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len() + self.ends.len()
+        self.bytes.len()
     }
 
     pub fn is_blank(&self) -> bool {

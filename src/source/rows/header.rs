@@ -34,6 +34,7 @@ pub fn find(text: &Text, options: &FileOptions, sink: &PartSink) -> Result<Heade
         (None, _) => vec![b',', b'\t', b';', b'|', HIVE],
     };
     let crlf = lines.peek().is_some_and(|line| line.bytes.ends_with(b"\r"));
+    let line_end = text.line_end();
     let syntax = |delimiter| {
         let quoting = match options.input_format {
             Some(InputFormat::Mysql) => Quoting::Backslashes,
@@ -43,7 +44,7 @@ pub fn find(text: &Text, options: &FileOptions, sink: &PartSink) -> Result<Heade
         };
         // MySQL does not escape a carriage return.
         let keeps_return = quoting == Quoting::Backslashes && !crlf;
-        Syntax { delimiter, quoting, spaced: false, keeps_return }
+        Syntax { delimiter, line_end, quoting, spaced: false, keeps_return }
     };
     let syntaxes: Vec<_> = delimiters.into_iter().map(syntax).collect();
     if options.columns.is_empty() {

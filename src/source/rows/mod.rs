@@ -9,6 +9,8 @@ mod header;
 mod json;
 mod parquet;
 mod parts;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::fs::File;

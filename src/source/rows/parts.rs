@@ -18,6 +18,7 @@ pub struct Part {
     partitions: Vec<Partition>,
 }
 
+#[derive(Clone)]
 struct Partition {
     column: String,
     value: Option<String>,
@@ -52,9 +53,7 @@ pub fn list(root: &Path, expected: &[String]) -> Result<Vec<Part>> {
         }
         let path = entry.into_path();
         let mut partitions = partitions(path.strip_prefix(root)?.parent())?;
-        let above =
-            above.iter().map(|p| Partition { column: p.column.clone(), value: p.value.clone() });
-        partitions.splice(..0, above);
+        partitions.splice(..0, above.iter().cloned());
         let part = Part { name: name(&path), path, partitions };
         if let Some(first) = parts.first() {
             ensure!(

@@ -48,15 +48,25 @@ impl Text {
         self.head.len() < HEAD && self.head.trim_ascii().is_empty()
     }
 
-    /// A carriage return ends lines only in a file that has no line feeds.
-    fn line_end(&self) -> u8 {
-        if self.head.contains(&b'\r') && !self.head.contains(&b'\n') { b'\r' } else { b'\n' }
+    /// A carriage return alone ends lines where it ends the first line, and most others.
+    pub fn line_end(&self) -> u8 {
+        let count = |byte| memchr::memchr_iter(byte, &self.head).count();
+        let first = memchr::memchr2(b'\r', b'\n', &self.head).map(|at| &self.head[at..]);
+        match first {
+            Some([b'\r', b'\n', ..]) => b'\n',
+            Some([b'\r', ..]) if count(b'\r') > count(b'\n') => b'\r',
+            _ => b'\n',
+        }
     }
 
     pub fn head_lines(&self) -> impl Iterator<Item = Line<'_>> + Clone {
         let end = self.line_end();
         let lines = self.head.split(move |&byte| byte == end);
         lines.zip(1..).map(|(bytes, number)| Line { number, bytes })
+    }
+
+    pub fn check(&self, line: Line) -> Result<()> {
+        check(&self.name, self.encoding, line)
     }
 
     pub fn lines(self) -> TextLines {
@@ -113,12 +123,6 @@ impl TextLines {
             check(name, self.encoding, line)?;
             each(line)?;
         }
-    }
-}
-
-impl Text {
-    pub fn check(&self, line: Line) -> Result<()> {
-        check(&self.name, self.encoding, line)
     }
 }
 

@@ -1,6 +1,8 @@
 //! The rows of a Parquet file, read a few at a time from each column.
 
 mod kind;
+#[cfg(test)]
+mod tests;
 
 use std::fs::File;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -8,6 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use anyhow::{Result, anyhow, bail, ensure};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::DataType;
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 
 use self::kind::{Kind, Stored};
@@ -47,6 +50,13 @@ pub fn read(file: File, sink: &mut PartSink) -> Result<()> {
     let mut batches: Vec<_> = kinds.iter().map(|_| Batch::default()).collect();
     for group in 0..reader.num_row_groups() {
         let group = guarded(name, || reader.get_row_group(group))?;
+        let misplaced = |chunk: &ColumnChunkMetaData| {
+            let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+            start < 0 || chunk.compressed_size() < 0
+        };
+        if group.metadata().columns().iter().any(misplaced) {
+            return Err(damaged(name, "a column has a negative offset or size"));
+        }
         let readers =
             (0..kinds.len()).map(|index| guarded(name, || group.get_column_reader(index)));
         let mut readers = readers.collect::<Result<Vec<_>>>()?;
