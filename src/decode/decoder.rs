@@ -1,9 +1,10 @@
 //! Tells the producers apart.
 
+use super::avro::{self, Avro};
 use super::debezium::{self, flattened};
 use super::json::{Field, Form, Known, Message, Notes};
 use super::rows::Rows;
-use super::{Failure, Sink, Skip, canal, ddl, maxwell};
+use super::{Failure, Sink, Skip, canal, canal_protobuf, ddl, maxwell};
 use crate::config::Config;
 use crate::model::record::{MAX_RECORD_BYTES, Record};
 use crate::model::time::Micros;
@@ -20,6 +21,9 @@ pub struct Decoder {
     known: Known,
     rows: Rows,
     flattened: flattened::Topics,
+    avro: Avro,
+    converted: avro::Json,
+    protobuf: canal_protobuf::Shapes,
     producer: Option<&'static str>,
 }
 
@@ -32,6 +36,9 @@ impl Decoder {
             known: Known::new(budget),
             rows: Rows::new(budget),
             flattened: flattened::Topics::default(),
+            avro: Avro::new(config.schema_registry.as_ref()),
+            converted: avro::Json::default(),
+            protobuf: canal_protobuf::Shapes::new(budget),
             producer: None,
         })
     }
@@ -57,7 +64,20 @@ impl Decoder {
                 "the record is over {limit} MiB: it has {size} bytes"
             )));
         }
-        self.json(record, sink)
+        let is_avro = self.avro.is_value(record);
+        if let Some(packet) = record.value.filter(|v| !is_avro && canal_protobuf::recognises(v)) {
+            self.producer = Some("Canal protobuf");
+            return canal_protobuf::decode(packet, &mut self.protobuf, sink);
+        }
+        let mut converted = std::mem::take(&mut self.converted);
+        let outcome = self.avro.to_json(record, &mut converted).and_then(|r| self.json(&r, sink));
+        self.converted = converted;
+        if is_avro {
+            let flattened = self.producer.is_some_and(|name| name.ends_with("flattened"));
+            self.producer =
+                Some(if flattened { "Debezium Avro, flattened" } else { "Debezium Avro" });
+        }
+        outcome
     }
 
     fn json(&mut self, record: &Record, sink: &mut dyn Sink) -> Decoded {

@@ -1,7 +1,8 @@
 //! Turns a producer's records into row changes and table events.
 
-pub mod avro;
+mod avro;
 mod canal;
+mod canal_protobuf;
 pub mod ddl;
 mod debezium;
 mod decoder;

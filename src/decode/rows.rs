@@ -13,7 +13,7 @@ use crate::model::time::Micros;
 use crate::proto::{Column, Dialect, Layout, Position};
 
 /// MySQL's limit is 64 characters.
-const MAX_NAME_BYTES: usize = 256;
+pub const MAX_NAME_BYTES: usize = 256;
 
 /// Debezium's stand-in for a value that the binlog lacks, as text and in each binary mode.
 const UNAVAILABLE: [&[u8]; 3] = [

@@ -10,7 +10,10 @@ use serde_json::{Value, json};
 
 use super::*;
 use crate::config::Config;
-use crate::proto::{Header, Origin};
+use crate::decode::{Decoder, RowChange, Shape, Sink, Skip};
+use crate::model::reading::Reading;
+use crate::model::time::Zone;
+use crate::proto::{Header, Origin, TableEvent};
 
 /// Answers each path as told, and notes each request's head.
 #[derive(Clone, Default)]
@@ -297,4 +300,66 @@ fn a_schema_that_recurs_or_doubles_is_refused() {
     assert_eq!(chain(2, 5), None);
     assert_eq!(chain(2, 30).unwrap(), "it is too large");
     assert_eq!(chain(1, 100).unwrap(), "it is nested too deeply");
+}
+
+/// One line for each row, with its values as they read.
+struct Lines(Vec<String>);
+
+impl Sink for Lines {
+    fn row(&mut self, shape: &Arc<Shape>, change: RowChange) -> Result<(), Failure> {
+        let Shape { layout, key } = &**shape;
+        let (op, place) = (change.op.name(), change.position.map(|position| position.place()));
+        let mut line = format!("{op} {} {key:?} {} {place:?}", layout.source, change.time);
+        for (nth, cell) in change.row.iter().chain(change.before.unwrap_or(&[])).enumerate() {
+            let column = &layout.columns[nth % layout.columns.len()];
+            line.push(' ');
+            Reading::new(layout.dialect(), column, None, &Zone::UTC)
+                .read(*cell, &mut line)
+                .unwrap();
+        }
+        self.0.push(line);
+        Ok(())
+    }
+
+    fn table_event(&mut self, event: TableEvent) -> Result<(), Failure> {
+        self.0.push(format!("{} {}", event.kind().as_str_name(), event.source));
+        Ok(())
+    }
+}
+
+#[test]
+fn the_decoder_reads_an_envelope() {
+    let schema: Value =
+        serde_json::from_str(include_str!("../../../tests/data/envelope.avsc")).unwrap();
+    let row = |price: &[u8]| {
+        let (price, day) = (Datum::Bytes(price.into()), Datum::Int(19_784));
+        fields([("id", Datum::Int(7)), ("price", price), ("day", day)])
+    };
+    let source = fields([
+        ("ts_ms", Datum::Long(5_000)),
+        ("db", "shop".into()),
+        ("table", "items".into()),
+        ("file", "binlog.000003".into()),
+        ("pos", Datum::Long(40)),
+        ("row", Datum::Int(1)),
+    ]);
+    let (before, after) = (row(&[0x04, 0xd2]), row(&[0xfb, 0x2e]));
+    let update =
+        fields([("before", before), ("after", after), ("source", source), ("op", "u".into())]);
+    let (key, value) = (framed(1, &[14]), framed(2, &encode(&schema, update)));
+    let server = Server::start();
+    server.register(1, &key_schema());
+    server.register(2, &schema);
+
+    let (mut decoder, mut lines) = (Decoder::new(&server.config("")).unwrap(), Lines(Vec::new()));
+    let mut decode = |value| with_record(Some(&key), value, &[], |r| decoder.decode(r, &mut lines));
+    assert_eq!(decode(None), Ok(Some(Skip::Tombstone)));
+    assert_eq!(decode(Some(&value)), Ok(None));
+    assert_eq!(decoder.producer(), Some("Debezium Avro"));
+    assert_eq!(
+        lines.0,
+        [
+            r#"update shop.items ["id"] 5000000 Some((3, 40, 1)) 7 -12.34 2024-03-02 7 12.34 2024-03-02"#
+        ]
+    );
 }

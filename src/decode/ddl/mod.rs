@@ -16,6 +16,7 @@ mod tokens;
 
 use sqlparser::tokenizer::Token;
 
+use super::rows::MAX_NAME_BYTES;
 use crate::model::time::Micros;
 use crate::proto::table_event::Kind;
 use crate::proto::{Position, TableEvent};
@@ -23,8 +24,6 @@ use table::Body;
 use tokens::{Tokens, tokenize};
 
 const MAX_QUOTED_CHARS: usize = 200;
-/// MySQL's limit is 64 characters.
-const MAX_NAME_BYTES: usize = 256;
 
 /// Statements that change no table's columns, and whose row changes come as events of their own.
 const HARMLESS: &str = "set|grant|revoke|flush|analyze|optimize|repair|check|begin|start|commit|\
