@@ -10,6 +10,8 @@ mod json;
 mod maxwell;
 mod rows;
 mod sink;
+#[cfg(test)]
+mod tests;
 
 pub use decoder::Decoder;
 pub use sink::{Failure, RowChange, Shape, Sink, Skip};

@@ -7,5 +7,7 @@ pub mod reading;
 pub mod record;
 mod spelling;
 pub mod sql_type;
+#[cfg(test)]
+mod tests;
 pub mod time;
 pub mod value;

@@ -102,7 +102,11 @@ impl<'a> Value<'a> {
         } else if exact(self) || exact(other) {
             false
         } else if either(Kind::Single) {
-            equal(self, other, |value| number::single(value.text))
+            // A DOUBLE equals a FLOAT only if it is that FLOAT widened.
+            equal(self, other, |value| match value.kind {
+                Kind::Double => number::double(value.text),
+                _ => number::single(value.text).map(f64::from),
+            })
         } else {
             either(Kind::Double) && equal(self, other, |value| number::double(value.text))
         }

@@ -1,0 +1,68 @@
+use serde_json::json;
+
+use super::canal_and_maxwell::{canal, maxwell};
+use super::debezium::event;
+use super::*;
+use crate::model::record::MAX_RECORD_BYTES;
+
+#[test]
+fn nesting_may_reach_128_and_no_further() {
+    let nested = |depth: usize| {
+        let value = "[".repeat(depth - 2) + &"]".repeat(depth - 2);
+        maxwell(json!({"data": {"j": "here"}})).to_string().replace("\"here\"", &value)
+    };
+    assert_eq!(decode(nested(128)).rows.len(), 1);
+    assert_parked(nested(129), "nested over 128 deep");
+    assert_parked("[".repeat(1_000_000), "nested over 128 deep");
+}
+
+#[test]
+fn bad_records_are_parked_with_their_cause() {
+    assert_parked(" ".repeat(MAX_RECORD_BYTES + 1), "over 32 MiB");
+    assert_parked(r#"{"op":"c","after":{"id":7"#, "not valid JSON");
+    assert_parked(format!("{} x", event(json!({}))), "trailing characters");
+    assert_parked("7", "not a change event");
+    assert_parked(event(json!({"op": "x"})), "`op` is \"x\"");
+    assert_parked(event(json!({})).to_string().replace("\"id\":7", "\"a\":1,\"a\":2"), "twice");
+    assert_parked(canal(json!({"data": [7]})), "no columns");
+}
+
+#[test]
+fn more_tables_than_the_caches_hold_still_decode_as_themselves() {
+    let mut topic = Topic(Decoder::new(&Config { memory: 16 << 10, ..Config::default() }).unwrap());
+    for n in (0..600).map(|n| n % 200) {
+        let sql_type = format!("varchar({n})");
+        let value = canal(json!({"table": format!("t{n}"), "mysqlType": {"v": sql_type}}));
+        let layout = &topic.value(value).rows.remove(0).shape.layout;
+        assert_eq!(
+            (&layout.source, layout.columns[1].sql_type()),
+            (&format!("shop.t{n}"), &*sql_type)
+        );
+    }
+}
+
+#[test]
+fn a_damaged_record_gives_the_same_whatever_came_before() {
+    let sound = [
+        json!({"schema": {"fields": []}, "payload": event(json!({"op": "u", "before": {"id": "é\n"}}))}),
+        canal(json!({"old": [{"v": null}], "_tidb": {"commitTs": 1}})),
+        maxwell(json!({"old": {"j": [1, {"a": null}]}, "position": "b.1:2"})),
+        json!({"id": 7, "__op": "c", "__source_ts_ms": 5, "__deleted": "false"}),
+    ];
+    let mut random = fastrand::Rng::with_seed(2);
+    let mut used = Topic::new();
+    for _ in 0..5000 {
+        let mut bytes = random.choice(&sound).unwrap().to_string().into_bytes();
+        for _ in 0..random.u8(..3) {
+            let (to, from) = (random.usize(..bytes.len()), random.usize(..bytes.len()));
+            bytes[to] = bytes[from];
+        }
+        let outcome = |topic: &mut Topic| {
+            let kept = topic.record(None, Some(&bytes), &[])?;
+            Ok::<_, String>(Vec::from_iter(
+                kept.rows.into_iter().map(|r| (r.shape, r.time, r.text)),
+            ))
+        };
+        assert_eq!(outcome(&mut used), outcome(&mut Topic::new()));
+    }
+}
