@@ -90,6 +90,7 @@ impl Decoder {
             return self.flattened.tombstone(topic, message, key, rows, sink);
         }
         let has = |field| message.has(field);
+        let nested_data = matches!(message.form_of(Field::Data), Form::Object | Form::Array);
         if message.form() != Form::Object {
             Err(unknown())
         } else if flattened::recognises(message) {
@@ -101,7 +102,7 @@ impl Decoder {
                 self.flattened.sends_deletes(topic);
             }
             debezium::decode(message, key, rows, sink)
-        } else if has(Field::Type) && has(Field::Database) || has(Field::IsDdl) {
+        } else if has(Field::IsDdl) || has(Field::Type) && (has(Field::Database) || nested_data) {
             if message.raw(Field::Type).first().is_some_and(u8::is_ascii_lowercase) {
                 self.producer = Some("Maxwell");
                 maxwell::decode(message, key, rows, sink)

@@ -90,14 +90,17 @@ impl Rows {
         let Images { op, time, position, message, row, old } = images;
         let names = row.iter().map(|member| message.bytes(member.name));
         self.signature.clear();
-        self.signature.extend(table.types.map_or(0, |types| types.json.0).to_le_bytes());
-        self.signature.extend((row.len() as u32).to_le_bytes());
+        self.signature
+            .extend_from_slice(&table.types.map_or(0, |types| types.json.0).to_le_bytes());
+        self.signature.extend_from_slice(&(row.len() as u32).to_le_bytes());
         self.signature.push(table.dialect as u8);
-        for name in [table.database, table.name].into_iter().chain(names.clone()).chain(key.clone())
-        {
-            self.signature.extend((name.len() as u32).to_le_bytes());
+        let mut sign = |name: &[u8]| {
+            self.signature.extend_from_slice(&(name.len() as u32).to_le_bytes());
             self.signature.extend_from_slice(name);
-        }
+        };
+        [table.database, table.name].into_iter().for_each(&mut sign);
+        names.clone().for_each(&mut sign);
+        key.clone().for_each(&mut sign);
         let entry = match self.shapes.get(&*self.signature) {
             Some(entry) => entry,
             None => {

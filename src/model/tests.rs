@@ -185,6 +185,8 @@ fn equality_follows_meaning() {
         ((Date, "2024-03-02"), (Null, ""), different),
         ((Year, "1999"), (Integer, "1999"), same),
         ((Json, r#"{"a": 2.0, "b": 1}"#), (Text, r#"{"b":1,"a":2}"#), same),
+        ((Json, "[1e30, -1e-30]"), (Json, "[10e29, -0.1e-29]"), same),
+        ((Json, "1e30"), (Json, "1e31"), different),
         ((Json, "[1, 2]"), (Json, "[2, 1]"), different),
         ((Json, r#"["7"]"#), (Json, "[7]"), different),
         ((Text, r#"{"n": 373}"#), (Text, r#"{"n":373}"#), alike),

@@ -6,6 +6,7 @@
 mod fields;
 mod known;
 mod scan;
+mod tokens;
 
 use std::ops::Range;
 

@@ -20,7 +20,7 @@ fn nesting_may_reach_128_and_no_further() {
 fn bad_records_are_parked_with_their_cause() {
     assert_parked(" ".repeat(MAX_RECORD_BYTES + 1), "over 32 MiB");
     assert_parked(r#"{"op":"c","after":{"id":7"#, "not valid JSON");
-    assert_parked(format!("{} x", event(json!({}))), "trailing characters");
+    assert_parked(format!("{} x", event(json!({}))), "expected the end");
     assert_parked("7", "not a change event");
     assert_parked(event(json!({"op": "x"})), "`op` is \"x\"");
     assert_parked(event(json!({})).to_string().replace("\"id\":7", "\"a\":1,\"a\":2"), "twice");
@@ -64,5 +64,31 @@ fn a_damaged_record_gives_the_same_whatever_came_before() {
             ))
         };
         assert_eq!(outcome(&mut used), outcome(&mut Topic::new()));
+    }
+}
+
+#[test]
+fn json_is_accepted_and_unescaped_exactly_as_another_parser_does_it() {
+    let pieces = [
+        "\"", "\"", "\"a\"", "abcdefg", "!#[]", "\\", "\\n", "\\u00e9", "é", "\t", "\u{7f}", " ",
+        "0", "12", "-", ".5", "e1", "null", "tru", "[", "]", "{", "}", ":", ",", "\0",
+    ];
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut topic = Topic::new();
+    for _ in 0..30_000 {
+        let mut value: String =
+            (0..random.u8(..7)).map(|_| random.choice(pieces).unwrap()).collect();
+        if random.bool() {
+            value = format!("\"{value}\"");
+        }
+        let text = format!(
+            r#"{{"data":{{"v":{value}}},"database":"d","table":"t","type":"insert","ts":5}}"#
+        );
+        let ours = topic.record(None, Some(text.as_bytes()), &[]);
+        let sound = serde_json::from_str::<serde::de::IgnoredAny>(&text).is_ok();
+        assert_eq!(ours.is_ok(), sound, "{text}");
+        if let (Ok(ours), Ok(string)) = (ours, serde_json::from_str::<String>(&value)) {
+            assert_eq!(ours.rows[0].cells().next(), Some(Cell::text(&string)));
+        }
     }
 }

@@ -106,7 +106,7 @@ fn write_number(text: &str, numbers: Numbers, out: &mut String) {
     });
     let text = respelt.as_deref().unwrap_or(text);
     match (numbers, Digits::parse(text)) {
-        (Numbers::Normal, Some(digits)) => digits.write(0, out),
+        (Numbers::Normal, Some(digits)) => digits.write_normal(out),
         _ => out.push_str(text),
     }
 }

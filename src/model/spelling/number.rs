@@ -97,6 +97,17 @@ impl<'a> Digits<'a> {
         }
     }
 
+    /// Writes one text for each number, which unlike `write`'s is never much longer than its own.
+    pub fn write_normal(self, out: &mut String) {
+        let point = self.significant().1;
+        if point.abs() <= 20 {
+            return self.write(0, out);
+        }
+        out.push_str(if self.negative { "-0." } else { "0." });
+        out.extend(self.significant().0.map(char::from));
+        let _ = write!(out, "e{point}");
+    }
+
     /// The scale that it was written with.
     pub fn scale(self) -> usize {
         if self.exponent == 0 { self.fraction.len() } else { 0 }
