@@ -100,6 +100,29 @@ fn expiry_is_noticed_in_a_partition_that_was_empty() {
 }
 
 #[test]
+fn expiry_that_overtakes_a_running_consumer_stops_it() {
+    let broker = Deleting::start();
+    let mut kafka = config(&broker.brokers(), &["t"]);
+    kafka.options.insert("queued.min.messages".into(), "1".into());
+    produce_tens(&broker.brokers(), 0..1);
+    let running = Running::start(kafka);
+    running.await_numbers(0..10);
+
+    // Held in `send`, the consumer fetches no further than fills its queue.
+    let store = running.store.clone();
+    let held = store.lock();
+    running.await_sending(|| produce_tens(&broker.brokers(), 1..2));
+    produce_tens(&broker.brokers(), 2..20);
+    broker.expire(c"t", 190);
+    drop(held);
+
+    let error = running.await_end().unwrap_err().to_string();
+    let read = store.lock().numbers().len() as u32;
+    assert!(store.lock().holds(0..read));
+    assert!(error.contains(&format!("offsets {read} to 189 of topic t")), "{error}");
+}
+
+#[test]
 fn a_recreated_topic_stops_the_consumer_whatever_its_size() {
     let old = broker_with("t", 2);
     produce(old.brokers(), "t", 0, 0..10);
@@ -150,8 +173,7 @@ fn a_topic_recreated_during_an_outage_is_not_read() {
     // The consumer is held in `send` meanwhile, so that it cannot see the topic's absence itself.
     let store = running.store.clone();
     let held = store.lock();
-    produce(&broker.brokers(), "t", 0, 5..6);
-    crate::rig::eventually(|| running.watch.view().partitions[0].lag == Some(1));
+    running.await_sending(|| produce(&broker.brokers(), "t", 0, 5..6));
     cluster.broker_down(1).unwrap();
     broker.delete(c"t");
     cluster.broker_up(1).unwrap();

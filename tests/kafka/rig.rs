@@ -112,6 +112,15 @@ impl Running {
         eventually(|| self.store.lock().holds(numbers.clone()));
     }
 
+    /// Returns once the consumer is handing on records that `produce` made.
+    #[track_caller]
+    pub fn await_sending(&self, produce: impl FnOnce()) {
+        let last_record_at = || self.watch.view().partitions[0].last_record_at;
+        let before = last_record_at();
+        produce();
+        eventually(|| last_record_at() > before);
+    }
+
     #[track_caller]
     pub fn await_problem(&self, words: &str) {
         eventually(|| self.watch.view().problem.is_some_and(|problem| problem.contains(words)));

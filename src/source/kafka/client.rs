@@ -14,9 +14,10 @@ use std::{slice, thread};
 
 use anyhow::{Context, Result};
 use rdkafka::bindings as sys;
-use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::error::RDKafkaErrorCode;
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList};
 
 use super::settings::{Redactor, consumer_config};
 use crate::config::Kafka;
@@ -28,13 +29,25 @@ const CLOSE_WAIT: Duration = Duration::from_millis(400);
 
 pub struct Client {
     /// Taken only by `drop`.
-    consumer: Option<BaseConsumer>,
+    consumer: Option<BaseConsumer<Quiet>>,
     queue: NonNull<sys::rd_kafka_queue_t>,
     redactor: Redactor,
 }
 
 // SAFETY: librdkafka's queues may be used from any thread.
 unsafe impl Send for Client {}
+
+/// Drops the events that are left when a client closes. The default logs each as an error, with
+/// any credentials that it quotes.
+pub struct Quiet;
+
+impl ClientContext for Quiet {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, _: &str) {}
+
+    fn error(&self, _: KafkaError, _: &str) {}
+}
+
+impl ConsumerContext for Quiet {}
 
 pub enum Event<'a> {
     Record(Message<'a>),
@@ -69,15 +82,15 @@ impl Client {
 
     fn with(kafka: &Kafka, config: &ClientConfig) -> Result<Client> {
         let redactor = Redactor::new(kafka);
-        let consumer: BaseConsumer =
-            config.create().map_err(|error| redactor.creation_error(error))?;
+        let consumer: BaseConsumer<Quiet> =
+            config.create_with_context(Quiet).map_err(|error| redactor.creation_error(error))?;
         // SAFETY: the handle is live, and `drop` releases the queue before it.
         let queue = unsafe { sys::rd_kafka_queue_get_consumer(consumer.client().native_ptr()) };
         let queue = NonNull::new(queue).context("librdkafka made no consumer queue")?;
         Ok(Client { consumer: Some(consumer), queue, redactor })
     }
 
-    pub fn consumer(&self) -> &BaseConsumer {
+    pub fn consumer(&self) -> &BaseConsumer<Quiet> {
         self.consumer.as_ref().expect("present until dropped")
     }
 

@@ -26,6 +26,7 @@ use crate::proto::Cursor;
 const LINGER: Duration = Duration::from_millis(20);
 /// How long anything waits before the order to stop is looked at.
 const TICK: Duration = Duration::from_millis(50);
+const NAP: Duration = Duration::from_millis(10);
 /// How long after a chunk that promised more the promise is taken back.
 const STALL: Duration = Duration::from_millis(500);
 /// How long the last commit to the group waits for the last chunk to be stored.
@@ -41,8 +42,8 @@ const BURST: usize = 256;
 /// Reads the configured topics from `cursors` on, until `watch` is stopped or, if asked, until all
 /// that they held at the start has been sent. librdkafka's queues use about `memory` bytes.
 ///
-/// `send` may block. A chunk may hold only cursors, and one that says `more` is always followed by
-/// another, if need be an empty one.
+/// `send` may block. A chunk may hold only cursors. Short of an error, one that says `more` is
+/// followed by another, if need be an empty one.
 pub fn consume(
     kafka: &Kafka,
     memory: usize,
@@ -131,11 +132,11 @@ impl Consumer<'_> {
     /// `None` if stopped first.
     fn await_audit(&mut self, scout: &Scout) -> Result<Option<Survey>> {
         while !self.watch.is_stopped() {
-            match scout.report(TICK)? {
+            match scout.report()? {
                 Some(Ok((survey, gaps))) if gaps.is_empty() => return Ok(Some(survey)),
                 Some(Ok((_, gaps))) => return Err(refusal(&gaps)),
                 Some(Err(cause)) => self.complain(unreachable(self.kafka, &cause))?,
-                None => {}
+                None => thread::sleep(NAP),
             }
         }
         Ok(None)
@@ -146,12 +147,12 @@ impl Consumer<'_> {
         self.commit(client, true);
         let mut commit_at = Instant::now() + COMMIT_EVERY;
         loop {
-            if self.watch.is_stopped()
-                || self.goal.as_ref().is_some_and(|goal| self.progress.has_read(goal))
-            {
+            let at_goal = self.goal.as_ref().is_some_and(|goal| self.progress.has_read(goal));
+            // A topic that is unavailable is not being read, so it has no say in `at_goal`.
+            if self.watch.is_stopped() || at_goal && !self.troubled {
                 return Ok(Outcome::Done);
             }
-            match scout.report(Duration::ZERO)? {
+            match scout.report()? {
                 Some(Ok((newer, _))) => {
                     if let Some(topic) = newer.shrunk_since(&survey) {
                         return Ok(Outcome::Doubt(format!("topic {topic} has vanished or shrunk")));
@@ -356,6 +357,6 @@ impl Consumer<'_> {
 
 fn wait_until(deadline: Instant, done: impl Fn() -> bool) {
     while !done() && Instant::now() < deadline {
-        thread::sleep(Duration::from_millis(5));
+        thread::sleep(NAP);
     }
 }

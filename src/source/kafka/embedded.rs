@@ -105,9 +105,19 @@ impl ProducerContext for FirstFailure {
 impl Publisher {
     /// `codec` is `none`, `gzip`, `snappy`, `lz4` or `zstd`.
     pub fn new(brokers: &str, codec: &str) -> Result<Publisher> {
+        Publisher::lingering(brokers, codec, "5")
+    }
+
+    /// Waits longer for large batches, which compress better and are cheaper to read.
+    pub fn bulk(brokers: &str, codec: &str) -> Result<Publisher> {
+        Publisher::lingering(brokers, codec, "200")
+    }
+
+    fn lingering(brokers: &str, codec: &str, millis: &str) -> Result<Publisher> {
         let producer = ClientConfig::new()
             .set("bootstrap.servers", brokers)
             .set("compression.codec", codec)
+            .set("linger.ms", millis)
             .set("partitioner", "murmur2_random")
             .set("max.in.flight", "1")
             .set("message.max.bytes", (2 * MAX_RECORD_BYTES).to_string())

@@ -9,9 +9,9 @@ use futures_util::FutureExt;
 use rdkafka::admin::{
     AdminClient, AdminOptions, ConfigResource, OwnedResourceSpecifier, ResourceSpecifier,
 };
-use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::Consumer;
 
-use super::client::{Client, Event};
+use super::client::{Client, Event, Quiet};
 use super::progress::kafka_origin;
 use super::settings::client_config;
 use super::topics::{PATIENCE, Survey};
@@ -35,7 +35,7 @@ pub fn sample(kafka: &Kafka, per_topic: usize) -> Result<Vec<TopicSample>> {
     let client = Client::for_probing(kafka)?;
     let survey = Survey::take_whole(&client, kafka)?;
     let mut records = read_tails(&client, &survey, per_topic)?;
-    let compacted = describe(kafka, &survey).unwrap_or_default();
+    let compacted = describe(&client, kafka, &survey).unwrap_or_default();
     let samples = survey.topics.iter().map(|(topic, partitions)| TopicSample {
         topic: topic.clone(),
         partitions: partitions.len(),
@@ -100,10 +100,13 @@ fn read_tails(
 }
 
 /// Whether each topic is compacted. The user may lack the right to ask, which is no error.
-fn describe(kafka: &Kafka, survey: &Survey) -> Option<HashMap<String, bool>> {
+fn describe(client: &Client, kafka: &Kafka, survey: &Survey) -> Option<HashMap<String, bool>> {
     let topics: Vec<_> = survey.topics.keys().map(|name| ResourceSpecifier::Topic(name)).collect();
-    let admin: AdminClient<DefaultClientContext> = client_config(kafka).ok()?.create().ok()?;
-    let options = AdminOptions::new().request_timeout(Some(DESCRIBE_WAIT));
+    let admin: AdminClient<Quiet> = client_config(kafka).ok()?.create_with_context(Quiet).ok()?;
+    // Any broker can answer. The default is to wait for a controller, which not every cluster names.
+    let broker =
+        client.consumer().fetch_metadata(None, DESCRIBE_WAIT).ok()?.brokers().first()?.id();
+    let options = AdminOptions::new().broker_id(broker).request_timeout(Some(DESCRIBE_WAIT));
     let mut request = Box::pin(admin.describe_configs(&topics, &options));
     // The client's own thread completes the request, so no runtime is needed.
     let answers = loop {

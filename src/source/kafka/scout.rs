@@ -4,7 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, TryRecvError, bounded};
 
 use super::client::{Client, Event};
 use super::gaps::{Gap, audit};
@@ -35,11 +35,12 @@ impl Scout {
         Ok(Scout { reports, _alive })
     }
 
-    pub fn report(&self, wait: Duration) -> Result<Option<Report>> {
-        match self.reports.recv_timeout(wait) {
+    /// Never waits. Even a timeout of zero would give up the core.
+    pub fn report(&self) -> Result<Option<Report>> {
+        match self.reports.try_recv() {
             Ok(report) => Ok(Some(report)),
-            Err(RecvTimeoutError::Timeout) => Ok(None),
-            Err(RecvTimeoutError::Disconnected) => bail!("the thread that surveys Kafka has died"),
+            Err(TryRecvError::Empty) => Ok(None),
+            Err(TryRecvError::Disconnected) => bail!("the thread that surveys Kafka has died"),
         }
     }
 }

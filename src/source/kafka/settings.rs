@@ -122,6 +122,7 @@ pub(super) fn consumer_config(kafka: &Kafka, memory: usize) -> Result<ClientConf
         ("fetch.wait.max.ms", 50),
         ("reconnect.backoff.max.ms", 1000),
         ("check.crcs", 1),
+        ("log.thread.name", 0),
     ];
     for (name, value) in defaults {
         if config.get(name).is_none() {
