@@ -167,9 +167,17 @@ impl Reader<'_> {
 
     /// A snapshot opens with DROP statements that never ran.
     fn removal(&mut self, kind: Kind, source: String, renamed_to: Option<String>) {
-        if !self.statement.snapshot && renamed_to.as_ref() != Some(&source) {
-            self.events.push(TableEvent { renamed_to, ..self.event(kind, &source) });
+        if self.statement.snapshot || renamed_to.as_ref() == Some(&source) {
+            return;
         }
+        let event = self.event(kind, &source);
+        self.events.push(match renamed_to {
+            // Only a server that minds case can do this, and its names are exact.
+            Some(new) if new.eq_ignore_ascii_case(&source) => {
+                TableEvent { source, renamed_to: Some(new), ..event }
+            }
+            new => TableEvent { renamed_to: new.map(|new| self.stored(&new)), ..event },
+        });
     }
 
     fn drop_database(&mut self, database: &str) {
@@ -184,16 +192,16 @@ impl Reader<'_> {
     /// Takes a table's name, and gives it as `database.table`.
     fn source(&self, tokens: &mut Tokens) -> Option<String> {
         let first = name(tokens)?;
-        let (database, table) = match tokens.eat_token(&Token::Period) {
-            true => (self.spelling(&first), name(tokens)?),
-            false => (self.database.clone(), first),
-        };
-        // A server that ignores case logs DDL as typed, but rows under the stored name. For a
-        // rename, Debezium names both tables.
-        let mut named = self.statement.table.unwrap_or("").split(',').take(2);
-        let exact = named.clone().find(|named| *named == table);
-        let stored = exact.or_else(|| named.find(|named| named.eq_ignore_ascii_case(&table)));
-        Some(format!("{database}.{}", stored.unwrap_or(&table)))
+        Some(match tokens.eat_token(&Token::Period) {
+            true => format!("{}.{}", self.spelling(&first), name(tokens)?),
+            false => format!("{}.{first}", self.database),
+        })
+    }
+
+    /// A server that ignores case logs DDL as it was typed, but rows under the stored name.
+    fn stored(&self, source: &str) -> String {
+        let stored = self.named_table().filter(|named| named.eq_ignore_ascii_case(source));
+        stored.unwrap_or_else(|| source.into())
     }
 
     fn spelling(&self, database: &str) -> String {
@@ -202,13 +210,13 @@ impl Reader<'_> {
     }
 
     fn named_table(&self) -> Option<String> {
-        let table = self.statement.table?.split(',').next().filter(|table| !table.is_empty())?;
+        let table = self.statement.table.filter(|table| !table.is_empty())?;
         Some(format!("{}.{table}", self.statement.database))
     }
 
     fn event(&self, kind: Kind, source: &str) -> TableEvent {
         let Statement { time, position, snapshot, .. } = *self.statement;
-        let (kind, source) = (kind.into(), source.into());
+        let (kind, source) = (kind.into(), self.stored(source));
         TableEvent { kind, source, time, position, snapshot, ..TableEvent::default() }
     }
 
