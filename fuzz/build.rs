@@ -1,0 +1,5 @@
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=../proto");
+    prost_build::Config::new().compile_fds(protox::compile(["deltas.proto"], ["../proto"])?)?;
+    Ok(())
+}
