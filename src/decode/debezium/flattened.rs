@@ -73,6 +73,7 @@ impl Topics {
         let is_column = |member: &&Member| Field::flattened(message.bytes(member.name)).is_none();
         self.columns.clear();
         self.columns.extend(message.members().iter().filter(is_column));
+        message.require_utf8(&self.columns)?;
         let types = message.types(Field::Schema).filter(|_| message.has(Field::Payload));
         let types = types.map(|json| Types { json, describe: schema::row });
         let table = Table { dialect: Dialect::Debezium, database, name, types };

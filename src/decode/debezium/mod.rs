@@ -185,6 +185,7 @@ fn delete_by_key(
     sink: &mut dyn Sink,
 ) -> Decoded {
     let row: Vec<Member> = key_members(key).copied().collect();
+    key.require_utf8(&row)?;
     let types = key.types(Field::Schema).map(|json| Types { json, describe: schema::row });
     let table = Table { dialect: Dialect::Debezium, database, name, types };
     let images = Images { op: Op::Delete, time, position, message: key, row: &row, old: None };

@@ -216,6 +216,19 @@ impl<'a> Message<'a> {
         self.notes.payload.clone().map_or(&self.notes.outer, |range| &self.notes.outer[range])
     }
 
+    /// For members that are to be columns. One named like `data` was scanned as a producer's part,
+    /// whose names and unused strings are not checked.
+    pub fn require_utf8(self, members: &[Member]) -> Result<(), Failure> {
+        let values = members.iter().map(|member| member.value);
+        let mut nested = values.filter(|value| matches!(value.form, Form::Object | Form::Array));
+        match nested.find(|&value| str::from_utf8(self.bytes(value)).is_err()) {
+            None => Ok(()),
+            Some(Item { start, .. }) => Err(Failure::Park(format!(
+                "not valid JSON: expected UTF-8 in the value at byte {start}"
+            ))),
+        }
+    }
+
     #[inline]
     pub fn rows(self, image: Image) -> impl ExactSizeIterator<Item = &'a [Member]> + Clone {
         let rows = &self.notes.rows[self.notes.images[image as usize].clone()];

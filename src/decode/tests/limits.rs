@@ -28,6 +28,21 @@ fn bad_records_are_parked_with_their_cause() {
 }
 
 #[test]
+fn a_column_named_like_a_producers_part_must_still_be_utf8() {
+    let delete = event(json!({"op": "d", "before": null, "after": null})).to_string();
+    for name in ["data", "old", "source", "other"] {
+        let member = [b"{\"", name.as_bytes(), b"\":{\"\xe2\":1}"].concat();
+        let row = [&member[..], br#","__db":"d","__table":"t","__source_ts_ms":5}"#].concat();
+        let cause = Topic::new().record(None, Some(&row), &[]).err().unwrap();
+        assert!(cause.contains("UTF-8"), "{name}: {cause}");
+        let key = [&member[..], b"}"].concat();
+        let (origin, key, value) = (&Arc::default(), Some(&key[..]), Some(delete.as_bytes()));
+        let record = Record { origin, offset: 0, timestamp: None, key, value, headers: &[] };
+        assert!(Topic::new().0.decode(&record, &mut Kept::default()).is_err(), "{name}");
+    }
+}
+
+#[test]
 fn more_tables_than_the_caches_hold_still_decode_as_themselves() {
     let mut topic = Topic(Decoder::new(&Config { memory: 16 << 10, ..Config::default() }).unwrap());
     for n in (0..600).map(|n| n % 200) {
