@@ -2,10 +2,23 @@
 //! benchmarks, and none of it is a stable interface.
 #![doc(hidden)]
 
+pub mod app;
+pub mod backup;
+pub mod cli;
 pub mod config;
 pub mod decode;
+pub mod deltas;
+mod disk;
+pub mod engine;
+pub mod fault;
 pub mod model;
+mod progress;
+pub mod read;
+mod server;
+mod sorter;
 pub mod source;
+pub mod store;
+pub mod zip;
 
 /// The stored formats, compiled from `proto/`.
 pub mod proto {

@@ -2,9 +2,11 @@
 
 pub mod cell;
 pub mod change;
+pub mod key;
 pub mod packed;
 pub mod reading;
 pub mod record;
+pub mod row;
 mod spelling;
 pub mod sql_type;
 #[cfg(test)]

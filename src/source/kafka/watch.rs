@@ -90,6 +90,11 @@ impl Watch {
         self.stopped.store(true, Ordering::Relaxed);
     }
 
+    /// Lets `consume` be called again after a stop.
+    pub fn rearm(&self) {
+        self.stopped.store(false, Ordering::Relaxed);
+    }
+
     pub fn is_stopped(&self) -> bool {
         self.stopped.load(Ordering::Relaxed)
     }

@@ -1,0 +1,153 @@
+//! `zipper rebuild` and `zipper drop`.
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Consent};
+use crate::config::nearest;
+use crate::engine::rebuild::{check_reach, rebuild};
+use crate::engine::settings::{self, Overrides, SOURCE_COLUMN};
+use crate::model::time::Zone;
+use crate::progress::{Ticker, counted};
+use crate::proto::{Action, Operation, Settings, Spec, action};
+use crate::store::TableState;
+
+#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+pub struct Rebuild {
+    /// The table, as database.table. What the flags leave out comes from the configuration
+    pub table: String,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    /// The zone in which its days end
+    #[arg(long, value_name = "ZONE")]
+    pub time_zone: Option<String>,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+pub struct Drop {
+    /// The table, as database.table
+    pub table: String,
+    #[command(flatten)]
+    pub consent: Consent,
+}
+
+fn describe(spec: &Spec) -> String {
+    format!(
+        "key {}, {} grain, time zone {}",
+        spec.key.join(","),
+        spec.grain().name(),
+        spec.time_zone
+    )
+}
+
+impl Rebuild {
+    pub fn run(&self, call: &mut Call) -> Result<()> {
+        let (node, name) = (&call.app.node, &self.table);
+        let catalog = node.catalog();
+        let state = catalog.table(name)?;
+        check_reach(state)?;
+        let settings = Settings { spec: self.spec(call, state)?, ..state.settings() };
+        settings::check_spec(&node.config, &settings.spec, None).map_err(|_| {
+            anyhow::anyhow!("the configuration says otherwise of {name}\nhint: change it there, restart `zipper run` if it is running, and leave the flags out")
+        })?;
+        let changes = catalog.tally(&state.table).changes();
+        let (old, new) = (describe(&state.table.spec), describe(&settings.spec));
+        call.out.card(&[
+            ("table", name.as_str().into()),
+            ("now", old.into()),
+            ("after", new.as_str().into()),
+            ("changes", changes.into()),
+        ])?;
+        if !call.confirm(&self.consent, format!("Rebuild {name}? Ingestion waits meanwhile."))? {
+            return Ok(());
+        }
+        let entry = call.log_entry(
+            "rebuild",
+            &self.consent,
+            vec![name.clone()],
+            new,
+            &[("changes", changes)],
+        );
+        let mut ticker = Ticker::default();
+        rebuild(node, &settings, entry, &mut |done| {
+            if ticker.is_due() {
+                let _ = call.out.note(format!("{name}: {} so far", counted(done, "change")));
+            }
+        })?;
+        call.out.say(format!("Rebuilt {name}."))
+    }
+
+    fn spec(&self, call: &Call, state: &TableState) -> Result<Spec> {
+        let (config, name, old) = (&call.app.node.config, &self.table, &state.table.spec);
+        let configured = config.tables.get(name).and_then(|table| table.key.as_ref());
+        let key = Some(&self.overrides.key)
+            .filter(|key| !key.is_empty())
+            .or(configured)
+            .unwrap_or(&old.key);
+        let time_zone = self
+            .time_zone
+            .clone()
+            .or(settings::configured_zone(config, name))
+            .unwrap_or(old.time_zone.clone());
+        Zone::named(&time_zone)?;
+        let grain = self
+            .overrides
+            .grain
+            .or(settings::configured_grain(config, name))
+            .unwrap_or(old.grain());
+        let mut spec =
+            Spec { name: name.clone(), grain: grain.into(), time_zone, ..Spec::default() };
+        let columns = &state.writing().columns;
+        for part in key {
+            let column = columns.find(part).map(|id| &columns.all[id]);
+            let guess = || {
+                nearest(part, columns.all.iter().map(|column| column.name.as_str())).unwrap_or("")
+            };
+            ensure!(
+                column.is_some() || part == SOURCE_COLUMN,
+                "{name} has no column {part}: did you mean {}?",
+                guess()
+            );
+            spec.key.push(column.map_or(part, |column| &column.name).clone());
+            spec.key_types.push(
+                column
+                    .and_then(|column| column.sql_type.as_ref())
+                    .map(ToString::to_string)
+                    .unwrap_or_default(),
+            );
+        }
+        Ok(spec)
+    }
+}
+
+impl Drop {
+    pub fn run(&self, call: &mut Call) -> Result<()> {
+        let (node, name) = (&call.app.node, &self.table);
+        let catalog = node.catalog();
+        let table = &catalog.table(name).context("nothing was dropped")?.table;
+        let changes = catalog.tally(table).changes();
+        call.out.card(&[
+            ("table", name.as_str().into()),
+            ("settings", describe(&table.spec).into()),
+            ("changes", changes.into()),
+        ])?;
+        if !call.confirm(
+            &self.consent,
+            format!("Remove {name} and all its history? `undo` cannot take this back."),
+        )? {
+            return Ok(());
+        }
+        let entry = call.log_entry(
+            "drop",
+            &self.consent,
+            vec![name.clone()],
+            describe(&table.spec),
+            &[("changes", changes)],
+        );
+        let actions = vec![Action { table: name.clone(), kind: Some(action::Kind::Drop(true)) }];
+        node.writer()?.operate(Operation { actions, entry: Some(entry) })?;
+        call.out.say(format!("Dropped {name}. Its next change starts a new history, unless `exclude_tables` leaves it out."))
+    }
+}

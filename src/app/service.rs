@@ -1,0 +1,266 @@
+//! `zipper run`: the consumer, and the upkeep that goes on beside it.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use parking_lot::Mutex;
+
+use super::ingest::announce_tables;
+use super::{App, dead_letters, snapshots};
+use crate::backup::Fenced;
+use crate::config::Config;
+use crate::engine::pipeline::{Commit, PARKED, Pipeline, Stopped};
+use crate::engine::settings::{self, Overrides};
+use crate::engine::{Mode, Redefined};
+use crate::fault::Parked;
+use crate::model::time::{Micros, now};
+use crate::progress::{Ticker, counted};
+use crate::proto::Noted;
+use crate::source::kafka::{self, Watch};
+
+/// How long a failed checkpoint or prune waits before it is tried again.
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+
+impl App {
+    pub fn open_service(config: Arc<Config>) -> Result<App> {
+        let app = App { watch: Some(Watch::default()), ..App::open(config, Mode::Write)? };
+        settings::check_config(&app.node.config, &app.node.catalog())?;
+        app.refuse_anothers_backup()?;
+        Ok(app)
+    }
+
+    pub fn stop(&self) {
+        self.ending.store(true, Ordering::SeqCst);
+        self.watch.iter().for_each(Watch::stop);
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.ending.load(Ordering::SeqCst)
+    }
+}
+
+pub struct Service<'a> {
+    app: &'a App,
+    watch: &'a Watch,
+    /// What made a task stop the service.
+    fatal: Mutex<Option<anyhow::Error>>,
+}
+
+impl<'a> Service<'a> {
+    /// Consumes until the service is stopped, has caught up if asked to, or fails.
+    pub fn run(app: &'a App, until_caught_up: bool) -> Result<()> {
+        let watch = app
+            .watch
+            .as_ref()
+            .ok_or_else(|| anyhow::anyhow!("the directory was not opened as a service"))?;
+        let service = Service { app, watch, fatal: Mutex::new(None) };
+        let parked_before = app.node.catalog().progress.last_dead_letter;
+        let consumed = std::thread::scope(|scope| {
+            scope.spawn(|| service.keep_up());
+            scope.spawn(|| service.keep_copying());
+            let consumed = service.consume(until_caught_up);
+            app.stop();
+            consumed
+        });
+        let consumed = service.fatal.lock().take().map_or(consumed, Err);
+        if app.node.failure().is_some() {
+            return consumed;
+        }
+        let reviewed = match until_caught_up && consumed.is_ok() {
+            true => snapshots::review(app, &snapshots::unreviewed(app))
+                .map(log_all)
+                .and_then(|()| app.keep_up_if_due()),
+            false => Ok(()),
+        };
+        let copied =
+            app.back_up(true).map_err(|error| anyhow::anyhow!("the backup is behind: {error:#}"));
+        consumed.and(reviewed).and(app.node.flush()).and(copied)?;
+        let parked = app.node.catalog().progress.last_dead_letter - parked_before;
+        anyhow::ensure!(!until_caught_up || parked == 0, Parked(parked));
+        Ok(())
+    }
+
+    fn consume(&self, until_caught_up: bool) -> Result<()> {
+        let (node, watch) = (&self.app.node, self.watch);
+        let mut reporter = Reporter {
+            app: self.app,
+            known: node.catalog(),
+            parked: 0,
+            records: 0,
+            ticker: None,
+            progress: Ticker::every(Duration::from_secs(60)),
+        };
+        loop {
+            let cursors = node.catalog().progress.cursors.clone();
+            let pipeline = Pipeline {
+                node,
+                overrides: &Overrides::default(),
+                is_stopped: &|| watch.is_stopped(),
+                interrupt: &|| watch.stop(),
+            };
+            let queues = node.config.memory / 8;
+            let consumed = pipeline.run(
+                |send| {
+                    kafka::consume(
+                        &node.config.kafka,
+                        queues,
+                        &cursors,
+                        until_caught_up,
+                        watch,
+                        send,
+                    )
+                },
+                |commit| {
+                    watch.stored(&node.catalog().progress.cursors);
+                    reporter.report(&commit);
+                },
+            );
+            match consumed {
+                // What was decoded for the old table is read again for the new.
+                Err(error) if error.is::<Redefined>() => {
+                    watch.rearm();
+                    if self.app.is_ending() {
+                        return Ok(());
+                    }
+                }
+                Err(error) if error.is::<Stopped>() => return Ok(()),
+                consumed => return consumed,
+            }
+        }
+    }
+
+    /// False once the service has been stopped.
+    fn pause(&self, period: Duration) -> bool {
+        let until = Instant::now() + period;
+        while !self.app.is_ending() && Instant::now() < until {
+            std::thread::sleep(Duration::from_millis(20).min(period));
+        }
+        !self.app.is_ending()
+    }
+
+    fn fail(&self, error: anyhow::Error) {
+        self.fatal.lock().get_or_insert(error);
+        self.app.stop();
+    }
+
+    fn keep_up(&self) {
+        let app = self.app;
+        let mut noticed: Option<(Micros, Vec<(String, Noted)>)> = None;
+        let (mut not_before, mut mirrored) = (Instant::now(), None);
+        while self.pause(Duration::from_millis(250)) {
+            if let Some(failure) = app.node.failure() {
+                return self.fail(anyhow::Error::msg(failure));
+            }
+            // A snapshot's last row can overtake the others, which are in other partitions.
+            let is_read = |since: Micros| {
+                self.watch
+                    .view()
+                    .partitions
+                    .iter()
+                    .all(|partition| partition.drained_at > Some(since))
+            };
+            if let Some((_, waiting)) = noticed.take_if(|(since, _)| is_read(*since)) {
+                snapshots::review(app, &waiting)
+                    .map_or_else(|error| tracing::error!("{error:#}"), log_all);
+            }
+            noticed = noticed.or_else(|| {
+                Some((now(), snapshots::unreviewed(app))).filter(|(_, waiting)| !waiting.is_empty())
+            });
+
+            if Instant::now() >= not_before {
+                let kept = app.keep_up_if_due().and_then(|()| {
+                    let sequences = Some(app.checkpoints().sequences()?);
+                    if sequences != mirrored && app.back_up(true).is_ok() {
+                        mirrored = sequences;
+                    } else if sequences != mirrored {
+                        not_before = Instant::now() + app.node.config.backup.upload_every.0;
+                    }
+                    Ok(())
+                });
+                if let Err(error) = kept {
+                    tracing::error!("{error:#}");
+                    not_before = Instant::now() + RETRY_AFTER;
+                }
+            }
+        }
+    }
+
+    fn keep_copying(&self) {
+        let (app, mut failing) = (self.app, false);
+        while app.backup.is_some() {
+            match app.back_up(false) {
+                Err(error) if error.is::<Fenced>() => return self.fail(error),
+                Err(error) if !std::mem::replace(&mut failing, true) => {
+                    tracing::warn!("the backup is behind, and ingestion goes on: {error:#}");
+                }
+                Ok(()) if std::mem::take(&mut failing) => {
+                    tracing::info!("the backup has caught up")
+                }
+                _ => {}
+            }
+            if !self.pause(app.node.config.backup.upload_every.0) {
+                break;
+            }
+        }
+    }
+}
+
+fn log_all(notes: Vec<String>) {
+    notes.iter().for_each(|note| tracing::warn!("{}", note.trim_start_matches("warning: ")));
+}
+
+/// Logs what commits bring, at a pace that a flood of bad records cannot raise.
+struct Reporter<'a> {
+    app: &'a App,
+    known: Arc<crate::store::Catalog>,
+    records: u64,
+    progress: Ticker,
+    /// Parked since the last line about it.
+    parked: u64,
+    ticker: Option<Ticker>,
+}
+
+impl Reporter<'_> {
+    fn report(&mut self, commit: &Commit) {
+        let (node, catalog) = (&self.app.node, self.app.node.catalog());
+        announce_tables(&node.config, &self.known, &catalog)
+            .iter()
+            .for_each(|line| tracing::info!("{}", line.escape_debug()));
+        self.known = catalog;
+        self.records += commit.outcomes.iter().map(|outcome| outcome.count).sum::<u64>();
+        if self.progress.is_due() {
+            let lag: u64 = self
+                .app
+                .watch
+                .iter()
+                .flat_map(|watch| watch.view().partitions)
+                .filter_map(|partition| partition.lag)
+                .sum();
+            tracing::info!(
+                records = std::mem::take(&mut self.records),
+                lag,
+                "consumed since the last report"
+            );
+        }
+        self.parked += commit
+            .outcomes
+            .iter()
+            .filter(|outcome| outcome.name == PARKED)
+            .map(|outcome| outcome.count)
+            .sum::<u64>();
+        if let Some(letter) =
+            commit.dead_letters.first().filter(|_| self.ticker.as_mut().is_none_or(Ticker::is_due))
+        {
+            self.ticker = Some(Ticker::every(Duration::from_secs(10)));
+            let (count, place) =
+                (counted(std::mem::take(&mut self.parked), "record"), dead_letters::place(letter));
+            tracing::warn!(
+                place,
+                cause = letter.cause,
+                "parked {count}; `zipper dead-letters list` shows them"
+            );
+        }
+    }
+}

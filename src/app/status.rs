@@ -1,0 +1,210 @@
+//! `zipper status` and `zipper log`.
+
+use anyhow::Result;
+
+use super::out::{Field, Format};
+use super::{App, Call, snapshots};
+use crate::disk;
+use crate::model::sql_type::{Family, SqlType};
+use crate::model::time::{Micros, SECOND, Utc, now};
+use crate::progress::counted;
+use crate::proto::snapshot_verdict::Kind as Verdict;
+use crate::proto::{Dialect, LogEntry, Tally};
+use crate::source::kafka::PartitionView;
+use crate::store::{TableState, keys};
+use crate::zip::rules::open_hold;
+
+pub fn status(call: &mut Call) -> Result<()> {
+    let app = call.app;
+    let catalog = app.node.catalog();
+    let format = call.out.format;
+    // In JSON lines each object says what it is. CSV and TSV hold one kind of row: the tables.
+    let typed = |kind: &str, fields: Vec<(&'static str, Field)>| -> Vec<(&'static str, Field)> {
+        (format == Format::Jsonl).then(|| ("type", kind.into())).into_iter().chain(fields).collect()
+    };
+    let whole = matches!(format, Format::Table | Format::Jsonl);
+    if whole {
+        call.out.card(&typed("service", service(app)?))?;
+    }
+    for state in catalog.with_rows() {
+        call.out.fields(&typed("table", table(state, &catalog.tally(&state.table))))?;
+    }
+    if !whole {
+        return Ok(());
+    }
+    let live = app.watch.as_ref().map(|watch| watch.view().partitions).unwrap_or_default();
+    let mut cursors: Vec<_> = catalog.progress.cursors.iter().collect();
+    cursors.sort_by_key(|cursor| (&cursor.topic, cursor.partition));
+    if !cursors.is_empty() {
+        call.out.say("")?;
+    }
+    for cursor in cursors {
+        let is_it = |view: &&PartitionView| {
+            view.topic == cursor.topic && view.partition == cursor.partition
+        };
+        call.out.fields(&typed(
+            "partition",
+            vec![
+                ("topic", cursor.topic.as_str().into()),
+                ("partition", i64::from(cursor.partition).into()),
+                ("next_offset", cursor.next_offset.into()),
+                ("lag", live.iter().find(is_it).and_then(|view| view.lag).into()),
+            ],
+        ))?;
+    }
+    for state in catalog.with_rows() {
+        for warning in warnings(state, &catalog.tally(&state.table)) {
+            let name = state.table.name();
+            match format {
+                Format::Table => call.out.say(format!("\nwarning: {name}: {warning}"))?,
+                _ => call.out.fields(&typed(
+                    "warning",
+                    vec![("table", name.into()), ("warning", warning.into())],
+                ))?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn service(app: &App) -> Result<Vec<(&'static str, Field)>> {
+    let (progress, (segments, tip)) = (&app.node.catalog().progress, app.node.segments());
+    let outcomes =
+        progress.outcomes.iter().map(|outcome| (outcome.name.clone(), outcome.count.into()));
+    let copy = app.backup.as_ref().map(|backup| {
+        if app.watch.is_none() {
+            // The status that it leaves tells of any failure.
+            let _ = backup.inspect(&segments, tip);
+        }
+        backup.status()
+    });
+    Ok(vec![
+        ("data_dir", app.node.dir.root.display().to_string().into()),
+        ("running", app.watch.is_some().into()),
+        (
+            "problem",
+            app.node.failure().or(app.watch.as_ref().and_then(|watch| watch.view().problem)).into(),
+        ),
+        ("records", progress.outcomes.iter().map(|outcome| outcome.count).sum::<u64>().into()),
+        ("outcomes", Field::Json(serde_json::Value::Object(outcomes.collect()).to_string())),
+        ("dead_letters", progress.dead_letters.into()),
+        ("frames", tip.sequence.into()),
+        ("deltas_since", Field::clock(segments.all().next().map(|oldest| oldest.began))),
+        (
+            "newest_checkpoint",
+            Field::clock(app.checkpoints().manifests()?.pop().map(|manifest| manifest.created)),
+        ),
+        ("disk_bytes", disk::size_of(&app.node.dir.root).into()),
+        ("backup", app.backup.as_ref().map(|backup| backup.remote.url.as_str()).into()),
+        (
+            "backup_frames_behind",
+            copy.as_ref().and_then(|copy| Some(tip.sequence.saturating_sub(copy.sequence?))).into(),
+        ),
+        ("backup_lag_seconds", app.backup_lag().map(|lag| lag / SECOND).into()),
+        (
+            "backup_problem",
+            copy.and_then(|copy| copy.problem)
+                .map(|problem| format!("the backup is behind: {problem}"))
+                .into(),
+        ),
+    ])
+}
+
+impl App {
+    /// For how long the oldest frame that the backup lacks has waited, at most.
+    pub fn backup_lag(&self) -> Option<Micros> {
+        let (copy, (segments, tip)) = (self.backup.as_ref()?.status(), self.node.segments());
+        let uploaded = copy.sequence.unwrap_or(0);
+        let waiting = segments
+            .all()
+            .find(|segment| segment.last > uploaded)
+            .filter(|_| tip.sequence > uploaded);
+        Some(waiting.map_or(0, |segment| now() - segment.began.max(copy.complete_at.unwrap_or(0))))
+    }
+}
+
+fn table(state: &TableState, tally: &Tally) -> Vec<(&'static str, Field)> {
+    let (spec, hold) = (&state.table.spec, open_hold(&state.table));
+    vec![
+        ("table", spec.name.as_str().into()),
+        ("state", if hold.is_some() { "held" } else { "live" }.into()),
+        ("key", spec.key.join(",").into()),
+        ("grain", spec.grain().name().into()),
+        ("time_zone", spec.time_zone.as_str().into()),
+        ("changes", tally.changes().into()),
+        ("repeats", tally.repeats.into()),
+        ("late", tally.late.into()),
+        ("undecided", tally.undecided.into()),
+        ("lost_events", tally.open_gaps().into()),
+        ("newest", Field::time(tally.newest)),
+        ("held_at", Field::time(hold.map(|hold| hold.to))),
+    ]
+}
+
+pub fn warnings(state: &TableState, tally: &Tally) -> Vec<String> {
+    let (table, name) = (&state.table, state.table.name());
+    let mut warnings = table.warnings.clone();
+    if let Some(hold) = open_hold(table) {
+        warnings.push(format!(
+            "it has been held since {}; `zipper resume` or `zipper undo` ends that",
+            Utc(hold.began - hold.began % SECOND)
+        ));
+    }
+    if tally.open_gaps() > 0 {
+        warnings.push(format!(
+            "{} had a before image unlike the stored row, so events were lost upstream; `zipper \
+             compare` a dump to find the rows",
+            counted(tally.open_gaps(), "update")
+        ));
+    }
+    if tally.contested > 0 {
+        warnings.push(format!(
+            "{} came from one shard for a key that another shard had open; if keys repeat across \
+             shards, `zipper rebuild {name} --key _source,{}`",
+            counted(tally.contested, "change"),
+            table.spec.key.join(",")
+        ));
+    }
+    let asking = table.sweeps.iter().filter(|noted| noted.verdict() == Verdict::Ask);
+    warnings.extend(asking.map(|noted| snapshots::waiting(name, noted)));
+
+    let columns = &state.writing().columns;
+    let is_streamed = table.layouts.iter().any(|seen| seen.layout.dialect() != Dialect::Mysql);
+    for (column, _) in
+        table.spec.key.iter().zip(&table.spec.key_types).filter(|(_, fixed)| fixed.is_empty())
+    {
+        let learnt: Option<&SqlType> =
+            columns.find(column).and_then(|id| columns.all[id].sql_type.as_ref());
+        if let Some(learnt) = learnt.filter(|learnt| {
+            is_streamed && !matches!(learnt.family, Family::Integer | Family::Text)
+        }) {
+            warnings.push(format!(
+                "its key column {column} turned out to be {learnt} after its first row, so keys stay as \
+                 they were sent; `zipper rebuild {name}` converts them"
+            ));
+        }
+    }
+    let tuning = table.tuning();
+    for unknown in tuning.ignore.iter().filter(|name| columns.named(name).is_empty()) {
+        warnings.push(format!("`ignore` names {unknown}, but no row has had such a column"));
+    }
+    warnings
+}
+
+pub fn log(call: &mut Call) -> Result<()> {
+    call.app.node.read(|view| {
+        view.snapshot.each_numbered(keys::LOG_ENTRY, |sequence, entry: LogEntry| {
+            let counts = entry.counts.iter().map(|count| (count.name.clone(), count.count.into()));
+            call.out.fields(&[
+                ("frame", sequence.into()),
+                ("time", Field::clock(entry.time)),
+                ("user", entry.user.into()),
+                ("command", entry.command.into()),
+                ("tables", Field::list(entry.tables)),
+                ("detail", entry.detail.into()),
+                ("reason", entry.reason.into()),
+                ("counts", Field::Json(serde_json::Value::Object(counts.collect()).to_string())),
+            ])
+        })
+    })
+}

@@ -1,0 +1,18 @@
+//! Checkpoints, and the copy of checkpoints and deltas that survives this disk.
+//!
+//! ```text
+//! HEAD                               the last frame known to have been uploaded
+//! deltas/<first frame>.log           whole frames; each object is written once
+//! checkpoints/<frame>.manifest
+//! checkpoints/files/<hash>           shared between checkpoints
+//! ```
+
+mod checkpoints;
+mod copy;
+mod download;
+mod remote;
+
+pub use checkpoints::Checkpoints;
+pub use copy::{Copy, CopyStatus, Fenced};
+pub use download::{Download, verify};
+pub use remote::Remote;

@@ -1,0 +1,184 @@
+//! The command line: arguments in, text and an exit status out.
+
+mod demo;
+mod session;
+
+use std::io::{self, IsTerminal, Write};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::app::out::{Channel, Format, Out, for_terminal};
+use crate::app::restore::Restore;
+use crate::app::service::Service;
+use crate::app::{App, Command};
+use crate::config::Config;
+use crate::fault::exit_status;
+use crate::server::Server;
+use session::{Session, patiently};
+
+/// Turns MySQL change events on Kafka into a zipper table (SCD type 2) that can be rewound.
+#[derive(Parser)]
+#[command(name = "zipper", version, after_help = "Start with:\n  zipper demo")]
+struct Arguments {
+    #[command(subcommand)]
+    task: Task,
+    /// The configuration [default: ./zipper.toml, if it exists]
+    #[arg(long, global = true, value_name = "FILE", help_heading = "Common options")]
+    config: Option<PathBuf>,
+    /// Where the history is kept [default: ./zipper-data]
+    #[arg(long, global = true, value_name = "DIR", help_heading = "Common options")]
+    data_dir: Option<PathBuf>,
+    /// How results are printed
+    #[arg(long, global = true, default_value = "table", help_heading = "Common options")]
+    format: Format,
+}
+
+#[derive(clap::Subcommand)]
+#[allow(clippy::large_enum_variant)]
+enum Task {
+    /// Build and rewind a small table on an embedded broker, with no set-up
+    #[command(after_help = "Example:\n  zipper demo")]
+    Demo,
+    /// Consume Kafka
+    #[command(after_help = "Example:\n  zipper run --brokers localhost:9092 --topic '^cdc.*'")]
+    Run(Run),
+    #[command(flatten)]
+    OnDirectory(Command),
+    /// Fill an empty data directory from a backup
+    #[command(after_help = "Example:\n  zipper restore --from s3://bucket/zipper")]
+    Restore(Restore),
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  zipper completions bash > /etc/bash_completion.d/zipper")]
+    Completions { shell: clap_complete::Shell },
+}
+
+/// Where to find the change events, if not where the configuration says.
+#[derive(clap::Args)]
+struct Topics {
+    /// The brokers to start from
+    #[arg(long, value_name = "HOST:PORT,...")]
+    brokers: Option<String>,
+    /// A topic, or a pattern that starts with ^; may be repeated
+    #[arg(long)]
+    topic: Vec<String>,
+}
+
+impl Topics {
+    fn apply(self, config: &mut Config) {
+        config.kafka.brokers = self.brokers.unwrap_or(std::mem::take(&mut config.kafka.brokers));
+        if !self.topic.is_empty() {
+            config.kafka.topics = self.topic;
+        }
+    }
+}
+
+#[derive(clap::Args)]
+struct Run {
+    #[command(flatten)]
+    topics: Topics,
+    /// Stop once all that the topics hold now has been applied
+    #[arg(long)]
+    until_caught_up: bool,
+    /// Where to serve metrics and health [default: 127.0.0.1:9464]
+    #[arg(long, value_name = "ADDRESS:PORT")]
+    listen: Option<SocketAddr>,
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    start_logging();
+    // RocksDB and librdkafka between them can pass the usual soft limit.
+    let files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    match run(arguments) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<ReaderLeft>() => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {}", for_terminal(&format!("{error:#}")));
+            ExitCode::from(exit_status(&error))
+        }
+    }
+}
+
+fn run(Arguments { task, config, data_dir, format }: Arguments) -> Result<()> {
+    let load = || {
+        let mut config = Config::load(config.as_deref())?;
+        config.data_dir = data_dir.clone().unwrap_or(config.data_dir);
+        anyhow::Ok(config)
+    };
+    match task {
+        Task::Demo => demo::run(data_dir.as_deref()),
+        Task::Run(Run { topics, until_caught_up, listen }) => {
+            let mut config = load()?;
+            topics.apply(&mut config);
+            config.listen = listen.unwrap_or(config.listen);
+            serve(Arc::new(config), until_caught_up)
+        }
+        Task::OnDirectory(command) => {
+            Session::open(Arc::new(load()?), format, &command)?.run(command)
+        }
+        Task::Restore(restore) => {
+            restore.run(Arc::new(load()?), &user(), &mut Out::new(format, &mut print))
+        }
+        Task::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "zipper", &mut script);
+            Ok(print(Channel::Results, &script)?)
+        }
+    }
+}
+
+fn serve(config: Arc<Config>, until_caught_up: bool) -> Result<()> {
+    anyhow::ensure!(
+        !config.kafka.topics.is_empty(),
+        "there are no topics to consume\nhint: pass --topic, or set `topics` under [kafka]"
+    );
+    let app =
+        Arc::new(patiently(session::WRITERS_PATIENCE, || App::open_service(Arc::clone(&config)))?);
+    let server = Server::start(&app, config.listen)?;
+    let served = Service::run(&app, until_caught_up);
+    server.stop();
+    served
+}
+
+fn user() -> String {
+    let name = whoami::username()
+        .unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
+    std::env::var("SUDO_USER").map_or(name.clone(), |person| format!("{person} (as {name})"))
+}
+
+/// Whatever read the results, such as `head`, has all that it wants.
+#[derive(Debug, thiserror::Error)]
+#[error("the output was closed")]
+struct ReaderLeft;
+
+/// A closed output is no failure, and a command that changes something must not stop half way
+/// for it.
+fn print(channel: Channel, bytes: &[u8]) -> io::Result<()> {
+    print_or_stop(channel, bytes).or_else(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) }
+    })
+}
+
+fn print_or_stop(channel: Channel, bytes: &[u8]) -> io::Result<()> {
+    match channel {
+        Channel::Results => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
+        Channel::Notes => io::stderr().write_all(bytes).or(Ok(())),
+    }
+}
+
+fn start_logging() {
+    let filter = tracing_subscriber::EnvFilter::try_from_env("ZIPPER_LOG")
+        .unwrap_or_else(|_| "warn,zipper=info".into());
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(io::stderr);
+    logger.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
+}

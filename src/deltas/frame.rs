@@ -1,0 +1,131 @@
+//! A frame's bytes:
+//!
+//! ```text
+//! "ZPD" 1 │ header length │ body length │ checksum │ FrameHeader │ zstd(Frame)
+//!    4    │       4       │      4      │    8     │
+//! ```
+
+use std::cell::RefCell;
+use std::io::{self, Read, Write};
+
+use anyhow::Result;
+use prost::Message;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::proto::{Frame, FrameHeader, TableSpan};
+
+const MAGIC: &[u8; 4] = b"ZPD\x01";
+const PREFIX: usize = 20;
+const ZSTD_LEVEL: i32 = 1;
+
+/// A frame's body, ready to be given its place in the log.
+pub struct Packed {
+    pub spans: Vec<TableSpan>,
+    pub serials: u64,
+    pub body: Vec<u8>,
+}
+
+/// A frame, and its body packed by whichever thread built it.
+pub struct Sealed {
+    pub frame: Frame,
+    pub packed: Packed,
+}
+
+impl Sealed {
+    pub fn new(frame: Frame, spans: Vec<TableSpan>) -> Result<Sealed> {
+        thread_local! {
+            static COMPRESSOR: RefCell<Option<zstd::bulk::Compressor<'static>>> = const { RefCell::new(None) };
+        }
+        let mut body = COMPRESSOR.with_borrow_mut(|kept| {
+            let compressor =
+                kept.take().map_or_else(|| zstd::bulk::Compressor::new(ZSTD_LEVEL), Ok)?;
+            kept.insert(compressor).compress(&frame.encode_to_vec())
+        })?;
+        body.shrink_to_fit();
+        // One more, for the table events that follow the last change.
+        let serials = frame.change_count + 1;
+        Ok(Sealed { frame, packed: Packed { spans, serials, body } })
+    }
+}
+
+pub struct RawFrame {
+    pub header: FrameHeader,
+    pub checksum: u64,
+    header_bytes: Vec<u8>,
+    body: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unreadable {
+    #[error("it ends in the middle of a frame")]
+    Torn,
+    #[error("a frame does not match its checksum")]
+    Corrupt,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+fn checksum(header: &[u8], body: &[u8]) -> u64 {
+    xxh3_64_with_seed(body, xxh3_64_with_seed(header, body.len() as u64))
+}
+
+impl RawFrame {
+    pub fn new(header: FrameHeader, body: Vec<u8>) -> RawFrame {
+        let header_bytes = header.encode_to_vec();
+        RawFrame { checksum: checksum(&header_bytes, &body), header, header_bytes, body }
+    }
+
+    pub fn size(&self) -> u64 {
+        (PREFIX + self.header_bytes.len() + self.body.len()) as u64
+    }
+
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(MAGIC)?;
+        for part in [&self.header_bytes, &self.body] {
+            out.write_all(&u32::try_from(part.len()).map_err(io::Error::other)?.to_le_bytes())?;
+        }
+        out.write_all(&self.checksum.to_le_bytes())?;
+        out.write_all(&self.header_bytes)?;
+        out.write_all(&self.body)
+    }
+
+    /// `None` at the end of the input.
+    pub fn read(input: &mut impl Read) -> Result<Option<RawFrame>, Unreadable> {
+        // A length may itself be damaged, so it never sizes a buffer beyond reason.
+        let mut take = |length: usize| -> io::Result<Vec<u8>> {
+            let mut bytes = Vec::with_capacity(length.min(1 << 20));
+            input.take(length as u64).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        };
+        let prefix = take(PREFIX)?;
+        if prefix.len() < PREFIX {
+            return if prefix.is_empty() { Ok(None) } else { Err(Unreadable::Torn) };
+        }
+        let number = |from: usize, to: usize| {
+            prefix[from..to].iter().rfold(0, |n, &byte| n << 8 | u64::from(byte))
+        };
+        if !prefix.starts_with(MAGIC) {
+            return Err(Unreadable::Corrupt);
+        }
+        let lengths = (number(4, 8) as usize, number(8, 12) as usize);
+        let (header_bytes, body) = (take(lengths.0)?, take(lengths.1)?);
+        if (header_bytes.len(), body.len()) != lengths {
+            return Err(Unreadable::Torn);
+        }
+        let checksum = checksum(&header_bytes, &body);
+        match FrameHeader::decode(&header_bytes[..]) {
+            Ok(header) if checksum == number(12, 20) => {
+                Ok(Some(RawFrame { header, checksum, header_bytes, body }))
+            }
+            _ => Err(Unreadable::Corrupt),
+        }
+    }
+
+    pub fn frame(&self) -> Result<Frame> {
+        Ok(Frame::decode(&zstd::decode_all(&self.body[..])?[..])?)
+    }
+
+    pub fn into_packed(self) -> Packed {
+        Packed { spans: self.header.spans, serials: self.header.serials, body: self.body }
+    }
+}

@@ -1,0 +1,212 @@
+//! Appends to the deltas, and finds their end after a crash.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{BufWriter, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+
+use super::read::{Segments, Unfinished, segment_path, summarise, summary_path, survey};
+use super::{Packed, RawFrame};
+use crate::disk;
+use crate::fault::{Damaged, step};
+use crate::model::time::{Micros, now};
+use crate::proto::{FrameHeader, Progress, SegmentSummary};
+
+/// The last frame of a log, or the last that a state holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tip {
+    pub epoch: u64,
+    pub sequence: u64,
+    pub checksum: u64,
+    pub next_serial: u64,
+}
+
+impl From<&Progress> for Tip {
+    fn from(&Progress { epoch, sequence, checksum, next_serial, .. }: &Progress) -> Tip {
+        Tip { epoch, sequence, checksum, next_serial }
+    }
+}
+
+impl From<&SegmentSummary> for Tip {
+    fn from(&SegmentSummary { epoch, last, checksum, next_serial, .. }: &SegmentSummary) -> Tip {
+        Tip { epoch, sequence: last, checksum, next_serial }
+    }
+}
+
+impl From<&RawFrame> for Tip {
+    fn from(frame: &RawFrame) -> Tip {
+        let FrameHeader { epoch, sequence, first_serial, serials, .. } = frame.header;
+        Tip { epoch, sequence, checksum: frame.checksum, next_serial: first_serial + serials }
+    }
+}
+
+pub struct Log {
+    pub tip: Tip,
+    pub segments: Segments,
+    /// The open segment, and the length of its committed frames.
+    file: Option<(File, u64)>,
+    head: File,
+}
+
+/// Holds the number of the last frame known to be on disk. Only what follows it can be a torn
+/// write; anything wrong up to it is damage.
+fn head_path(dir: &Path) -> PathBuf {
+    dir.join("HEAD")
+}
+
+fn head_bytes(sequence: u64) -> [u8; 16] {
+    (u128::from(!sequence) << 64 | u128::from(sequence)).to_le_bytes()
+}
+
+impl Log {
+    /// A segment is the unit of pruning, and about the most that a restart reads to find the end.
+    pub const SEGMENT_BYTES: u64 = 16 << 20;
+
+    /// Sets the head of a log whose segments were put there by a restore.
+    pub fn promise(dir: &Path, sequence: u64) -> Result<()> {
+        disk::write_whole(&head_path(dir), &head_bytes(sequence))
+    }
+
+    pub fn head(dir: &Path) -> u64 {
+        let bytes = fs::read(head_path(dir)).unwrap_or_default();
+        let both = <[u8; 16]>::try_from(bytes).map_or(0, u128::from_le_bytes);
+        if (both >> 64) as u64 == !(both as u64) { both as u64 } else { 0 }
+    }
+
+    /// `applied` is the last frame that the state or a checkpoint holds. Damage up to there
+    /// loses nothing yet, so it is reported and the log goes on in a new segment.
+    pub fn open(dir: &Path, applied: Tip) -> Result<Log> {
+        let (segments, unfinished) = survey(dir)?;
+        let head = OpenOptions::new().create(true).truncate(false).write(true).open(head_path(dir));
+        let found = segments.all().last().map(Tip::from).unwrap_or_default();
+        let promised = Self::head(dir).max(applied.sequence);
+        let tip = if found.sequence > applied.sequence { found } else { applied };
+        let mut log = Log { tip, segments, file: None, head: head? };
+
+        // With every segment pruned, the state alone knows where the log stands.
+        let all_pruned =
+            found.sequence == 0 && unfinished.is_none() && applied.sequence == promised;
+        if found.sequence < promised && !all_pruned {
+            let missing = format!("frames {} to {promised} are missing", found.sequence + 1);
+            let first = unfinished.as_ref().map_or(found.sequence + 1, |segment| segment.first);
+            let flaw = unfinished.as_ref().and_then(|segment| segment.flaw.clone());
+            let damage = Damaged::deltas(&segment_path(dir, first), flaw.unwrap_or(missing));
+            if applied.sequence < promised {
+                return Err(damage.into());
+            }
+            tracing::warn!("{damage}");
+            if unfinished.is_some() {
+                log.segments.close(SegmentSummary::unknown(first, applied))?;
+            }
+        } else if found.sequence == applied.sequence && found.checksum != applied.checksum {
+            return Err(Damaged::state(dir, "the state was built from other deltas").into());
+        } else if let Some(Unfinished { first, length: 0, .. }) = unfinished {
+            fs::remove_file(segment_path(dir, first))?;
+        } else if let Some(Unfinished { first, length, .. }) = unfinished {
+            let mut file = OpenOptions::new().write(true).open(segment_path(dir, first))?;
+            file.set_len(length)?;
+            file.sync_data()?;
+            file.seek(SeekFrom::End(0))?;
+            log.file = Some((file, length));
+        }
+        log.write_head()?;
+        Ok(log)
+    }
+
+    /// Appends frames and fsyncs them. If `together`, a crash keeps all of them or none.
+    pub fn append(
+        &mut self,
+        frames: impl Iterator<Item = Result<Packed>>,
+        together: bool,
+    ) -> Result<Vec<(FrameHeader, Tip)>> {
+        let dir = self.segments.dir.clone();
+        let first = self.segments.open.as_ref().map_or(self.tip.sequence + 1, |open| open.first);
+        let path = segment_path(&dir, first);
+        let failed = || format!("cannot append to {}", path.display());
+        let (file, length) = match &mut self.file {
+            Some(open) => open,
+            none => {
+                let file = File::create(&path).with_context(failed)?;
+                disk::sync_dir(&dir)?;
+                none.insert((file, 0))
+            }
+        };
+        let (mut tip, mut summary) = (self.tip, self.segments.open.clone());
+        let (mut written, mut bytes, arrived) = (Vec::new(), 0, now());
+        let write = || -> Result<()> {
+            let mut out = BufWriter::with_capacity(1 << 20, &*file);
+            let mut frames = frames.peekable();
+            while let Some(packed) = frames.next() {
+                let frame = following(tip, packed?, arrived, together && frames.peek().is_some());
+                frame.write(&mut out)?;
+                if frame.header.continued && cfg!(debug_assertions) {
+                    out.flush()?;
+                    step("part of a commit written");
+                }
+                bytes += frame.size();
+                tip = Tip::from(&frame);
+                summarise(&mut summary, &frame);
+                written.push((FrameHeader { spans: Vec::new(), ..frame.header }, tip));
+            }
+            out.flush()?;
+            step("frames written");
+            Ok(file.sync_data()?)
+        };
+        if let Err(error) = write() {
+            // A restart cuts off whatever this leaves behind.
+            let _ = file.set_len(*length);
+            return Err(error.context(failed()));
+        }
+        *length += bytes;
+        let full = *length >= Self::SEGMENT_BYTES;
+        (self.tip, self.segments.open) = (tip, summary);
+        self.write_head()?;
+        step("frames synced");
+        if full {
+            self.finish_segment()?;
+        }
+        Ok(written)
+    }
+
+    pub fn finish_segment(&mut self) -> Result<()> {
+        if let Some(summary) = self.segments.open.clone() {
+            self.segments.close(summary)?;
+            self.file = None;
+        }
+        Ok(())
+    }
+
+    /// Removes the segments that end at or before `sequence`, oldest first.
+    pub fn prune_through(&mut self, sequence: u64) -> Result<()> {
+        let Segments { dir, finished, .. } = &mut self.segments;
+        let count = finished.partition_point(|segment| segment.last <= sequence);
+        for segment in Arc::make_mut(finished).drain(..count) {
+            fs::remove_file(segment_path(dir, segment.first))?;
+            let _ = fs::remove_file(summary_path(dir, segment.first));
+            step("segment pruned");
+        }
+        Ok(())
+    }
+
+    fn write_head(&self) -> Result<()> {
+        let written = self.head.write_all_at(&head_bytes(self.tip.sequence), 0);
+        written.with_context(|| format!("cannot write {}", head_path(&self.segments.dir).display()))
+    }
+}
+
+fn following(tip: Tip, packed: Packed, arrived: Micros, continued: bool) -> RawFrame {
+    let header = FrameHeader {
+        epoch: tip.epoch,
+        sequence: tip.sequence + 1,
+        previous: tip.checksum,
+        first_serial: tip.next_serial,
+        serials: packed.serials,
+        arrived,
+        spans: packed.spans,
+        continued,
+    };
+    RawFrame::new(header, packed.body)
+}

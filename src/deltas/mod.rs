@@ -1,0 +1,27 @@
+//! The deltas: an append-only log of everything that happened to the history.
+//!
+//! It is also the write-ahead log. A frame is fsynced before it is applied, and the state records
+//! the last frame that it holds, so *state = checkpoint + deltas* at every moment.
+
+mod builder;
+mod frame;
+mod log;
+mod read;
+
+pub use builder::{FrameBuilder, Logged, Savepoint, logged};
+pub use frame::{Packed, RawFrame, Sealed, Unreadable};
+pub use log::{Log, Tip};
+pub use read::Segments;
+
+use crate::proto::TableSpan;
+
+/// Widens a list of spans to cover one more.
+pub fn cover(spans: &mut Vec<TableSpan>, span: &TableSpan) {
+    match spans.binary_search_by(|known| known.table.cmp(&span.table)) {
+        Ok(index) => {
+            spans[index].oldest = spans[index].oldest.min(span.oldest);
+            spans[index].newest = spans[index].newest.max(span.newest);
+        }
+        Err(index) => spans.insert(index, span.clone()),
+    }
+}

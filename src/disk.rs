@@ -1,0 +1,68 @@
+//! Small files that are written whole or not at all.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use prost::Message;
+use xxhash_rust::xxh3::xxh3_64;
+
+/// Starts every sealed message. The last byte is the format's version.
+const MAGIC: &[u8; 4] = b"ZPM\x01";
+
+pub fn write_whole(path: &Path, bytes: &[u8]) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let partial = path.with_extension("partial");
+        let mut file = File::create(&partial)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(partial, path)?;
+        sync_dir(path.parent().unwrap_or(Path::new(".")))
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn sync_dir(dir: &Path) -> std::io::Result<()> {
+    File::open(dir)?.sync_all()
+}
+
+/// A message with a checksum.
+pub fn seal(message: &impl Message) -> Vec<u8> {
+    let body = message.encode_to_vec();
+    [MAGIC, &xxh3_64(&body).to_le_bytes()[..], &body].concat()
+}
+
+pub fn unseal<M: Message + Default>(bytes: &[u8]) -> Option<M> {
+    let (checksum, body) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+    M::decode(body).ok().filter(|_| u64::from_le_bytes(*checksum) == xxh3_64(body))
+}
+
+/// The name of a file that is known by a number.
+pub fn numbered(number: u64, extension: &str) -> String {
+    format!("{number:020}.{extension}")
+}
+
+pub fn number_of(name: &str, extension: &str) -> Option<u64> {
+    name.strip_suffix(extension)?.strip_suffix('.')?.parse().ok()
+}
+
+/// The numbers of a directory's files with this extension, rising.
+pub fn numbers_in(dir: &Path, extension: &str) -> Result<Vec<u64>> {
+    let mut numbers = Vec::new();
+    for entry in fs::read_dir(dir).with_context(|| format!("cannot list {}", dir.display()))? {
+        numbers.extend(entry?.file_name().to_str().and_then(|name| number_of(name, extension)));
+    }
+    numbers.sort_unstable();
+    Ok(numbers)
+}
+
+/// The bytes in a directory's files. One that vanishes meanwhile counts as none.
+pub fn size_of(dir: &Path) -> u64 {
+    let size = |entry: fs::DirEntry| match entry.metadata() {
+        Ok(metadata) if metadata.is_dir() => size_of(&entry.path()),
+        Ok(metadata) => metadata.len(),
+        Err(_) => 0,
+    };
+    fs::read_dir(dir).into_iter().flatten().flatten().map(size).sum()
+}

@@ -1,0 +1,243 @@
+//! Applies frames to the state. Commits, restarts, replays and restores all come through here.
+
+use std::collections::{BTreeMap, HashMap};
+
+use anyhow::Result;
+use prost::Message;
+
+use super::tables::Tables;
+use super::timelines::{self, Arrival, Route};
+use crate::deltas::{Segments, Tip, logged};
+use crate::fault::step;
+use crate::model::change::Change;
+use crate::model::packed::Malformed;
+use crate::model::time::Micros;
+use crate::proto::{
+    Cursor, DeadLetter, Frame, FrameHeader, Origin, Progress, Tally, action, origin,
+};
+use crate::store::{Catalog, Edits, FORMAT, Store, add_counts, keys};
+use crate::zip::entry::{FILES, FIRST_PARTITION, NO_STREAM, Stream};
+
+/// From this many changes on, a commit is written as table files.
+const LARGE: usize = 20_000;
+
+/// A frame with its place in the log.
+pub struct Committed {
+    pub header: FrameHeader,
+    pub tip: Tip,
+    pub frame: Frame,
+}
+
+/// The bytes of frames that are applied at once. Two such batches can be in memory.
+pub fn batch_bytes(memory: usize) -> usize {
+    memory / 4
+}
+
+/// What a frame takes in memory while it is applied.
+pub fn weight(frame: &Frame) -> usize {
+    frame.encoded_len() + frame.change_count as usize * size_of::<Arrival>() + 1024
+}
+
+/// Brings the state up to frame `last`.
+pub fn catch_up(
+    store: &Store,
+    catalog: &mut Catalog,
+    segments: &Segments,
+    last: u64,
+    memory: usize,
+) -> Result<()> {
+    let (mut batch, mut bytes) = (Vec::new(), 0);
+    let mut progress = crate::progress::Ticker::default();
+    segments.after(Tip::from(&catalog.progress), last, |raw| {
+        let frame = raw.frame()?;
+        bytes += weight(&frame);
+        batch.push(Committed { tip: Tip::from(&raw), header: raw.header, frame });
+        if bytes >= batch_bytes(memory) {
+            apply(store, catalog, &std::mem::take(&mut batch))?;
+            bytes = 0;
+            if progress.is_due() {
+                tracing::info!("applied frame {} of {last}", catalog.progress.sequence);
+            }
+        }
+        Ok(())
+    })?;
+    apply(store, catalog, &batch)
+}
+
+pub fn apply(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Result<()> {
+    let only_changes = |committed: &Committed| committed.frame.operation.is_none();
+    for run in frames.chunk_by(|a, b| only_changes(a) && only_changes(b)) {
+        apply_run(store, catalog, run)?;
+        step("frames applied");
+    }
+    Ok(())
+}
+
+fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Result<()> {
+    let mut run = Run {
+        tables: Tables::new(catalog),
+        progress: catalog.progress.clone(),
+        streams: HashMap::new(),
+        records: BTreeMap::new(),
+        routes: Vec::new(),
+        arrivals: Vec::with_capacity(frames.iter().map(|f| f.frame.change_count as usize).sum()),
+    };
+    for (index, Cursor { topic, partition, .. }) in catalog.progress.cursors.iter().enumerate() {
+        run.streams.insert((topic, *partition), index);
+    }
+    for committed in frames {
+        run.take(store, committed)?;
+    }
+    let Run { tables, mut progress, mut records, routes, mut arrivals, .. } = run;
+    let tables = tables.finish(&mut records);
+
+    let large = arrivals.len() >= LARGE;
+    let (mut edits, tallies) = timelines::write(store, &tables, &routes, &mut arrivals, large)?;
+    if large {
+        edits.push(Edits::large(store)?);
+    }
+    let last = edits.last_mut().ok_or(Malformed)?;
+    for action in frames.iter().flat_map(|f| &f.frame.operation).flat_map(|op| &op.actions) {
+        if let (Some(action::Kind::Thin(thin)), Some(state)) =
+            (&action.kind, tables.get(&action.table))
+        {
+            super::thinning::thin_keys(store, state, thin, last)?;
+        }
+    }
+    let mut ids: Vec<u32> = tables.values().map(|state| state.table.id).collect();
+    ids.sort_unstable();
+    let known: HashMap<u32, Tally> = progress.tallies.iter().map(|t| (t.table, *t)).collect();
+    let tally =
+        |table: u32| known.get(&table).copied().unwrap_or(Tally { table, ..Tally::default() });
+    progress.tallies = ids.iter().map(|&table| tally(table)).collect();
+    for added in tallies {
+        progress.tallies[ids.binary_search(&added.table).map_err(|_| Malformed)?].add(&added);
+    }
+    records.insert(keys::PROGRESS.to_vec(), Some(progress.encode_to_vec()));
+    for (key, value) in &records {
+        last.set(key, value.as_deref())?;
+    }
+    store.commit(edits)?;
+    *catalog = Catalog { progress, tables };
+    Ok(())
+}
+
+/// Frames that are applied in one write.
+struct Run<'a, 'c> {
+    tables: Tables,
+    progress: Progress,
+    /// Each partition's place in `progress.cursors`.
+    streams: HashMap<(&'c str, i32), usize>,
+    /// The writes other than to timelines.
+    records: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    routes: Vec<Route>,
+    arrivals: Vec<Arrival<'a>>,
+}
+
+impl<'a: 'c, 'c> Run<'a, 'c> {
+    fn take(&mut self, store: &Store, committed: &'a Committed) -> Result<()> {
+        let Committed { header, tip, frame } = committed;
+        let Tip { epoch, sequence, checksum, next_serial } = *tip;
+        let progress = std::mem::take(&mut self.progress);
+        self.progress =
+            Progress { format: FORMAT, epoch, sequence, checksum, next_serial, ..progress };
+        for cursor in &frame.cursors {
+            let index = self.partition(&cursor.topic, cursor.partition);
+            self.progress.cursors[index] = cursor.clone();
+        }
+        add_counts(&mut self.progress.outcomes, &frame.outcomes);
+
+        for settings in &frame.tables {
+            self.tables.settle(settings, header, &mut self.progress.next_table);
+        }
+        let streams: Vec<Stream> = frame.origins.iter().map(|origin| self.stream(origin)).collect();
+        let name = |table: u32| {
+            frame.tables.get(table as usize).map(|t| t.spec.name.as_str()).ok_or(Malformed)
+        };
+        for notice in &frame.notices {
+            let stream = *streams.get(notice.origin as usize).ok_or(Malformed)?;
+            let serial = header.first_serial + notice.after;
+            self.tables.note(name(notice.table)?, &notice.event, serial, stream);
+        }
+
+        // A route is made for each pair of feed and origin as it is first met.
+        let mut routes: foldhash::HashMap<(usize, usize), u32> = foldhash::HashMap::default();
+        let (first_route, mut last) = (self.routes.len(), None);
+        let mut firsts: Vec<(usize, u64, Micros)> = Vec::new();
+        for (serial, change) in (header.first_serial..).zip(logged(frame)) {
+            let change = change?;
+            let (pair, time) = ((change.feed, change.origin), Change::unpack(change.change)?.time);
+            let route = match last {
+                Some((known, route)) if known == pair => route,
+                _ => *routes.entry(pair).or_insert_with(|| {
+                    self.routes.push(Route { table: 0, layout: 0, stream: streams[change.origin] });
+                    firsts.push((change.feed, serial, time));
+                    self.routes.len() as u32 - 1
+                }),
+            };
+            last = Some((pair, route));
+            let oldest = &mut firsts[route as usize - first_route].2;
+            *oldest = time.min(*oldest);
+            self.arrivals.push(Arrival::new(&change, route, serial));
+        }
+        for (route, (feed, serial, oldest)) in self.routes[first_route..].iter_mut().zip(firsts) {
+            let feed = &frame.feeds[feed];
+            (route.table, route.layout) =
+                self.tables.see(name(feed.table)?, &feed.layout, route.stream, serial, oldest)?;
+        }
+
+        self.park(store, committed)?;
+        if let Some(operation) = &frame.operation {
+            for action in &operation.actions {
+                self.tables.act(action, header, &self.progress);
+            }
+            if let Some(entry) = &operation.entry {
+                self.records
+                    .insert(keys::numbered(keys::LOG_ENTRY, sequence), Some(entry.encode_to_vec()));
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps the frame's dead letters, and forgets those that it retried.
+    fn park(&mut self, store: &Store, Committed { header, frame, .. }: &Committed) -> Result<()> {
+        for &number in &frame.retried {
+            let key = keys::numbered(keys::DEAD_LETTER, number);
+            let exists = match self.records.get(&key) {
+                Some(pending) => pending.is_some(),
+                None => store.snapshot().get::<DeadLetter>(&key)?.is_some(),
+            };
+            self.progress.dead_letters -= u64::from(exists);
+            self.records.insert(key, None);
+        }
+        for letter in &frame.dead_letters {
+            self.progress.dead_letters += 1;
+            self.progress.last_dead_letter += 1;
+            let key = keys::numbered(keys::DEAD_LETTER, self.progress.last_dead_letter);
+            let letter = DeadLetter { parked: Some(header.arrived), ..letter.clone() };
+            self.records.insert(key, Some(letter.encode_to_vec()));
+        }
+        Ok(())
+    }
+
+    fn partition(&mut self, topic: &'a str, partition: i32) -> usize {
+        *self.streams.entry((topic, partition)).or_insert_with(|| {
+            self.progress.cursors.push(Cursor {
+                topic: topic.into(),
+                partition,
+                ..Cursor::default()
+            });
+            self.progress.cursors.len() - 1
+        })
+    }
+
+    fn stream(&mut self, origin: &'a Origin) -> Stream {
+        match origin.kind() {
+            origin::Kind::Kafka => {
+                FIRST_PARTITION + self.partition(&origin.topic, origin.partition) as Stream
+            }
+            origin::Kind::File => FILES,
+            origin::Kind::Retry | origin::Kind::Load => NO_STREAM,
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! Decodes a chunk of records into a frame, accounting for each record.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use parking_lot::Mutex;
+
+use super::naming::{shadowed_table, table_for};
+use super::settings::{self, Hints, Overrides};
+use super::{Feeder, Node};
+use crate::decode::{Decoder, Failure, RowChange, Shape, Sink, Skip};
+use crate::deltas::{FrameBuilder, Sealed};
+use crate::model::record::{Chunk, Record};
+use crate::model::time::{DAY, Micros, Utc, now};
+use crate::progress::Ticker;
+use crate::proto::table_event::Kind;
+use crate::proto::{Count, DeadLetter, DeclaredType, Noted, Settings, TableEvent};
+
+/// The outcomes of a record other than a `Skip`.
+pub const CHANGES: &str = "changes";
+pub const PARKED: &str = "parked";
+
+#[derive(Debug, thiserror::Error)]
+#[error("stopped while waiting: {0}")]
+pub struct Stopped(String);
+
+const MOST_SHAPES: usize = 4096;
+/// No MySQL has logged a change before 1970, so an older time is a producer's fault.
+const EARLIEST: Micros = 0;
+
+/// What the workers of one pipeline know of tables that are not in the catalog yet.
+pub struct Router<'a> {
+    pub node: &'a Node,
+    pub overrides: &'a Overrides,
+    pub is_stopped: &'a (dyn Fn() -> bool + Sync),
+    pub pending: Mutex<Pending>,
+}
+
+#[derive(Default)]
+pub struct Pending {
+    redefinitions: u64,
+    created: HashMap<String, Settings>,
+    hints: HashMap<String, Hints>,
+}
+
+/// One worker's share of the decoding.
+pub struct Intake<'a> {
+    router: &'a Router<'a>,
+    decoder: Decoder,
+    redefinitions: u64,
+    /// By the address of the shape.
+    routed: foldhash::HashMap<usize, Routed>,
+}
+
+struct Routed {
+    /// Kept, so that its address is not reused.
+    _shape: Arc<Shape>,
+    /// `None` if its table is left out.
+    feeder: Option<Feeder>,
+    /// Its place in the frame being built.
+    feed: Option<u32>,
+}
+
+impl<'a> Intake<'a> {
+    pub fn new(router: &'a Router<'a>, decoder: Decoder) -> Self {
+        Intake { router, decoder, redefinitions: 0, routed: foldhash::HashMap::default() }
+    }
+
+    /// `take_turn` blocks until every earlier chunk is done. Calling it before a table is created
+    /// makes the outcome the same however the chunks were shared out.
+    pub fn frame(&mut self, chunk: &mut Chunk, take_turn: &dyn Fn()) -> Result<Sealed> {
+        let redefinitions = self.router.node.redefinitions.load(Ordering::SeqCst);
+        if std::mem::replace(&mut self.redefinitions, redefinitions) != redefinitions
+            || self.routed.len() > MOST_SHAPES
+        {
+            self.routed.clear();
+        }
+        self.routed.values_mut().for_each(|routed| routed.feed = None);
+        let mut sink = FrameSink {
+            router: self.router,
+            routed: &mut self.routed,
+            take_turn,
+            builder: FrameBuilder::default(),
+            latest: now() + DAY,
+            origin: 0,
+            offset: 0,
+            taken: false,
+            blamed: None,
+            refusal: None,
+        };
+        let mut origins: foldhash::HashMap<usize, u32> = foldhash::HashMap::default();
+        let (mut changes, mut others) = (0, BTreeMap::new());
+        for record in chunk.records() {
+            let origin = origins.entry(Arc::as_ptr(record.origin) as usize);
+            sink.origin = *origin.or_insert_with(|| sink.builder.origin(record.origin));
+            sink.offset = record.offset;
+            match sink.record(&mut self.decoder, &record)? {
+                None => changes += 1,
+                Some(outcome) => *others.entry(outcome).or_insert(0) += 1,
+            }
+        }
+        let outcomes =
+            [(CHANGES, changes)].into_iter().chain(others).filter(|&(_, count)| count > 0);
+        let mut builder = sink.builder;
+        builder.frame.outcomes =
+            outcomes.map(|(name, count)| Count { name: name.into(), count }).collect();
+        builder.frame.cursors = std::mem::take(&mut chunk.cursors);
+        builder.frame.retried = std::mem::take(&mut chunk.retried);
+        builder.seal()
+    }
+}
+
+struct FrameSink<'a> {
+    router: &'a Router<'a>,
+    routed: &'a mut foldhash::HashMap<usize, Routed>,
+    take_turn: &'a dyn Fn(),
+    builder: FrameBuilder,
+    latest: Micros,
+    origin: u32,
+    offset: i64,
+    /// Whether anything of the current record was for a table that is not left out.
+    taken: bool,
+    /// The source table of the change that failed.
+    blamed: Option<String>,
+    /// A fault of the command, not of the record.
+    refusal: Option<anyhow::Error>,
+}
+
+impl FrameSink<'_> {
+    /// The record's outcome, or `None` if it held changes.
+    fn record(&mut self, decoder: &mut Decoder, record: &Record) -> Result<Option<&'static str>> {
+        let savepoint = self.builder.savepoint();
+        let mut reminder = None;
+        loop {
+            self.taken = false;
+            let failure = match decoder.decode(record, self) {
+                Ok(None) if self.taken => return Ok(None),
+                Ok(skip) => return Ok(Some(skip.unwrap_or(Skip::Filtered).name())),
+                Err(failure) => failure,
+            };
+            self.builder.roll_back(savepoint);
+            self.refusal.take().map_or(Ok(()), Err)?;
+            match failure {
+                Failure::Park(cause) => {
+                    let table = self
+                        .blamed
+                        .take()
+                        .and_then(|source| table_for(&self.router.node.config, &source));
+                    self.builder.frame.dead_letters.push(dead_letter(record, cause, table));
+                    return Ok(Some(PARKED));
+                }
+                Failure::Wait(cause) if (self.router.is_stopped)() => bail!(Stopped(cause)),
+                Failure::Wait(cause) => {
+                    if reminder.as_mut().is_none_or(Ticker::is_due) {
+                        reminder = Some(Ticker::every(Duration::from_secs(30)));
+                        tracing::warn!("{cause}; trying again");
+                    }
+                    std::thread::sleep(Duration::from_millis(500));
+                }
+            }
+        }
+    }
+
+    fn check_time(&self, time: Micros) -> Result<(), Failure> {
+        let problem = match time {
+            _ if time > self.latest => "more than a day ahead of the clock",
+            ..EARLIEST => "before 1970",
+            _ => return Ok(()),
+        };
+        Err(Failure::Park(format!(
+            "it is dated {}, which is {problem}: check the source's clock",
+            Utc(time)
+        )))
+    }
+
+    fn route(&mut self, shape: &Shape) -> Result<Option<Feeder>, Failure> {
+        let Router { node, overrides, .. } = self.router;
+        let Some(name) = table_for(&node.config, &shape.layout.source) else { return Ok(None) };
+        let mut settings = self.router.settings(&name);
+        if settings.is_none() {
+            (self.take_turn)();
+            settings = self.router.settings(&name);
+        }
+        let catalog = node.catalog();
+        let known = catalog.tables.get(&name);
+        let columns = known.filter(|state| state.has_rows()).map(|state| &state.writing().columns);
+        if let Some(settings) = settings {
+            if let Err(refusal) =
+                settings::check_overrides(&settings.spec, overrides, &shape.layout)
+            {
+                return Err(Failure::Park(self.refusal.insert(refusal).to_string()));
+            }
+            return Feeder::new(settings, shape, columns).map(Some).map_err(Failure::Park);
+        }
+
+        let mut pending = self.router.pending.lock();
+        let mut hints = pending.hints.get(&name).cloned().unwrap_or_else(|| {
+            let mut hints = Hints::default();
+            let changes = known.iter().flat_map(|state| &state.table.schema_changes);
+            changes.for_each(|Noted { event, .. }| hints.learn(event));
+            hints
+        });
+        if !shape.key.is_empty() {
+            hints.key.clone_from(&shape.key);
+        }
+        let settings = settings::created(&node.config, &name, &shape.layout, overrides, &hints);
+        let feeder = settings
+            .and_then(|settings| Feeder::new(settings, shape, None))
+            .map_err(Failure::Park)?;
+        pending.created.insert(name, feeder.settings.clone());
+        Ok(Some(feeder))
+    }
+}
+
+impl Sink for FrameSink<'_> {
+    fn row(&mut self, shape: &Arc<Shape>, change: RowChange) -> Result<(), Failure> {
+        let mut take = || {
+            let address = Arc::as_ptr(shape) as usize;
+            if !self.routed.contains_key(&address) {
+                let feeder = self.route(shape)?;
+                self.routed
+                    .insert(address, Routed { _shape: Arc::clone(shape), feeder, feed: None });
+            }
+            let in_time = self.check_time(change.time);
+            let Some(Routed { feeder: Some(feeder), feed, .. }) = self.routed.get_mut(&address)
+            else {
+                return Ok(());
+            };
+            in_time?;
+            self.taken = true;
+            let feed = *feed
+                .get_or_insert_with(|| self.builder.feed(&feeder.settings, feeder.layout.clone()));
+            let fed = feeder.feed(change, |key, change| {
+                self.builder.change(feed, self.origin, self.offset, key, change)
+            });
+            fed.map_err(Failure::Park)
+        };
+        take().inspect_err(|_| self.blamed = Some(shape.layout.source.clone()))
+    }
+
+    fn table_event(&mut self, event: TableEvent) -> Result<(), Failure> {
+        let config = &self.router.node.config;
+        let name = match shadowed_table(&event.source)
+            .filter(|_| !config.tables.contains_key(&event.source))
+        {
+            None => table_for(config, &event.source),
+            Some(_) if event.kind() == Kind::Rename => table_for(config, event.renamed_to()),
+            // Its DDL waits under its own name for the swap.
+            Some(real) => table_for(config, &real).map(|_| event.source.clone()),
+        };
+        let Some(name) = name else { return Ok(()) };
+        if !event.snapshot {
+            self.check_time(event.time)?;
+        }
+        (self.take_turn)();
+        let settings = self.router.settings(&name).unwrap_or_else(|| {
+            self.router.pending.lock().hints.entry(name.clone()).or_default().learn(&event);
+            settings::announced(config, &name)
+        });
+        self.taken = true;
+        self.builder.notice(&settings, self.origin, self.offset, event);
+        Ok(())
+    }
+}
+
+impl Router<'_> {
+    /// The settings of a table that has a key.
+    fn settings(&self, name: &str) -> Option<Settings> {
+        let mut pending = self.pending.lock();
+        let redefinitions = self.node.redefinitions.load(Ordering::SeqCst);
+        if std::mem::replace(&mut pending.redefinitions, redefinitions) != redefinitions {
+            pending.created.clear();
+        }
+        let catalog = self.node.catalog();
+        let stored = catalog.tables.get(name).filter(|state| state.has_rows());
+        stored.map(|state| state.settings()).or_else(|| pending.created.get(name).cloned())
+    }
+}
+
+impl Hints {
+    pub fn learn(&mut self, event: &TableEvent) {
+        if !event.key.is_empty() {
+            self.key.clone_from(&event.key);
+        }
+        self.types.extend(event.alterations.iter().filter_map(|alteration| {
+            Some(DeclaredType {
+                column: alteration.column.clone(),
+                sql_type: alteration.sql_type.clone()?,
+            })
+        }));
+    }
+}
+
+fn dead_letter(record: &Record, cause: String, table: Option<String>) -> DeadLetter {
+    DeadLetter {
+        origin: record.origin.as_ref().clone(),
+        offset: record.offset,
+        cause,
+        key: record.key.map(<[u8]>::to_vec),
+        value: record.value.map(<[u8]>::to_vec),
+        headers: record.headers.to_vec(),
+        timestamp: record.timestamp,
+        table,
+        parked: None,
+    }
+}

@@ -1,0 +1,93 @@
+//! Thins the stored timelines of keys whose changes have expired.
+
+use anyhow::Result;
+
+use crate::model::packed::put_uint;
+use crate::proto::Thin;
+use crate::store::{Cursor, Edits, Store, TableState, paginate};
+use crate::zip::entry::{Entry, entries};
+use crate::zip::thin::Thinner;
+
+/// The pages of one key that begin with an expired entry.
+#[derive(Default)]
+pub struct Expired {
+    numbers: Vec<u32>,
+    /// The tail's `next_page`, if the tail is among them.
+    tail: Option<u32>,
+    bytes: Vec<u8>,
+}
+
+impl Expired {
+    /// Reads the cursor's timeline, and moves on to the next.
+    pub fn read(&mut self, cursor: &mut Cursor, before_serial: u64) -> Result<()> {
+        self.numbers.clear();
+        self.bytes.clear();
+        self.tail = None;
+        let mut expired = true;
+        cursor.pages(|number, page| {
+            let first = entries(page.entries).next().transpose()?;
+            expired &= first.is_some_and(|entry| entry.serial < before_serial);
+            if expired {
+                self.bytes.extend_from_slice(page.entries);
+                self.numbers.extend(number);
+                self.tail = number.is_none().then_some(page.next_page);
+            }
+            Ok(())
+        })
+    }
+
+    /// What is left of them, if thinning drops anything.
+    pub fn thinned(
+        &self,
+        state: &TableState,
+        before_serial: u64,
+    ) -> Result<Option<Vec<Entry<'_>>>> {
+        let all = entries(&self.bytes).collect::<Result<Vec<_>, _>>()?;
+        let thinner = Thinner { lens: state.writing(), steps: &state.table.steps, before_serial };
+        let kept = (all.len() > 1).then(|| thinner.thin(&all, self.tail.is_some()));
+        Ok(kept.filter(|kept| kept.len() < all.len()))
+    }
+}
+
+pub fn thin_keys(store: &Store, state: &TableState, thin: &Thin, edits: &mut Edits) -> Result<()> {
+    let (table, snapshot) = (state.table.id, store.snapshot());
+    let mut cursor = snapshot.timelines(table);
+    let (mut expired, mut buffer) = (Expired::default(), Vec::new());
+    for key in &thin.keys {
+        cursor.advance_to(key);
+        if cursor.key()? != Some(key) {
+            continue;
+        }
+        expired.read(&mut cursor, thin.before_serial)?;
+        let Some(mut kept) = expired.thinned(state, thin.before_serial)? else { continue };
+
+        // What is kept goes back under the same page numbers, the last of which takes any excess.
+        let in_tail = match (expired.tail, expired.numbers.is_empty()) {
+            (None, _) => Vec::new(),
+            (Some(_), true) => std::mem::take(&mut kept),
+            (Some(_), false) => kept.pop().into_iter().collect(),
+        };
+        let mut pages = vec![Vec::new(); expired.numbers.len()];
+        let mut next = 0;
+        paginate(kept.iter(), &mut buffer, |page| {
+            pages[next].extend_from_slice(page);
+            next = (next + 1).min(pages.len() - 1);
+            Ok(())
+        })?;
+        for (&number, page) in expired.numbers.iter().zip(&pages) {
+            edits.set_page(
+                table,
+                key,
+                Some(number),
+                Some(&page[..]).filter(|page| !page.is_empty()),
+            )?;
+        }
+        if let Some(next_page) = expired.tail {
+            buffer.clear();
+            put_uint(&mut buffer, next_page.into());
+            in_tail.iter().for_each(|entry| entry.pack(&mut buffer));
+            edits.set_page(table, key, None, Some(&buffer[..]).filter(|_| !in_tail.is_empty()))?;
+        }
+    }
+    Ok(())
+}

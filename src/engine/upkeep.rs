@@ -1,0 +1,179 @@
+//! Checkpoints, and the retention that they make possible.
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::Node;
+use super::thinning::Expired;
+use crate::backup::Checkpoints;
+use crate::deltas::{Log, Tip, cover};
+use crate::fault::step;
+use crate::model::time::{Micros, now};
+use crate::proto::{Action, Manifest, Operation, SegmentSummary, Thin, action};
+use crate::store::{Access, Catalog, Store};
+use crate::zip::rules::open_hold;
+
+/// How many keys one frame thins, which bounds how long ingestion waits.
+const THIN_AT_ONCE: usize = 10_000;
+/// The newest checkpoints are all kept. Older ones are kept about this many to a retention period.
+const NEWEST_KEPT: usize = 3;
+const KEPT_PER_RETENTION: i64 = 7;
+
+pub fn checkpoint(node: &Node) -> Result<Manifest> {
+    let _upkeep = node.upkeep.lock();
+    let links = tempfile::tempdir_in(node.dir.tmp())?;
+    let linked = links.path().join("state");
+    let tip = {
+        let mut writer = node.writer()?;
+        writer.change_log(Log::finish_segment)?;
+        node.store().link_into(&linked)?;
+        Tip::from(&node.catalog().progress)
+    };
+    step("state linked");
+    // A damaged state must not become the checkpoint that lets the sound ones go.
+    let sound = Store::open(&linked, Access::Read, node.config.memory / 16)?.read_through();
+    sound.map_err(|error| error.context("no checkpoint was made"))?;
+    Checkpoints::new(node.dir.checkpoints()).add(&linked, tip)
+}
+
+/// Whether changes have gone without a checkpoint for longer than `checkpoint_every`.
+pub fn checkpoint_is_due(node: &Node) -> Result<bool> {
+    let (segments, tip) = node.segments();
+    let newest = Checkpoints::new(node.dir.checkpoints()).manifests()?.pop();
+    let since = match (newest, segments.all().next()) {
+        (Some(newest), _) if newest.sequence < tip.sequence => newest.created,
+        (None, Some(oldest)) => oldest.began,
+        _ => return Ok(false),
+    };
+    Ok(now() - since >= node.config.backup.checkpoint_every.micros())
+}
+
+#[derive(Default)]
+pub struct Pruned {
+    pub segments: usize,
+    pub checkpoints: usize,
+}
+
+/// Removes expired deltas, and the checkpoints that only they needed. Frames after `copied` have
+/// not reached the backup or a sink yet, and stay.
+pub fn prune(node: &Node, copied: u64) -> Result<Pruned> {
+    let _upkeep = node.upkeep.lock();
+    let retain = node.config.backup.retain.micros();
+    let (catalog, (segments, _)) = (node.catalog(), node.segments());
+    let checkpoints = Checkpoints::new(node.dir.checkpoints());
+    let manifests = checkpoints.manifests()?;
+
+    let cutoff = now() - retain;
+    let is_kept = |segment: &&SegmentSummary| {
+        segment.arrived >= cutoff || segment.last > copied || is_held(&catalog, segment)
+    };
+    let needed_from = segments.all().find(is_kept).map_or(u64::MAX, |segment| segment.first);
+    let expiring =
+        |base: &Manifest| segments.all().filter(|s| s.last <= base.sequence).collect::<Vec<_>>();
+    let mut candidates = manifests
+        .iter()
+        .rev()
+        .filter(|base| base.sequence < needed_from && !expiring(base).is_empty());
+    let base = candidates.find(|base| {
+        checkpoints.verify(base).inspect_err(|damage| tracing::warn!("{damage:#}")).is_ok()
+    });
+    let expired = base.map(expiring).unwrap_or_default();
+    if !expired.is_empty() {
+        expire(node, &catalog, &expired)?;
+    }
+
+    // A command that is reading the files goes first. The next round takes them.
+    let Some(_files) = node.files.try_write() else { return Ok(Pruned::default()) };
+    if let Some(last) = expired.last() {
+        node.writer()?.change_log(|log| log.prune_through(last.last))?;
+    }
+    let oldest = node.segments().0.all().next().map_or(u64::MAX, |segment| segment.first);
+    let kept = worth_keeping(&manifests, oldest, retain);
+    let surplus: Vec<u64> =
+        manifests.iter().map(|m| m.sequence).filter(|at| !kept.contains(at)).collect();
+    checkpoints.remove(&surplus)?;
+    Ok(Pruned { segments: expired.len(), checkpoints: surplus.len() })
+}
+
+/// Whether the segment has changes that a hold keeps back.
+fn is_held(catalog: &Catalog, segment: &SegmentSummary) -> bool {
+    segment.spans.iter().any(|span| {
+        let hold = catalog.tables.get(&span.table).and_then(|state| open_hold(&state.table));
+        hold.is_some_and(|hold| span.newest > hold.to || segment.last > hold.sequence)
+    })
+}
+
+/// The checkpoints to keep, given the oldest retained frame: the one that it follows, the newest
+/// few, and enough between them for retention to move on to.
+fn worth_keeping(manifests: &[Manifest], oldest_frame: u64, retain: Micros) -> BTreeSet<u64> {
+    let base = manifests.iter().rposition(|manifest| manifest.sequence < oldest_frame);
+    let usable = &manifests[base.unwrap_or(0)..];
+    let period = |manifest: &Manifest| manifest.created / (retain / KEPT_PER_RETENTION).max(1);
+    let spaced = usable.chunk_by(|a, b| period(a) == period(b)).map(|in_period| &in_period[0]);
+    spaced.chain(usable.iter().rev().take(NEWEST_KEPT)).map(|manifest| manifest.sequence).collect()
+}
+
+/// Records that the tables' changes in these segments have expired, and thins them out.
+fn expire(node: &Node, catalog: &Catalog, segments: &[&SegmentSummary]) -> Result<()> {
+    let before_serial = segments.iter().map(|segment| segment.next_serial).max().unwrap_or(0);
+    for state in catalog.tables.values() {
+        let name = state.table.name();
+        let mut spans = Vec::new();
+        let its_own = segments.iter().filter(|segment| segment.last >= state.table.created);
+        its_own
+            .flat_map(|segment| &segment.spans)
+            .filter(|span| span.is_of(name))
+            .for_each(|span| cover(&mut spans, span));
+        let Some(newest) = spans.iter().map(|span| span.newest).max() else { continue };
+        // The table may have been rebuilt since, and then none of its changes are in these segments.
+        let operate = |kind| {
+            let mut writer = node.writer()?;
+            match node.catalog().tables.get(name).is_some_and(|now| now.table.id == state.table.id)
+            {
+                true => writer.operate(Operation {
+                    actions: vec![Action { table: name.into(), kind: Some(kind) }],
+                    entry: None,
+                }),
+                false => Ok(()),
+            }
+        };
+        operate(action::Kind::Expire(newest))?;
+        node.read(|view| {
+            let mut cursor = view.snapshot.timelines(state.table.id);
+            let (mut expired, mut keys) = (Expired::default(), Vec::new());
+            cursor.seek(&[]);
+            while let Some(key) = cursor.key()?.map(<[u8]>::to_vec) {
+                expired.read(&mut cursor, before_serial)?;
+                keys.extend(expired.thinned(state, before_serial)?.map(|_| key));
+                if keys.len() >= THIN_AT_ONCE || (!keys.is_empty() && cursor.key()?.is_none()) {
+                    operate(action::Kind::Thin(Thin {
+                        before_serial,
+                        keys: std::mem::take(&mut keys),
+                    }))?;
+                }
+            }
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::time::DAY;
+
+    #[test]
+    fn the_checkpoint_that_the_oldest_delta_follows_is_kept() {
+        let daily = |day: u64| Manifest {
+            sequence: day * 100,
+            created: day as i64 * DAY,
+            ..Manifest::default()
+        };
+        let manifests: Vec<_> = (1..=20).map(daily).collect();
+        let kept = Vec::from_iter(worth_keeping(&manifests, 301, 35 * DAY));
+        assert_eq!(kept, [300, 500, 1000, 1500, 1800, 1900, 2000]);
+        assert_eq!(Vec::from_iter(worth_keeping(&manifests, u64::MAX, 35 * DAY)), [2000]);
+    }
+}

@@ -1,0 +1,137 @@
+//! A commit: append, fsync, apply, publish.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use anyhow::{Result, bail};
+use parking_lot::MutexGuard;
+
+use super::apply::{Committed, apply, catch_up};
+use super::node::{Live, Node};
+use super::replay::{self, Replayed};
+use super::spool::Spool;
+use crate::deltas::{Log, Sealed};
+use crate::fault::step;
+use crate::proto::{Frame, Operation, Settings};
+use crate::store::{Catalog, Store};
+
+pub(super) struct Tail {
+    pub log: Log,
+    /// After a failed write, only a restart can tell what reached the disk.
+    pub failure: Option<String>,
+}
+
+pub struct Writer<'a> {
+    node: &'a Node,
+    tail: MutexGuard<'a, Tail>,
+}
+
+/// Changes were decoded for a table that has been given another key since.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} was created or rebuilt with other settings meanwhile\nhint: run the command again")]
+pub struct Redefined(String);
+
+const AFTER_FAILURE: &str =
+    "hint: nothing committed is lost; if the disk is full, make room and start again";
+
+impl<'a> Writer<'a> {
+    pub(super) fn new(node: &'a Node, tail: MutexGuard<'a, Tail>) -> Result<Self> {
+        if let Some(failure) = &tail.failure {
+            bail!("an earlier write failed: {failure}");
+        }
+        Ok(Writer { node, tail })
+    }
+
+    pub fn commit(&mut self, frames: Vec<Sealed>) -> Result<()> {
+        self.check(frames.iter().flat_map(|sealed| &sealed.frame.tables))?;
+        let (frames, packed): (Vec<_>, Vec<_>) =
+            frames.into_iter().map(|s| (s.frame, s.packed)).unzip();
+        self.write(|log, store, catalog| {
+            let written = log.append(packed.into_iter().map(Ok), false)?.into_iter().zip(frames);
+            let committed = written.map(|((header, tip), frame)| Committed { header, tip, frame });
+            apply(store, catalog, &committed.collect::<Vec<_>>())
+        })
+    }
+
+    pub fn commit_frame(&mut self, frame: Frame) -> Result<()> {
+        self.commit(vec![Sealed::new(frame, Vec::new())?])
+    }
+
+    pub fn operate(&mut self, operation: Operation) -> Result<()> {
+        self.commit_frame(Frame { operation: Some(operation), ..Frame::default() })
+    }
+
+    /// Commits any number of frames, all or none. Readers see none until they can see all.
+    pub fn commit_together(&mut self, spool: Spool) -> Result<()> {
+        let memory = self.node.config.memory;
+        self.write(|log, store, catalog| {
+            log.append(spool.frames()?, true)?;
+            catch_up(store, catalog, &log.segments, log.tip.sequence, memory)
+        })
+    }
+
+    /// Refuses changes that were keyed by other settings than their table's.
+    pub fn check<'s>(&self, tables: impl IntoIterator<Item = &'s Settings>) -> Result<()> {
+        let catalog = self.node.catalog();
+        for Settings { spec, .. } in tables.into_iter().filter(|table| !table.spec.key.is_empty()) {
+            let stored = catalog.tables.get(&spec.name).filter(|state| state.has_rows());
+            if stored.is_some_and(|state| state.table.spec != *spec) {
+                return Err(Redefined(spec.name.clone()).into());
+            }
+        }
+        Ok(())
+    }
+
+    /// The frames that follow belong to a restored history.
+    pub fn start_epoch(&mut self) {
+        self.tail.log.tip.epoch += 1;
+    }
+
+    pub(super) fn change_log(&mut self, change: impl FnOnce(&mut Log) -> Result<()>) -> Result<()> {
+        self.write(|log, _, _| change(log))
+    }
+
+    /// Puts a replayed state in place of the live one, which is not read.
+    pub fn adopt(&mut self, Replayed { store, mut catalog, .. }: Replayed) -> Result<()> {
+        let (log, memory) = (&self.tail.log, self.node.config.memory);
+        catch_up(&store, &mut catalog, &log.segments, log.tip.sequence, memory)?;
+        store.delete_tables_other_than(&catalog)?;
+        let store = Arc::new(replay::install(&self.node.dir, store, memory)?);
+        let live = Live { store, catalog: Arc::new(catalog), segments: log.segments.clone() };
+        std::mem::replace(&mut *self.node.live.write(), live).store.remove_when_closed();
+        Ok(())
+    }
+
+    fn write(
+        &mut self,
+        write: impl FnOnce(&mut Log, &Store, &mut Catalog) -> Result<()>,
+    ) -> Result<()> {
+        let Live { store, catalog: before, .. } = self.node.live.read().clone();
+        let mut catalog = Catalog::clone(&before);
+        let Tail { log, failure } = &mut *self.tail;
+        if let Err(error) = write(log, &store, &mut catalog) {
+            let error = match crate::fault::is_damage(&error) {
+                true => error,
+                false => anyhow::anyhow!("{error:#}\n{AFTER_FAILURE}"),
+            };
+            *failure = Some(format!("{error:#}"));
+            return Err(error);
+        }
+        let dropped = before.with_rows().any(|old| {
+            catalog.tables.get(old.table.name()).is_none_or(|new| new.table.id != old.table.id)
+        });
+        let catalog = Arc::new(catalog);
+        let live = Live {
+            store: Arc::clone(&store),
+            catalog: Arc::clone(&catalog),
+            segments: log.segments.clone(),
+        };
+        *self.node.live.write() = live;
+        if dropped {
+            self.node.redefinitions.fetch_add(1, Ordering::SeqCst);
+            step("table dropped");
+            store.delete_tables_other_than(&catalog)?;
+        }
+        Ok(())
+    }
+}

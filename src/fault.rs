@@ -1,0 +1,101 @@
+//! The failures that a script may want to tell apart, each with its own exit status.
+
+use std::path::{Path, PathBuf};
+
+/// Stored data is not as it was written.
+#[derive(Debug, thiserror::Error)]
+#[error("{} is damaged: {what}\nhint: {remedy}", file.display())]
+pub struct Damaged {
+    pub file: PathBuf,
+    pub what: String,
+    pub remedy: &'static str,
+}
+
+impl Damaged {
+    pub fn state(file: &Path, what: impl ToString) -> Damaged {
+        let remedy = "`zipper rewind --all --to now --method replay` rebuilds the state from \
+                      checkpoint and deltas; then `zipper resume --all`";
+        Damaged { file: file.into(), what: what.to_string(), remedy }
+    }
+
+    pub fn deltas(file: &Path, what: impl ToString) -> Damaged {
+        let remedy = "`zipper restore` the backup into an empty directory. If `zipper verify` finds \
+                      the state sound, `zipper checkpoint create` lets replay start after the damage";
+        Damaged { file: file.into(), what: what.to_string(), remedy }
+    }
+
+    pub fn checkpoint(file: &Path, what: impl ToString) -> Damaged {
+        let remedy = "if `zipper verify` finds the state sound, run `zipper checkpoint create`";
+        Damaged { file: file.into(), what: what.to_string(), remedy }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{} is in use by {holder}\nhint: a data directory has one writer; wait for that one to end, \
+     or choose another --data-dir",
+    dir.display()
+)]
+pub struct InUse {
+    pub dir: PathBuf,
+    pub holder: String,
+}
+
+/// The command has shown its plan and changed nothing. With `--yes` it goes on.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unconfirmed(pub String);
+
+/// What a command failed with in `zipper run`.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Relayed {
+    pub status: u8,
+    pub message: String,
+}
+
+/// Some records were parked, and all the others applied.
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{} parked, and the rest applied\nhint: `zipper dead-letters list` shows them; mend the cause, \
+     then `zipper dead-letters retry`",
+    crate::progress::counted(*.0, "record")
+)]
+pub struct Parked(pub u64);
+
+pub const PARKED: u8 = 5;
+
+pub fn is_damage(error: &anyhow::Error) -> bool {
+    error.is::<Damaged>() || error.is::<crate::model::packed::Malformed>()
+}
+
+pub fn exit_status(error: &anyhow::Error) -> u8 {
+    if let Some(relayed) = error.downcast_ref::<Relayed>() {
+        relayed.status
+    } else if error.is::<InUse>() {
+        3
+    } else if error.is::<Parked>() {
+        PARKED
+    } else if is_damage(error) {
+        4
+    } else {
+        1
+    }
+}
+
+/// Marks a step between two writes. In a debug build, `ZIPPER_KILL_AT=n` has the process killed at
+/// the n-th step that it passes, so that tests can try them all.
+pub fn step(name: &str) {
+    if cfg!(debug_assertions) {
+        use std::sync::atomic::{AtomicU64, Ordering};
+        static PASSED: AtomicU64 = AtomicU64::new(0);
+        let passed = PASSED.fetch_add(1, Ordering::Relaxed) + 1;
+        if std::env::var("ZIPPER_KILL_AT").is_ok_and(|at| at == passed.to_string()) {
+            eprintln!("killed at: {name}");
+            let _ = rustix::process::kill_process(
+                rustix::process::getpid(),
+                rustix::process::Signal::KILL,
+            );
+        }
+    }
+}

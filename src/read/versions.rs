@@ -1,0 +1,164 @@
+//! A table's versions, key by key.
+
+use std::fmt::Write;
+
+use anyhow::{Result, anyhow, ensure};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::engine::View;
+use crate::model::cell::Cell;
+use crate::model::key;
+use crate::model::reading::Reading;
+use crate::model::row::Row;
+use crate::model::sql_type::SqlType;
+use crate::model::time::{Day, FOREVER, Utc, Zone};
+use crate::model::value::{Kind, Value};
+use crate::proto::{Column, Dialect, Grain, Table};
+use crate::store::Cursor;
+use crate::zip::fold::Fold;
+use crate::zip::lens::Lens;
+use crate::zip::versions::{Emit, Life, Tick};
+
+/// Reads keys in order, through one lens.
+pub struct Reader<'a> {
+    cursor: Cursor<'a>,
+    pub fold: Fold<'a>,
+}
+
+pub type KeptVersion = (Life, Row);
+
+impl<'a> Reader<'a> {
+    /// It starts before the first key.
+    pub fn new(view: &'a View, table: &Table, lens: &'a Lens, grain: Grain) -> Self {
+        Reader::starting_at(view, table, lens, grain, &[])
+    }
+
+    pub fn starting_at(
+        view: &'a View,
+        table: &Table,
+        lens: &'a Lens,
+        grain: Grain,
+        key: &[u8],
+    ) -> Self {
+        let mut cursor = view.snapshot.timelines(table.id);
+        cursor.seek(key);
+        Reader { cursor, fold: Fold::new(lens, grain, view.catalog.progress.next_serial) }
+    }
+
+    /// The next key, or `None` after the last. A key may turn out to have no versions.
+    pub fn key(&self) -> Result<Option<&[u8]>> {
+        self.cursor.key()
+    }
+
+    /// Skips to `key`, and says whether it is there.
+    pub fn advance_to(&mut self, key: &[u8]) -> Result<bool> {
+        self.cursor.advance_to(key);
+        Ok(self.key()? == Some(key))
+    }
+
+    /// Gives the next key's versions, oldest first.
+    pub fn versions(&mut self, emit: &mut Emit) -> Result<()> {
+        self.cursor.pages(|_, page| self.fold.page(page.entries, emit))?;
+        self.fold.finish(emit)
+    }
+
+    /// The next key's versions, each with a digest of its values.
+    pub fn digests(&mut self) -> Result<Vec<(Life, u64)>> {
+        let mut digests = Vec::new();
+        self.versions(&mut |life, row| {
+            let values = (0..row.width()).map(|column| row.get(column));
+            let digest = values.fold(0, |seed: u64, value| {
+                xxh3_64_with_seed(value.text.as_bytes(), seed ^ value.kind as u64)
+            });
+            digests.push((life, digest));
+            Ok(())
+        })?;
+        Ok(digests)
+    }
+
+    /// The next key's versions that are `wanted`.
+    pub fn collect(&mut self, wanted: impl Fn(&Life) -> bool) -> Result<Vec<KeptVersion>> {
+        let mut versions = Vec::new();
+        self.versions(&mut |life, row| {
+            versions.extend(wanted(&life).then(|| (life, row.clone())));
+            Ok(())
+        })?;
+        Ok(versions)
+    }
+}
+
+/// A key, or its first columns, as an operator typed it.
+pub fn pack_key(table: &Table, values: &[String]) -> Result<Vec<u8>> {
+    let (name, columns) = (table.name(), &table.spec.key);
+    ensure!(
+        values.len() <= columns.len(),
+        "{name} has the key {}, but --key was given {} times\nhint: give one for each key column",
+        columns.join(","),
+        values.len()
+    );
+    let zone = Zone::named(&table.tuning().source_time_zone)?;
+    let mut packed = Vec::new();
+    for ((value, column), sql_type) in values.iter().zip(columns).zip(&table.spec.key_types) {
+        let sql_type = sql_type.parse::<SqlType>().ok();
+        let reading = Reading::new(Dialect::Mysql, &Column::default(), sql_type.as_ref(), &zone);
+        let mut text = String::new();
+        let kind = reading
+            .read(Cell::text(value), &mut text)
+            .map_err(|cause| anyhow!("--key for {column}: {cause}"))?;
+        key::push_part(&mut packed, &Value { kind, text: &text }.key_text());
+    }
+    Ok(packed)
+}
+
+/// The columns that a version has besides the source's.
+pub struct Added {
+    grain: Grain,
+    pub names: Vec<String>,
+    text: [String; 3],
+}
+
+impl Added {
+    pub fn new(lens: &Lens, grain: Grain) -> Added {
+        let usual: &[&str] = match grain {
+            Grain::Day => &["start_date", "end_date"],
+            Grain::Change => &["valid_from", "valid_to", "valid_seq"],
+        };
+        let columns = &lens.columns;
+        let is_taken = |name: &str| {
+            columns.shown.iter().any(|&id| columns.all[id].name.eq_ignore_ascii_case(name))
+        };
+        let free = |name: &&str| {
+            let mut name = name.to_string();
+            while is_taken(&name) {
+                name.insert(0, '_');
+            }
+            name
+        };
+        Added { grain, names: usual.iter().map(free).collect(), text: Default::default() }
+    }
+
+    pub fn values(&mut self, life: Life) -> impl Iterator<Item = Value<'_>> {
+        let [start, end, seq] = &mut self.text;
+        [&mut *start, end, seq].into_iter().for_each(String::clear);
+        // Writing to a string cannot fail.
+        let _ = match self.grain {
+            Grain::Day => write!(start, "{}", Day(life.start as i32)).and(write!(
+                end,
+                "{}",
+                life.end.map_or(Day::OPEN, |end| Day(end as i32 - 1))
+            )),
+            Grain::Change => write!(start, "{}", Utc(life.start))
+                .and(write!(end, "{}", Utc(life.end.unwrap_or(FOREVER))))
+                .and(write!(seq, "{}", life.seq)),
+        };
+        let kinds = [Kind::Text, Kind::Text, Kind::Integer];
+        self.text.iter().zip(kinds).take(self.names.len()).map(|(text, kind)| Value { kind, text })
+    }
+
+    pub fn show(grain: Grain, tick: Tick) -> String {
+        match grain {
+            Grain::Day => Day(tick as i32).to_string(),
+            Grain::Change => Utc(tick).to_string(),
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! One commit's writes.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::Result;
+use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch, WriteOptions};
+
+use super::{Store, keys};
+
+/// Writes in rising order of key. A large commit is written straight into table files, which
+/// costs a fraction of inserting it into a memtable and flushing that.
+pub struct Edits<'a> {
+    store: &'a Store,
+    target: Target<'a>,
+    key: Vec<u8>,
+    count: usize,
+}
+
+enum Target<'a> {
+    Batch(WriteBatch),
+    File(SstFileWriter<'a>, PathBuf),
+}
+
+impl<'a> Edits<'a> {
+    pub fn small(store: &'a Store) -> Self {
+        Edits { store, target: Target::Batch(WriteBatch::default()), key: Vec::new(), count: 0 }
+    }
+
+    pub fn large(store: &'a Store) -> Result<Self> {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        let path = store.dir.with_file_name("tmp").join(format!("{number}.sst"));
+        let file = SstFileWriter::create(&store.options);
+        file.open(&path).map_err(|error| store.explain(error))?;
+        Ok(Edits { store, target: Target::File(file, path), key: Vec::new(), count: 0 })
+    }
+
+    /// Stores a value, or with `None` deletes it.
+    pub fn set(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
+        self.count += 1;
+        let written = match (&mut self.target, value) {
+            (Target::Batch(batch), Some(value)) => {
+                batch.put(key, value);
+                Ok(())
+            }
+            (Target::Batch(batch), None) => {
+                batch.delete(key);
+                Ok(())
+            }
+            (Target::File(file, _), Some(value)) => file.put(key, value),
+            (Target::File(file, _), None) => file.delete(key),
+        };
+        written.map_err(|error| self.store.explain(error))
+    }
+
+    pub fn set_page(
+        &mut self,
+        table: u32,
+        key: &[u8],
+        number: Option<u32>,
+        page: Option<&[u8]>,
+    ) -> Result<()> {
+        let mut stored = std::mem::take(&mut self.key);
+        stored.clear();
+        keys::push_page(&mut stored, table, key, number);
+        self.set(&stored, page)?;
+        self.key = stored;
+        Ok(())
+    }
+
+    pub(super) fn delete_range(&mut self, from: &[u8], to: &[u8]) {
+        if let Target::Batch(batch) = &mut self.target {
+            batch.delete_range(from, to);
+        }
+    }
+}
+
+impl Store {
+    /// Makes the edits visible at once. They are one small set, or large ones that do not overlap.
+    pub fn commit(&self, all: Vec<Edits>) -> Result<()> {
+        let mut files = Vec::new();
+        let commit = || {
+            for Edits { target, count, .. } in all {
+                match target {
+                    Target::Batch(batch) => {
+                        let mut options = WriteOptions::default();
+                        options.disable_wal(true);
+                        self.db.write_opt(batch, &options)?;
+                    }
+                    Target::File(_, path) if count == 0 => drop(std::fs::remove_file(path)),
+                    Target::File(mut file, path) => {
+                        file.finish()?;
+                        files.push(path);
+                    }
+                }
+            }
+            if files.is_empty() {
+                return Ok(());
+            }
+            // The memtable holds the previous progress, so RocksDB flushes it before these files.
+            let mut options = IngestExternalFileOptions::default();
+            options.set_move_files(true);
+            self.db.ingest_external_file_opts(&options, files)
+        };
+        commit().map_err(|error| self.explain(error))
+    }
+}

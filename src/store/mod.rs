@@ -1,0 +1,184 @@
+//! The state in RocksDB: every key's timeline, and the catalog.
+//!
+//! It is one column family, written without RocksDB's own log. Each commit stores its timelines
+//! and the number of the frame they reflect in one atomic write, so whatever survives a crash is
+//! the state as of some frame, and the deltas supply the rest.
+
+mod catalog;
+mod edits;
+pub mod keys;
+mod options;
+mod pages;
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use prost::Message;
+use rocksdb::checkpoint::Checkpoint;
+use rocksdb::{ColumnFamily, ColumnFamilyDescriptor, DB, ErrorKind, Options, ReadOptions};
+
+pub use catalog::{Catalog, FORMAT, TableState, add_counts};
+pub use edits::Edits;
+pub use pages::{Cursor, Tail, paginate};
+
+use crate::fault::Damaged;
+
+pub struct Store {
+    db: DB,
+    pub dir: PathBuf,
+    options: Options,
+    /// Declared after `db`, so that it acts once RocksDB has closed.
+    disposal: Disposal,
+}
+
+/// The directory to remove when the last reader has let go of a state.
+#[derive(Default)]
+struct Disposal(OnceLock<PathBuf>);
+
+impl Drop for Disposal {
+    fn drop(&mut self) {
+        // Whatever is left goes at the next start.
+        let _ = self.0.get().map(std::fs::remove_dir_all);
+    }
+}
+
+/// The state as of one moment.
+pub struct Snapshot<'a> {
+    store: &'a Store,
+    snapshot: rocksdb::Snapshot<'a>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Create,
+    Write,
+    /// Only while no writer has the directory open.
+    Read,
+}
+
+impl Store {
+    pub fn open(dir: &Path, access: Access, memory: usize) -> Result<Store> {
+        let mut options = options::sized_for(memory);
+        options.create_if_missing(access == Access::Create);
+        if access == Access::Create {
+            DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+        }
+        let family = [ColumnFamilyDescriptor::new("default", options.clone())];
+        let opened = match access {
+            Access::Read => DB::open_cf_descriptors_read_only(&options, dir, family, false),
+            _ => DB::open_cf_descriptors(&options, dir, family),
+        };
+        let db = opened.map_err(|error| explain(dir, error))?;
+        Ok(Store { db, dir: dir.into(), options, disposal: Disposal::default() })
+    }
+
+    pub fn remove_when_closed(&self) {
+        self.disposal.0.get_or_init(|| self.dir.clone());
+    }
+
+    /// Closes it, and keeps its files.
+    pub fn close(mut self) -> Result<PathBuf> {
+        self.flush()?;
+        self.disposal.0.take();
+        Ok(self.dir)
+    }
+
+    fn family(&self) -> &ColumnFamily {
+        self.db.cf_handle("default").expect("it was opened by name")
+    }
+
+    fn explain(&self, error: rocksdb::Error) -> anyhow::Error {
+        explain(&self.dir, error)
+    }
+
+    pub fn snapshot(&self) -> Snapshot<'_> {
+        Snapshot { store: self, snapshot: self.db.snapshot() }
+    }
+
+    pub fn flush(&self) -> Result<()> {
+        self.db.flush().map_err(|error| self.explain(error))
+    }
+
+    /// Hard-links the state into a new directory.
+    pub fn link_into(&self, dir: &Path) -> Result<()> {
+        self.flush()?;
+        let linked = Checkpoint::new(&self.db).and_then(|linker| linker.create_checkpoint(dir));
+        linked.map_err(|error| self.explain(error))
+    }
+
+    /// Reads every block, which checks it against its checksum.
+    pub fn read_through(&self) -> Result<()> {
+        self.snapshot().each(&[], |_, _| Ok(()))
+    }
+
+    /// Deletes the timelines of tables that have been dropped.
+    pub fn delete_tables_other_than(&self, catalog: &Catalog) -> Result<()> {
+        let mut cursor = self.db.raw_iterator();
+        cursor.seek(keys::timelines(0));
+        while let Some(table) = cursor.key().and_then(keys::table_of) {
+            let (from, to) = (keys::timelines(table), keys::timelines(table + 1));
+            if catalog.tables.values().all(|state| state.table.id != table) {
+                let mut edits = Edits::small(self);
+                edits.delete_range(&from, &to);
+                self.commit(vec![edits])?;
+                self.db.compact_range(Some(from), Some(to));
+            }
+            cursor.seek(to);
+        }
+        cursor.status().map_err(|error| self.explain(error))
+    }
+
+    /// One of RocksDB's own figures, such as `rocksdb.is-write-stopped`.
+    pub fn figure(&self, name: &str) -> u64 {
+        self.db.property_int_value(name).ok().flatten().unwrap_or(0)
+    }
+}
+
+impl Snapshot<'_> {
+    pub fn get<M: Message + Default>(&self, key: &[u8]) -> Result<Option<M>> {
+        let value = self.snapshot.get_pinned(key).map_err(|error| self.store.explain(error))?;
+        value.map(|value| self.decode(&value)).transpose()
+    }
+
+    /// Visits the messages whose keys start with `prefix`, each with the number that ends its key.
+    pub fn each_numbered<M: Message + Default>(
+        &self,
+        prefix: u8,
+        mut visit: impl FnMut(u64, M) -> Result<()>,
+    ) -> Result<()> {
+        self.each(&[prefix], |key, value| visit(keys::number_in(key), self.decode(value)?))
+    }
+
+    fn decode<M: Message + Default>(&self, value: &[u8]) -> Result<M> {
+        Ok(M::decode(value).map_err(|error| Damaged::state(&self.store.dir, error))?)
+    }
+
+    fn each(&self, prefix: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+        let mut cursor = self.snapshot.raw_iterator_opt(scan_options(prefix));
+        cursor.seek(prefix);
+        while let Some((key, value)) = cursor.item() {
+            visit(key, value)?;
+            cursor.next();
+        }
+        cursor.status().map_err(|error| self.store.explain(error))
+    }
+}
+
+fn scan_options(prefix: &[u8]) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.set_iterate_range(rocksdb::PrefixRange(prefix));
+    options.fill_cache(false);
+    options
+}
+
+fn explain(dir: &Path, error: rocksdb::Error) -> anyhow::Error {
+    let text = error.to_string();
+    let gone = text.contains("No such file") || text.contains("does not exist");
+    if error.kind() == ErrorKind::Corruption || gone {
+        return Damaged::state(dir, text).into();
+    }
+    anyhow::anyhow!("RocksDB in {}: {text}", dir.display())
+}

@@ -1,0 +1,34 @@
+//! How RocksDB is tuned.
+
+use rocksdb::{
+    BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, LogLevel, Options,
+};
+
+/// RocksDB gets three eighths of `memory`. The rest is for batches on their way to it.
+pub fn sized_for(memory: usize) -> Options {
+    let mut blocks = BlockBasedOptions::default();
+    blocks.set_block_cache(&Cache::new_lru_cache(memory / 4));
+    blocks.set_block_size(8 << 10);
+    blocks.set_bloom_filter(10.0, false);
+    // Indexes and filters grow with the keys, so they are paged through the cache like the rest.
+    blocks.set_cache_index_and_filter_blocks(true);
+    blocks.set_index_type(BlockBasedIndexType::TwoLevelIndexSearch);
+    blocks.set_partition_filters(true);
+    blocks.set_pin_top_level_index_and_filter(true);
+
+    let mut options = Options::default();
+    options.set_block_based_table_factory(&blocks);
+    // A restart replays at most what the memtables held.
+    options.set_write_buffer_size((memory / 16).min(64 << 20));
+    options.set_max_write_buffer_number(2);
+    options.set_compression_type(DBCompressionType::Lz4);
+    options.set_level_zero_file_num_compaction_trigger(8);
+    options.set_max_background_jobs(
+        std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8) as i32,
+    );
+    options.set_max_open_files(512);
+    options.set_log_level(LogLevel::Warn);
+    options.set_keep_log_file_num(2);
+    options.set_max_log_file_size(1 << 20);
+    options
+}

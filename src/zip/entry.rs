@@ -1,0 +1,118 @@
+//! A change in its key's timeline, and the pages that timelines are stored in.
+
+use crate::model::change::{Change, Op};
+use crate::model::packed::{Malformed, Unpacker, put_bytes, put_int, put_uint};
+use crate::model::time::Micros;
+
+/// Changes from one stream arrive in the source's order: a Kafka partition, or all ingested files.
+pub type Stream = u32;
+/// A retried dead letter has lost its place in its stream.
+pub const NO_STREAM: Stream = 0;
+pub const FILES: Stream = 1;
+pub const FIRST_PARTITION: Stream = 2;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry<'a> {
+    pub change: Change<'a>,
+    /// `change` as stored.
+    pub packed: &'a [u8],
+    /// Its place in the table's layouts.
+    pub layout: u32,
+    pub stream: Stream,
+    /// Its number in the order of arrival.
+    pub serial: u64,
+    /// Its effective time among the key's changes, hidden ones included. Never falls.
+    pub reached: Micros,
+    /// Full loads and snapshots up to this serial found the row as it is; their rows were thinned.
+    pub confirmed: u64,
+    /// It looks like an earlier change, but nothing proves it a repeat.
+    pub echo: bool,
+    /// Its before image is not its predecessor's row.
+    pub gap: bool,
+    /// It, or an earlier change of its day, opened a version.
+    pub opened: bool,
+}
+
+const MOVED: u8 = 1;
+const CONFIRMED: u8 = 2;
+const ECHO: u8 = 4;
+const GAP: u8 = 8;
+const OPENED: u8 = 16;
+
+impl<'a> Entry<'a> {
+    #[inline]
+    pub fn new(
+        packed: &'a [u8],
+        layout: u32,
+        stream: Stream,
+        serial: u64,
+    ) -> Result<Self, Malformed> {
+        let change = Change::unpack(packed)?;
+        let (reached, confirmed, echo, gap, opened) = (change.time, 0, false, false, false);
+        Ok(Entry { change, packed, layout, stream, serial, reached, confirmed, echo, gap, opened })
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        self.change.op == Op::Snapshot
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.change.op.is_loaded()
+    }
+
+    /// It takes effect at another time than its own.
+    pub fn is_moved(&self) -> bool {
+        self.reached != self.change.time
+    }
+
+    pub fn shares_stream(&self, other: &Entry) -> bool {
+        self.stream == other.stream && self.stream != NO_STREAM
+    }
+
+    pub fn pack(&self, page: &mut Vec<u8>) {
+        let flag = |set: bool, flag: u8| if set { flag } else { 0 };
+        page.push(
+            flag(self.is_moved(), MOVED)
+                | flag(self.confirmed > 0, CONFIRMED)
+                | flag(self.echo, ECHO)
+                | flag(self.gap, GAP)
+                | flag(self.opened, OPENED),
+        );
+        put_uint(page, self.layout.into());
+        put_uint(page, self.stream.into());
+        put_uint(page, self.serial);
+        if self.is_moved() {
+            put_int(page, self.reached.wrapping_sub(self.change.time));
+        }
+        if self.confirmed > 0 {
+            put_uint(page, self.confirmed);
+        }
+        put_bytes(page, self.packed);
+    }
+
+    #[inline]
+    fn unpack(page: &mut Unpacker<'a>) -> Result<Self, Malformed> {
+        let flags = page.byte()?;
+        let (layout, stream, serial) = (page.uint()? as u32, page.uint()? as u32, page.uint()?);
+        let moved = if flags & MOVED == 0 { 0 } else { page.int()? };
+        let confirmed = if flags & CONFIRMED == 0 { 0 } else { page.uint()? };
+        let entry = Entry::new(page.bytes()?, layout, stream, serial)?;
+        Ok(Entry {
+            reached: entry.reached.wrapping_add(moved),
+            confirmed,
+            echo: flags & ECHO != 0,
+            gap: flags & GAP != 0,
+            opened: flags & OPENED != 0,
+            ..entry
+        })
+    }
+}
+
+/// A page's entries, oldest first.
+pub fn entries(page: &[u8]) -> impl Iterator<Item = Result<Entry<'_>, Malformed>> {
+    let mut page = Unpacker(page);
+    std::iter::from_fn(move || {
+        let entry = (!page.is_empty()).then(|| Entry::unpack(&mut page))?;
+        Some(entry.inspect_err(|_| page.0 = &[]))
+    })
+}

@@ -1,0 +1,300 @@
+//! Folds a key's timeline into its versions, a page at a time:
+//!
+//! ```text
+//! entries ─▶ merge sweeps ─▶ pull snapshots back ─▶ gate ─▶ whole rows ─▶ masks ─▶ zipper
+//! ```
+
+use anyhow::Result;
+
+use super::columns::{Era, Mapping};
+use super::entry::{Entry, entries};
+use super::lens::{Lens, Sweep};
+use super::rules::{Gate, Moment, Verdict};
+use super::stamp::Stamp;
+use super::versions::{Emit, State, Zipper, tick};
+use crate::model::cell::Token;
+use crate::model::change::Op;
+use crate::model::packed::Malformed;
+use crate::model::row::{KeptValue, Row};
+use crate::proto::Grain;
+
+pub struct Fold<'a> {
+    lens: &'a Lens,
+    grain: Grain,
+    /// Entries from this serial on were committed after the reader began.
+    horizon: u64,
+    gate: Gate<'a>,
+    zipper: Zipper<'a>,
+    masks: Vec<Mask>,
+
+    next_sweep: usize,
+    /// The layout and `confirmed` of the entry before the next sweep, hidden or not.
+    previous: Option<(u32, u64)>,
+    /// Snapshots wait for their successor, which may be older by the clock.
+    waiting: Vec<Waiting>,
+    waiting_entries: Vec<u8>,
+
+    /// The source's row as the applied changes leave it, and with the masks on.
+    row: Row,
+    masked: Row,
+    spare: Row,
+    alive: bool,
+    unsettled: Option<State<'a>>,
+
+    /// Running counts of row changes.
+    pub applied: u64,
+    pub held: u64,
+    pub census: Option<Census>,
+}
+
+/// Counts the open rows that one sweep, known by its serial, closes and sends again.
+#[derive(Clone, Copy)]
+pub struct Census {
+    pub serial: u64,
+    pub lacked: u64,
+    pub brought: u64,
+}
+
+struct Waiting {
+    moment: Moment,
+    era: Era,
+    is_sweep: bool,
+}
+
+/// A column that `resume --skip … --column` named.
+struct Mask {
+    column: usize,
+    holds: Vec<usize>,
+    /// What the column reads until the source next changes it.
+    good: Option<KeptValue>,
+}
+
+impl<'a> Fold<'a> {
+    pub fn new(lens: &'a Lens, grain: Grain, horizon: u64) -> Self {
+        let masks = (0..lens.columns.all.len()).filter_map(|column| {
+            let names_it = |name: &String| lens.columns.named(name).contains(&column);
+            let holds = (0..lens.holds.len()).filter(|&hold| {
+                lens.holds[hold].end.iter().any(|end| end.resume.columns.iter().any(names_it))
+            });
+            Some(Mask { column, holds: holds.collect(), good: None })
+                .filter(|mask| !mask.holds.is_empty())
+        });
+        Fold {
+            lens,
+            grain,
+            horizon,
+            gate: Gate::new(&lens.holds, lens.covered),
+            zipper: Zipper::new(lens, grain),
+            masks: masks.collect(),
+            next_sweep: 0,
+            previous: None,
+            waiting: Vec::new(),
+            waiting_entries: Vec::new(),
+            row: Row::default(),
+            masked: Row::default(),
+            spare: Row::default(),
+            alive: false,
+            unsettled: None,
+            applied: 0,
+            held: 0,
+            census: None,
+        }
+    }
+
+    /// Takes the key's next page.
+    pub fn page(&mut self, page: &[u8], emit: &mut Emit) -> Result<()> {
+        for entry in entries(page) {
+            let entry = entry?;
+            if entry.serial < self.horizon {
+                self.entry(&entry, emit)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the key, and makes ready for the next.
+    pub fn finish(&mut self, emit: &mut Emit) -> Result<()> {
+        let lens = self.lens;
+        for sweep in &lens.sweeps[self.next_sweep..] {
+            if !self.alive && self.waiting.is_empty() {
+                break;
+            }
+            self.sweep(sweep, emit)?;
+        }
+        self.release(None, emit)?;
+        self.settle(emit)?;
+        self.zipper.finish(emit)?;
+        self.gate.next_key();
+        self.masks.iter_mut().for_each(|mask| mask.good = None);
+        (self.next_sweep, self.previous, self.alive) = (0, None, false);
+        Ok(())
+    }
+
+    fn entry(&mut self, entry: &Entry, emit: &mut Emit) -> Result<()> {
+        let (lens, stamp) = (self.lens, Stamp::from(entry));
+        let precedes = |sweep: &Sweep| sweep.stamp.precedes(&stamp, lens.skew);
+        if self.previous.is_none() {
+            // With no row to delete, only the last sweep matters: time cannot fall below its.
+            self.next_sweep = lens.sweeps.partition_point(precedes).saturating_sub(1);
+            self.previous = Some((entry.layout, 0));
+        }
+        while let Some(sweep) = lens.sweeps.get(self.next_sweep).filter(|sweep| precedes(sweep)) {
+            self.next_sweep += 1;
+            if !sweep.brought(entry) {
+                self.sweep(sweep, emit)?;
+            } else if let Some(census) = &mut self.census {
+                let is_open = self.waiting.last().map_or(self.alive, |last| !last.is_sweep);
+                census.brought += u64::from(is_open && census.serial == sweep.stamp.serial);
+            }
+        }
+        self.previous = Some((entry.layout, entry.confirmed));
+
+        let (time, serial, echo) = (entry.change.time, entry.serial, entry.echo);
+        let moment = Moment { time, pulled: None, serial, streamed: !entry.is_loaded(), echo };
+        let era = lens.columns.era(&stamp);
+        if entry.is_snapshot() {
+            entry.pack(&mut self.waiting_entries);
+            self.waiting.push(Waiting { moment, era, is_sweep: false });
+            return Ok(());
+        }
+        self.release(Some(moment), emit)?;
+        self.apply(&moment, era, Some(entry), emit)
+    }
+
+    fn sweep(&mut self, sweep: &Sweep, emit: &mut Emit) -> Result<()> {
+        let Some((layout, confirmed)) = self.previous else { return Ok(()) };
+        let other_shard = sweep.shard.as_ref().is_some_and(|own| own != self.lens.source(layout));
+        if other_shard || sweep.is_confirmed(confirmed) {
+            return Ok(());
+        }
+        let Stamp { time, serial, snapshot, loaded, .. } = sweep.stamp;
+        let moment = Moment { time, pulled: None, serial, streamed: !loaded, echo: false };
+        let era = self.lens.columns.era(&sweep.stamp);
+        if snapshot {
+            self.waiting.push(Waiting { moment, era, is_sweep: true });
+            return Ok(());
+        }
+        self.release(Some(moment), emit)?;
+        self.apply(&moment, era, None, emit)
+    }
+
+    /// Applies the waiting snapshots, none of them later than what follows it.
+    fn release(&mut self, successor: Option<Moment>, emit: &mut Emit) -> Result<()> {
+        if self.waiting.is_empty() {
+            return Ok(());
+        }
+        let mut waiting = std::mem::take(&mut self.waiting);
+        let mut packed = std::mem::take(&mut self.waiting_entries);
+        let mut earliest = successor.map(|moment| (moment.time, moment.serial));
+        for Waiting { moment, .. } in waiting.iter_mut().rev() {
+            moment.pulled = earliest.filter(|&(time, _)| time < moment.time);
+            earliest = moment.pulled.or(Some((moment.time, moment.serial)));
+        }
+        let mut rows = entries(&packed);
+        for Waiting { moment, era, is_sweep } in waiting.drain(..) {
+            let entry = if is_sweep { None } else { rows.next().transpose()? };
+            self.apply(&moment, era, entry.as_ref(), emit)?;
+        }
+        drop(rows);
+        packed.clear();
+        (self.waiting, self.waiting_entries) = (waiting, packed);
+        Ok(())
+    }
+
+    /// Applies an entry, or a sweep's delete, unless it is hidden.
+    fn apply(
+        &mut self,
+        moment: &Moment,
+        era: Era,
+        entry: Option<&Entry>,
+        emit: &mut Emit,
+    ) -> Result<()> {
+        let lens = self.lens;
+        let (time, tuning) = match self.gate.judge(moment) {
+            Verdict::Applied { time, tuning } => (time, tuning),
+            Verdict::Hidden => return Ok(()),
+            Verdict::Held => {
+                self.held += u64::from(entry.is_some());
+                return Ok(());
+            }
+        };
+        self.applied += u64::from(entry.is_some());
+        if let Some(census) = self.census.as_mut().filter(|_| entry.is_none() && self.alive) {
+            census.lacked += u64::from(census.serial == moment.serial);
+        }
+        let tick = tick(self.grain, &lens.zone, time);
+        if self.grain == Grain::Change || self.unsettled.is_some_and(|state| state.tick != tick) {
+            self.settle(emit)?;
+        }
+        let op = entry.map_or(Op::Delete, |entry| entry.change.op);
+        match entry.filter(|_| !op.removes()) {
+            Some(entry) => {
+                let mapping = lens.columns.mapping(entry.layout, era).ok_or(Malformed)?;
+                self.read(entry, mapping);
+                self.mask(entry, mapping);
+                std::mem::swap(&mut self.row, &mut self.spare);
+            }
+            None => self.masks.iter_mut().for_each(|mask| mask.good = None),
+        }
+        self.alive = !op.removes();
+        self.unsettled = Some(State { tick, op, era, ignored: lens.ignored(tuning) });
+        Ok(())
+    }
+
+    fn settle(&mut self, emit: &mut Emit) -> Result<()> {
+        let Some(state) = self.unsettled.take() else { return Ok(()) };
+        let is_masked = self.masks.iter().any(|mask| mask.good.is_some());
+        self.zipper.settle(state, if is_masked { &self.masked } else { &self.row }, emit)
+    }
+
+    /// Reads the entry's whole row into `spare`. What was not sent stays as it was.
+    fn read(&mut self, entry: &Entry, mapping: &Mapping) {
+        let (old, new) = (&self.row, &mut self.spare);
+        new.reset(self.lens.columns.all.len());
+        for (cell, (column, reading)) in entry.change.row.iter().zip(&mapping.cells) {
+            if cell.token != Token::Absent {
+                new.write(*column, |text| reading.read_or_raw(cell, text));
+            } else if self.alive {
+                new.set(*column, old.get(*column));
+            }
+        }
+        if self.alive && entry.change.op != Op::Insert {
+            mapping.unsent.iter().for_each(|&column| new.set(column, old.get(column)));
+        }
+    }
+
+    /// Follows the masked columns from `row` to `spare`, and leaves the result in `masked`.
+    fn mask(&mut self, entry: &Entry, mapping: &Mapping) {
+        if self.masks.is_empty() {
+            return;
+        }
+        self.masked.copy_from(&self.spare);
+        for Mask { column, holds, good } in &mut self.masks {
+            let old = match self.alive && !self.row.is_absent(*column) {
+                true => Some(self.row.get(*column).into()),
+                false => value_before(entry, mapping, *column),
+            };
+            let new = self.spare.get(*column);
+            let unchanged = |old: &KeptValue| {
+                old.get().same(new) || (entry.is_snapshot() && old.get().alike(new))
+            };
+            if let Some(old) = old.filter(|old| !self.spare.is_absent(*column) && !unchanged(old)) {
+                let skipped = holds.iter().any(|hold| self.gate.masking.contains(hold));
+                *good = good.take().or(Some(old)).filter(|_| skipped);
+            }
+            if let Some(good) = good {
+                self.masked.set(*column, good.get());
+            }
+        }
+    }
+}
+
+/// A column's value in an update's before image, if the update changed it.
+fn value_before(entry: &Entry, mapping: &Mapping, column: usize) -> Option<KeptValue> {
+    entry.change.before?.iter().find_map(|(index, cell)| {
+        let (_, reading) = mapping.cells.get(index).filter(|(id, _)| *id == column)?;
+        let mut text = String::new();
+        let kind = reading.read_or_raw(cell, &mut text);
+        (cell.token != Token::Absent).then_some(KeptValue { kind, text })
+    })
+}

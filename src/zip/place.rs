@@ -1,0 +1,366 @@
+//! Finds a change its place in its key's timeline.
+//!
+//! The binlog position decides. Without one, the order within a partition does. Where those are
+//! silent or at odds with the clock, the before images do: a change belongs where it found the row
+//! as its predecessor left it, and left it as its successor found it.
+
+use std::cmp::Ordering;
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
+
+use super::entry::Entry;
+use super::images::{continues, identical, unchanged};
+use super::lens::Lens;
+use crate::model::change::Op;
+use crate::model::time::Micros;
+use crate::proto::{Grain, Position, Tally};
+
+/// How far from its time, in changes, before images may move a change. It bounds the work on a
+/// key that changes thousands of times within the skew.
+const REACH: usize = 64;
+
+/// The newest part of a key's timeline: at least the open row.
+pub struct Timeline<'a> {
+    lens: &'a Lens,
+    pub entries: VecDeque<Entry<'a>>,
+    /// The entries that a search by time cannot find, as they take effect at another.
+    moved: Vec<Entry<'a>>,
+    pub changed: bool,
+}
+
+/// What the timeline holds before the entries that a change can be placed among.
+#[derive(Clone, Copy)]
+pub struct Lookback {
+    time: Micros,
+    position: Option<Position>,
+}
+
+impl Lookback {
+    /// Whether nothing before `entry` matters.
+    pub fn ends_at(&self, entry: &Entry) -> bool {
+        let earlier_in_log = match (self.position, entry.change.position) {
+            (Some(own), Some(its)) => !own.same_server(&its) || its.place() < own.place(),
+            _ => true,
+        };
+        let may_be_passed = entry.is_snapshot() || (entry.is_loaded() && self.position.is_some());
+        entry.reached < self.time && earlier_in_log && !may_be_passed
+    }
+}
+
+impl<'a> Timeline<'a> {
+    pub fn new(lens: &'a Lens, entries: VecDeque<Entry<'a>>) -> Self {
+        let moved = entries.iter().filter(|entry| entry.is_moved()).copied().collect();
+        Timeline { lens, entries, moved, changed: false }
+    }
+
+    /// Adds the entry before the oldest.
+    pub fn prepend(&mut self, entry: Entry<'a>) {
+        self.moved.extend(entry.is_moved().then_some(entry));
+        self.entries.push_front(entry);
+    }
+
+    /// Whether the change is plainly new and the newest, so that older entries need not be read.
+    pub fn plainly_follows(&self, new: &Entry) -> bool {
+        let Some(last) = self.entries.back() else { return true };
+        let time = new.change.time;
+        match self.positions(last, new) {
+            _ if new.is_loaded() => time >= last.reached,
+            Some((its, own)) => {
+                let near = its.file == own.file && time >= last.reached - self.lens.skew;
+                its.place() < own.place() && (time > last.reached || near)
+            }
+            None if new.is_snapshot() || last.is_snapshot() => false,
+            None if time - last.reached > self.lens.skew => true,
+            None => time > last.reached && last.shares_stream(new) && !last.is_loaded(),
+        }
+    }
+
+    /// How far back the timeline must be read to place any of these changes.
+    pub fn lookback<'c>(&self, changes: impl Iterator<Item = Entry<'c>> + Clone) -> Lookback {
+        let last = self.entries.back();
+        let one_stream =
+            last.is_some_and(|last| changes.clone().all(|new| new.shares_stream(last)));
+        let mut newest = last.map_or(Micros::MIN, |last| last.reached);
+        let mut lookback = Lookback { time: Micros::MAX, position: None };
+        for Entry { change, .. } in changes {
+            newest = newest.max(change.time);
+            lookback.time = lookback.time.min(match (change.op, change.position) {
+                // An earlier copy of it may have been pulled back any distance.
+                (Op::Snapshot, None) => Micros::MIN,
+                _ if one_stream && change.time >= newest - self.lens.skew => change.time,
+                _ => change.time - self.lens.skew,
+            });
+            let positions = lookback.position.into_iter().chain(change.position);
+            lookback.position = positions.min_by_key(Position::place);
+        }
+        lookback
+    }
+
+    pub fn add(&mut self, mut new: Entry<'a>, tally: &mut Tally) {
+        let slot = if self.plainly_follows(&new) {
+            self.entries.len()
+        } else if new.is_loaded() {
+            self.entries.partition_point(|entry| entry.reached <= new.change.time)
+        } else if let Some(proven) = self.twin(&new) {
+            if !self.may_have_happened_again(&new, proven) {
+                tally.repeats += 1;
+                return;
+            }
+            new.echo = true;
+            tally.undecided += 1;
+            self.entries.len()
+        } else {
+            let (slot, decided) = self.slot(&new);
+            tally.undecided += u64::from(!decided);
+            slot
+        };
+        self.insert(slot, new, tally);
+    }
+
+    /// Both positions, if they are places in one log.
+    fn positions(&self, a: &Entry, b: &Entry) -> Option<(Position, Position)> {
+        let one_source =
+            a.layout == b.layout || self.lens.source(a.layout) == self.lens.source(b.layout);
+        a.change.position.zip(b.change.position).filter(|(a, b)| one_source && a.same_server(b))
+    }
+
+    /// A snapshot is taken at the position of the first change that follows it.
+    fn log_order(&self, a: &Entry, b: &Entry) -> Option<Ordering> {
+        let (at_a, at_b) = self.positions(a, b)?;
+        Some((at_a.place(), !a.is_snapshot()).cmp(&(at_b.place(), !b.is_snapshot())))
+    }
+
+    /// Whether the timeline has a change just like this one, and if so whether their positions agree.
+    fn twin(&self, new: &Entry) -> Option<bool> {
+        let time = new.change.time;
+        let from = self.entries.partition_point(|entry| entry.reached < time);
+        let at_its_time = self.entries.range(from..).take_while(|entry| entry.reached == time);
+        let candidates = at_its_time.chain(&self.moved).filter(|entry| entry.change.time == time);
+        let twins = candidates.filter_map(|entry| {
+            // After a failover the same change has a position in another file.
+            let in_one_file = self.positions(entry, new).filter(|(its, own)| its.file == own.file);
+            let elsewhere = in_one_file.is_some_and(|(its, own)| its.place() != own.place());
+            (!elsewhere && identical(self.lens, entry, new)).then_some(in_one_file.is_some())
+        });
+        twins.max()
+    }
+
+    /// A to B, back, and to B again within a second looks just like a repeat. Taking it for new is
+    /// safe: if it was a repeat, the rest of the repeat follows and ends on the same row.
+    fn may_have_happened_again(&self, new: &Entry, proven: bool) -> bool {
+        let Some(last) = self.entries.back() else { return false };
+        let in_reach = match proven {
+            // All the rows of a compressed transaction share one position.
+            true => self.log_order(last, new) == Some(Ordering::Equal),
+            false => last.echo || new.change.time >= last.reached - self.lens.skew,
+        };
+        in_reach
+            && !new.is_snapshot()
+            && !last.is_loaded()
+            && last.shares_stream(new)
+            && !identical(self.lens, last, new)
+            && continues(self.lens, Some(last), new) == Some(true)
+    }
+
+    /// The index to insert at, and whether the messages decided it.
+    fn slot(&self, new: &Entry) -> (usize, bool) {
+        let time = new.change.time;
+        // A load stands after everything else at its instant.
+        let by_time = self.entries.partition_point(|entry| {
+            entry.reached < time || (entry.reached == time && !entry.is_loaded())
+        });
+        let Some(by_position) = self.slot_by_position(new, by_time) else {
+            return self.slot_by_images(new, by_time, 0..=self.entries.len());
+        };
+        let ties =
+            |index: &usize| self.log_order(&self.entries[*index], new) == Some(Ordering::Equal);
+        let first = (0..by_position).rev().take_while(ties).last().unwrap_or(by_position);
+        let last = (by_position..self.entries.len()).take_while(ties).last();
+        let tied = first..=last.map_or(by_position, |index| index + 1);
+        if tied.start() < tied.end() {
+            return self.slot_by_images(new, by_time, tied);
+        }
+        if by_position == by_time {
+            return (by_time, true);
+        }
+
+        // The log and the clock disagree: a statement that waited, or a failover.
+        let (nearest, furthest) = match by_position < by_time {
+            true => (&self.entries[by_time - 1], &self.entries[by_position]),
+            false => (&self.entries[by_time], &self.entries[by_position - 1]),
+        };
+        let same_file = |entry| self.positions(entry, new).is_some_and(|(a, b)| a.file == b.file);
+        let fit = self.fit(new, by_time).cmp(&self.fit(new, by_position));
+        if furthest.reached.abs_diff(time) <= self.lens.skew as u64 {
+            let is_newest = by_time == self.entries.len() && nearest.shares_stream(new);
+            let failover = is_newest && !same_file(nearest) && fit.is_gt();
+            return (if failover { by_time } else { by_position }, true);
+        }
+        match fit {
+            Ordering::Greater => (by_time, true),
+            Ordering::Less => (by_position, true),
+            Ordering::Equal if same_file(furthest) => (by_position, false),
+            Ordering::Equal => (by_time, false),
+        }
+    }
+
+    /// Walks from the change's time to its position, never across an earlier failover. `None` if
+    /// neither neighbour has a position to compare.
+    fn slot_by_position(&self, new: &Entry, by_time: usize) -> Option<usize> {
+        let streamed = |index: &usize| !self.entries[*index].is_loaded();
+        let earlier = (0..by_time).rev().filter(streamed);
+        let later = (by_time..self.entries.len()).filter(streamed);
+        let distance = |index: Option<usize>| {
+            self.positions(&self.entries[index?], new).map(|(its, own)| its.file.abs_diff(own.file))
+        };
+        let (left, right) = (earlier.clone().next(), later.clone().next());
+        distance(left).or(distance(right))?;
+
+        let falls = |a: usize, b: usize| {
+            self.log_order(&self.entries[a], &self.entries[b]) == Some(Ordering::Greater)
+        };
+        let at_failover = left.zip(right).is_some_and(|(left, right)| falls(left, right));
+        let walk = |indexes: &mut dyn Iterator<Item = usize>, passes: Ordering| {
+            let mut passed: Option<usize> = None;
+            for index in indexes {
+                let crosses = passed.is_some_and(|last| falls(last.min(index), last.max(index)));
+                if crosses || self.log_order(&self.entries[index], new) != Some(passes) {
+                    break;
+                }
+                passed = Some(index);
+            }
+            passed
+        };
+        let back = || walk(&mut earlier.clone(), Ordering::Greater);
+        let forward = || walk(&mut later.clone(), Ordering::Less).map(|index| index + 1);
+        let slot = match at_failover {
+            true if distance(left) <= distance(right) => back(),
+            true => forward(),
+            false => back().or_else(forward),
+        };
+        Some(slot.unwrap_or(by_time))
+    }
+
+    fn slot_by_images(
+        &self,
+        new: &Entry,
+        by_time: usize,
+        within: RangeInclusive<usize>,
+    ) -> (usize, bool) {
+        let (time, skew) = (new.change.time, self.lens.skew);
+        let by_time = by_time.clamp(*within.start(), *within.end());
+        let passable = |index: &usize| {
+            let entry = &self.entries[*index];
+            // A bootstrap's clock says nothing of the changes that it held back.
+            let held_back = entry.is_snapshot()
+                && entry.shares_stream(new)
+                && continues(self.lens, Some(entry), new) == Some(true);
+            held_back || (!entry.is_loaded() && entry.reached.abs_diff(time) <= skew as u64)
+        };
+        let first = (*within.start()..by_time).rev().take(REACH).take_while(passable).last();
+        let last = (by_time..*within.end()).take(REACH).take_while(passable).last();
+        let (mut first, mut last) = (first.unwrap_or(by_time), last.map_or(by_time, |at| at + 1));
+
+        if self.entries.back().is_some_and(|newest| time >= newest.reached - skew) {
+            let own_stream = |index: &usize| {
+                self.entries[*index].shares_stream(new) && !self.entries[*index].is_loaded()
+            };
+            first = (first..*within.end()).rfind(own_stream).map_or(first, |index| index + 1);
+            last = last.max(first);
+        }
+        let fits: Vec<i32> = (first..=last).map(|slot| self.fit(new, slot)).collect();
+        let best = fits.iter().max();
+        let fittest = (first..=last).filter(|slot| Some(&fits[slot - first]) == best);
+        let slot = fittest.clone().min_by_key(|slot| slot.abs_diff(by_time)).unwrap_or(by_time);
+        (slot, fittest.count() == 1)
+    }
+
+    /// How many more links between before and after images hold with the change at `slot`.
+    fn fit(&self, new: &Entry, slot: usize) -> i32 {
+        let links = |a, b: Option<&Entry>| {
+            i32::from(b.is_some_and(|b| continues(self.lens, a, b) == Some(true)))
+        };
+        let previous = slot.checked_sub(1).map(|index| &self.entries[index]);
+        let next = self.entries.get(slot);
+        links(previous, Some(new)) + links(Some(new), next) - links(previous, next)
+    }
+
+    fn insert(&mut self, slot: usize, mut new: Entry<'a>, tally: &mut Tally) {
+        let lens = self.lens;
+        self.retime(slot, &mut new);
+        let previous = slot.checked_sub(1).map(|index| self.entries[index]);
+        let is_covered = |entry: &Entry| !entry.is_loaded() && Some(entry.reached) <= lens.covered;
+        let is_gap = |previous: &Entry, entry: &Entry| {
+            let bootstrap = previous.is_snapshot() && previous.change.position.is_none();
+            entry.change.op == Op::Update
+                && continues(lens, Some(previous), entry) == Some(false)
+                && !bootstrap
+                && !is_covered(entry)
+        };
+        if let Some(previous) = &previous {
+            new.gap = is_gap(previous, &new);
+            new.confirmed = previous.confirmed;
+            tally.gaps += u64::from(new.gap);
+            let claimed =
+                !previous.change.op.removes() && !previous.is_loaded() && !new.is_loaded();
+            let shards = [previous.layout, new.layout].map(|layout| lens.source(layout));
+            tally.contested +=
+                u64::from(claimed && previous.layout != new.layout && shards[0] != shards[1]);
+        }
+        if let Some(next) = self.entries.get_mut(slot) {
+            let gap = is_gap(&new, next);
+            tally.gaps += u64::from(gap && !next.gap);
+            tally.gaps_filled += u64::from(next.gap && !gap);
+            next.gap = gap;
+            tally.late += u64::from(!new.is_loaded() && !is_covered(&new));
+        }
+        if is_covered(&new) {
+            tally.covered += 1;
+        } else if lens.is_held() {
+            tally.held += 1;
+        } else {
+            count_versions(lens, previous.as_ref(), &mut new, tally);
+        }
+        self.moved.extend(new.is_moved().then_some(new));
+        self.entries.insert(slot, new);
+        self.changed = true;
+    }
+
+    /// Keeps `reached` from falling: a snapshot gives way to its successor, and anything else
+    /// pushes its successors forward.
+    fn retime(&mut self, slot: usize, new: &mut Entry) {
+        let next = self.entries.get(slot).filter(|_| new.is_snapshot());
+        let time = next.map_or(new.change.time, |next| next.reached.min(new.change.time));
+        let gives_way = |index: &usize| {
+            self.entries[*index].is_snapshot() && self.entries[*index].reached > time
+        };
+        let first = (0..slot).rev().take_while(gives_way).last().unwrap_or(slot);
+        new.reached = first.checked_sub(1).map_or(time, |at| time.max(self.entries[at].reached));
+        for (index, entry) in self.entries.range_mut(first..).enumerate() {
+            if first + index >= slot && entry.reached >= new.reached {
+                break;
+            }
+            let was_moved = entry.is_moved();
+            entry.reached = new.reached;
+            self.moved.extend((!was_moved).then_some(*entry));
+        }
+    }
+}
+
+/// Counts the versions that a change opens and closes as it arrives. One that a later change of
+/// the same day takes back has still been opened.
+fn count_versions(lens: &Lens, previous: Option<&Entry>, new: &mut Entry, tally: &mut Tally) {
+    let alive = previous.filter(|previous| !previous.change.op.removes());
+    let opened_today = alive.is_some_and(|previous| {
+        lens.grain == Grain::Day && previous.opened && lens.same_day(previous.reached, new.reached)
+    });
+    if new.change.op.removes() {
+        tally.closed += u64::from(alive.is_some());
+    } else if opened_today {
+        new.opened = true;
+    } else if !alive.is_some_and(|previous| unchanged(lens, previous, new)) {
+        new.opened = true;
+        tally.opened += 1;
+        tally.closed += u64::from(alive.is_some());
+    }
+}

@@ -1,0 +1,82 @@
+//! Where a table event stands among a key's changes, or among other table events.
+
+use std::cmp::Ordering;
+
+use super::entry::{Entry, NO_STREAM, Stream};
+use crate::model::change::Op;
+use crate::model::time::Micros;
+use crate::proto::table_event::Kind;
+use crate::proto::{Noted, Position};
+
+/// What is known of when something happened.
+#[derive(Clone, Copy, Debug)]
+pub struct Stamp {
+    pub time: Micros,
+    pub position: Option<Position>,
+    pub stream: Stream,
+    pub serial: u64,
+    pub snapshot: bool,
+    pub loaded: bool,
+    /// An update or a delete, which shows that its row was still there.
+    found_row: bool,
+    /// A snapshot's DDL carries the connector's clock.
+    timeless: bool,
+}
+
+impl From<&Entry<'_>> for Stamp {
+    fn from(entry: &Entry) -> Stamp {
+        Stamp {
+            time: entry.reached,
+            position: entry.change.position,
+            stream: entry.stream,
+            serial: entry.serial,
+            snapshot: entry.is_snapshot(),
+            loaded: entry.is_loaded(),
+            found_row: matches!(entry.change.op, Op::Update | Op::Delete),
+            timeless: false,
+        }
+    }
+}
+
+impl From<&Noted> for Stamp {
+    fn from(Noted { event, serial, stream, .. }: &Noted) -> Stamp {
+        Stamp {
+            time: event.time,
+            position: event.position,
+            stream: *stream,
+            serial: *serial,
+            snapshot: event.snapshot || event.kind() == Kind::SnapshotEnd,
+            loaded: event.kind() == Kind::FullLoad,
+            found_row: false,
+            timeless: event.snapshot && event.kind() == Kind::Schema,
+        }
+    }
+}
+
+impl Stamp {
+    /// Whether this table event came before `other` in the source.
+    pub fn precedes(&self, other: &Stamp, skew: Micros) -> bool {
+        // A table event takes the serial of the change that arrived next.
+        let arrived_first = self.serial <= other.serial;
+        if self.loaded || other.loaded {
+            let order = (self.time, self.loaded).cmp(&(other.time, other.loaded));
+            return self.timeless || order.is_lt() || (order.is_eq() && arrived_first);
+        }
+        let timeless = self.timeless || other.timeless;
+        let near = timeless || self.time.abs_diff(other.time) <= skew as u64;
+        // Far apart in time and in another binlog file, a position may be another server's.
+        if let (Some(own), Some(others)) = (self.position, other.position)
+            && own.same_server(&others)
+            && (near || own.file == others.file)
+        {
+            return match own.place().cmp(&others.place()) {
+                Ordering::Equal => self.snapshot || (!other.snapshot && arrived_first),
+                order => order.is_lt(),
+            };
+        }
+        if timeless || (near && self.stream == other.stream && self.stream != NO_STREAM) {
+            return arrived_first;
+        }
+        self.time < other.time || (self.time == other.time && arrived_first && !other.found_row)
+    }
+}

@@ -1,0 +1,150 @@
+//! Forgets expired changes that no version depends on, so that a timeline grows with its key's
+//! versions and not with its changes. Every version stays as it was, also under any undo.
+
+use super::entry::Entry;
+use super::images::unchanged;
+use super::lens::Lens;
+use super::stamp::Stamp;
+use crate::model::cell::Token;
+use crate::model::change::Op;
+use crate::proto::{Grain, Step, step};
+
+pub struct Thinner<'a> {
+    pub lens: &'a Lens,
+    pub steps: &'a [Step],
+    /// Entries numbered below this have expired.
+    pub before_serial: u64,
+}
+
+impl Thinner<'_> {
+    /// `entries` are the oldest part of a timeline, and all of it if `whole`.
+    pub fn thin<'e>(&self, entries: &[Entry<'e>], whole: bool) -> Vec<Entry<'e>> {
+        let daily = self.lens.grain == Grain::Day;
+        let entries = self.retain(entries, |previous, entry, later| {
+            daily && self.is_superseded(previous, entry, &later[0])
+        });
+        let mut entries = self.retain(&entries, |previous, entry, later| {
+            // The row that follows must stand for its day, or its ignored columns could be lost.
+            let stands = later.get(1).map_or(whole, |after| {
+                !daily || !self.lens.same_day(later[0].reached, after.reached)
+            });
+            stands && previous.is_some_and(|previous| self.is_mid_run(previous, entry, &later[0]))
+        });
+        // A key that came and went within a day leaves nothing.
+        if whole && entries.len() == 1 && entries[0].change.op == Op::Delete && entries[0].opened {
+            entries.clear();
+        }
+        entries
+    }
+
+    /// Drops each entry that `needless` picks, given the kept one before it and those after it.
+    fn retain<'e>(
+        &self,
+        entries: &[Entry<'e>],
+        needless: impl Fn(Option<&Entry>, &Entry, &[Entry]) -> bool,
+    ) -> Vec<Entry<'e>> {
+        let mut kept: Vec<Entry> = Vec::new();
+        let mut dropped_insert = false;
+        for (index, entry) in entries.iter().enumerate() {
+            let later = &entries[index + 1..];
+            let droppable = later.first().is_some_and(|next| self.interchangeable(entry, next))
+                && self.only_own_sweeps(kept.last(), entry, &later[0])
+                && needless(kept.last(), entry, later);
+            if !droppable {
+                let ends_unseen = dropped_insert && entry.change.op == Op::Delete;
+                kept.push(Entry { opened: entry.opened || ends_unseen, ..*entry });
+                dropped_insert = false;
+            } else if let Some(previous) = kept.last_mut() {
+                let own = self.lens.sweeps.iter().filter(|sweep| sweep.brought(entry));
+                let serials = own.map(|sweep| sweep.stamp.serial).chain([entry.confirmed]);
+                previous.confirmed = serials.fold(previous.confirmed, u64::max);
+            } else {
+                dropped_insert |= entry.change.op == Op::Insert;
+            }
+        }
+        kept
+    }
+
+    /// Whether no rule, setting or schema change, past or undone, can tell the two apart.
+    fn interchangeable(&self, a: &Entry, b: &Entry) -> bool {
+        let lens = self.lens;
+        let plain = |entry: &Entry| {
+            entry.serial < self.before_serial
+                && !entry.is_moved()
+                && !matches!(entry.change.op, Op::Adopt | Op::Retire)
+                && entry.change.row.iter().all(|cell| cell.token != Token::Absent)
+        };
+        let parts = |time| (a.reached <= time) != (b.reached <= time);
+        let step_parts = |step: &Step| {
+            (a.serial < step.serial) != (b.serial < step.serial)
+                || matches!(step.kind, Some(step::Kind::Rewind(rewind)) if parts(rewind.to))
+        };
+        plain(a)
+            && plain(b)
+            && a.layout == b.layout
+            && lens.columns.era(&a.into()) == lens.columns.era(&b.into())
+            && std::ptr::eq(lens.ignored(a.serial), lens.ignored(b.serial))
+            && !lens.covered.is_some_and(parts)
+            && !self.steps.iter().any(step_parts)
+            && !self.is_ruled(a)
+            && !self.is_ruled(b)
+            && !self.changes_a_masked_column(a, b)
+    }
+
+    /// A hidden change stays, so that its repeat is still recognised.
+    fn is_ruled(&self, entry: &Entry) -> bool {
+        self.lens.holds.iter().any(|hold| {
+            let undone = entry.reached > hold.to && (entry.serial < hold.since || entry.echo);
+            hold.end.as_ref().map_or(undone || entry.serial >= hold.since, |end| {
+                (end.resume.discard && undone) || end.skips(entry.reached)
+            })
+        })
+    }
+
+    fn changes_a_masked_column(&self, a: &Entry, b: &Entry) -> bool {
+        let columns = &self.lens.columns;
+        let ends = self.lens.holds.iter().filter_map(|hold| hold.end.as_ref());
+        let mut masked =
+            ends.flat_map(|end| &end.resume.columns).flat_map(|name| columns.named(name));
+        masked.any(|masked| {
+            let cells = a.change.row.iter().zip(b.change.row.iter());
+            columns.mapping(a.layout, columns.era(&a.into())).is_none_or(|mapping| {
+                cells.zip(&mapping.cells).any(|((a, b), (column, _))| column == masked && a != b)
+            })
+        })
+    }
+
+    /// Whether the sweeps between `previous` and `next` all found the row, with `entry` or `next`.
+    fn only_own_sweeps(&self, previous: Option<&Entry>, entry: &Entry, next: &Entry) -> bool {
+        let sweeps = &self.lens.sweeps;
+        let before = |entry: &Entry| {
+            let stamp = Stamp::from(entry);
+            sweeps.partition_point(|sweep| sweep.stamp.precedes(&stamp, self.lens.skew))
+        };
+        let (from, middle) = (before(previous.unwrap_or(entry)), before(entry));
+        let found_row = |(index, sweep): (usize, &super::lens::Sweep)| match index < middle {
+            true => {
+                sweep.brought(entry) || previous.is_some_and(|p| sweep.is_confirmed(p.confirmed))
+            }
+            false => sweep.brought(next) || sweep.is_confirmed(entry.confirmed),
+        };
+        sweeps.iter().enumerate().take(before(next)).skip(from).all(found_row)
+    }
+
+    /// A later change of the same day leaves the same row with or without it.
+    fn is_superseded(&self, previous: Option<&Entry>, entry: &Entry, next: &Entry) -> bool {
+        let starts_afresh = |entry: &Entry| matches!(entry.change.op, Op::Insert | Op::Delete);
+        let was_dead = previous.is_none_or(|previous| previous.change.op.removes());
+        self.lens.same_day(entry.reached, next.reached)
+            && (!starts_afresh(entry) || starts_afresh(next) || was_dead)
+    }
+
+    /// The first and the last of a run of unchanged rows say all that the run does.
+    fn is_mid_run(&self, previous: &Entry, entry: &Entry, next: &Entry) -> bool {
+        [previous, entry, next].iter().all(|entry| !entry.change.op.removes())
+            && entry.change.op != Op::Insert
+            && self.interchangeable(previous, entry)
+            && unchanged(self.lens, previous, entry)
+            && unchanged(self.lens, entry, next)
+    }
+}

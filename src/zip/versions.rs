@@ -1,0 +1,142 @@
+//! Zips one key's successive states into versions.
+//!
+//! ```text
+//! day 1  Oslo          [1, 3) Oslo
+//! day 3  Lima, Rome    [3, open) Rome     a day's last state stands for the day
+//! day 4  Lima, Rome                       and this day ends as it began
+//! ```
+
+use anyhow::Result;
+
+use super::columns::Era;
+use super::lens::Lens;
+use crate::model::change::Op;
+use crate::model::row::Row;
+use crate::model::time::{Micros, Zone};
+use crate::model::value::{Kind, Value};
+use crate::proto::Grain;
+
+/// A day's number at day grain, and an instant at change grain.
+pub type Tick = i64;
+
+pub fn tick(grain: Grain, zone: &Zone, time: Micros) -> Tick {
+    match grain {
+        Grain::Day => zone.day_of(time).0.into(),
+        Grain::Change => time,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Life {
+    pub start: Tick,
+    /// Exclusive. `None` while the version is open.
+    pub end: Option<Tick>,
+    /// Numbers the versions that start at one instant.
+    pub seq: u64,
+}
+
+impl Life {
+    pub fn holds_at(&self, tick: Tick) -> bool {
+        self.start <= tick && self.end.is_none_or(|end| tick < end)
+    }
+}
+
+pub type Emit<'e> = dyn FnMut(Life, &Row) -> Result<()> + 'e;
+
+/// How a key came to be in its current state.
+#[derive(Clone, Copy)]
+pub struct State<'a> {
+    pub tick: Tick,
+    pub op: Op,
+    pub era: Era,
+    pub ignored: &'a [bool],
+}
+
+pub struct Zipper<'a> {
+    lens: &'a Lens,
+    grain: Grain,
+    row: Row,
+    spare: Row,
+    /// The open version, and what opened it.
+    open: Option<(Life, Op)>,
+    last_start: Option<Life>,
+}
+
+impl<'a> Zipper<'a> {
+    pub fn new(lens: &'a Lens, grain: Grain) -> Self {
+        let (row, spare) = (Row::default(), Row::default());
+        Zipper { lens, grain, row, spare, open: None, last_start: None }
+    }
+
+    /// Takes the state that stands for a tick. `row` is ignored if the state is a removal.
+    pub fn settle(&mut self, state: State, row: &Row, emit: &mut Emit) -> Result<()> {
+        if let Some((_, opened_by)) = self.open {
+            // An adopted table keeps its own versions, even equal neighbours.
+            let adopted = state.op == Op::Adopt && opened_by == Op::Adopt;
+            let kept_apart = adopted && self.grain == self.lens.grain;
+            if !state.op.removes() && !kept_apart && !self.differs(state, row) {
+                self.refresh(state, row);
+                return Ok(());
+            }
+            self.close(Some(state.tick), state.era, emit)?;
+        }
+        if !state.op.removes() {
+            let same_instant = self.last_start.filter(|last| last.start == state.tick);
+            let seq = same_instant.map_or(0, |last| last.seq + 1);
+            let life = Life { start: state.tick, end: None, seq };
+            (self.open, self.last_start) = (Some((life, state.op)), Some(life));
+            self.row.copy_from(row);
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self, emit: &mut Emit) -> Result<()> {
+        self.last_start = None;
+        self.close(None, self.lens.columns.last_era(), emit)
+    }
+
+    fn differs(&self, state: State, row: &Row) -> bool {
+        (0..row.width()).any(|column| {
+            if state.ignored[column] || row.is_absent(column) {
+                return false;
+            }
+            let (old, new) = (self.held(column), row.get(column));
+            !(old.same(new) || (state.op == Op::Snapshot && old.alike(new)))
+        })
+    }
+
+    /// What the open version reads in a column that the source has.
+    fn held(&self, column: usize) -> Value<'_> {
+        match (self.row.get(column), &self.lens.columns.all[column].default) {
+            (Value { kind: Kind::Absent, .. }, Some((_, default))) => default.get(),
+            (Value { kind: Kind::Absent, .. }, None) => Value::NULL,
+            (value, _) => value,
+        }
+    }
+
+    /// A version shows the last values that its ignored columns had.
+    fn refresh(&mut self, state: State, row: &Row) {
+        let takes = |column: usize| {
+            !row.is_absent(column) && (state.ignored[column] || self.row.is_absent(column))
+        };
+        if (0..row.width()).any(takes) {
+            self.spare.reset(row.width());
+            for column in 0..row.width() {
+                let from = if takes(column) { row } else { &self.row };
+                self.spare.set(column, from.get(column));
+            }
+            std::mem::swap(&mut self.row, &mut self.spare);
+        }
+    }
+
+    fn close(&mut self, end: Option<Tick>, era: Era, emit: &mut Emit) -> Result<()> {
+        let Some((life, _)) = self.open.take() else { return Ok(()) };
+        for (id, column) in self.lens.columns.all.iter().enumerate() {
+            if self.row.is_absent(id) {
+                let default = column.default.as_ref().filter(|(added, _)| *added <= era);
+                self.row.set(id, default.map_or(Value::NULL, |(_, value)| value.get()));
+            }
+        }
+        emit(Life { end, ..life }, &self.row)
+    }
+}
