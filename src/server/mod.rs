@@ -3,6 +3,7 @@
 
 pub mod client;
 mod commands;
+mod health;
 mod socket;
 
 use std::net::SocketAddr;
@@ -10,15 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::Router;
-use axum::extract::State;
-use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
+use axum::routing::post;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::app::{App, metrics};
+use crate::app::App;
 use crate::engine::DataDir;
 
 pub struct Server {
@@ -46,7 +43,7 @@ impl Server {
                 });
             }
             tracing::info!("listening on http://{}", tcp.local_addr()?);
-            let open = Router::new().route("/metrics", get(scrape)).route("/healthz", get(health));
+            let open = health::routes();
             let private = open.clone().route(commands::ROUTE, post(commands::execute));
             tokio::spawn(axum::serve(tcp, open.with_state(Arc::clone(app))).into_future());
             tokio::spawn(axum::serve(unix, private.with_state(Arc::clone(app))).into_future());
@@ -60,19 +57,5 @@ impl Server {
         let _ = std::fs::remove_file(DataDir::socket(&self.app.node.dir.root));
         commands::let_finish(&self.app, Duration::from_secs(5));
         self.runtime.shutdown_timeout(Duration::from_secs(1));
-    }
-}
-
-async fn scrape(State(app): State<Arc<App>>) -> Response {
-    match tokio::task::spawn_blocking(move || metrics::render(&app)).await {
-        Ok(Ok(text)) => ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
-        _ => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
-    }
-}
-
-async fn health(State(app): State<Arc<App>>) -> (StatusCode, &'static str) {
-    match app.node.failure() {
-        None => (StatusCode::OK, "ok\n"),
-        Some(_) => (StatusCode::SERVICE_UNAVAILABLE, "a write failed\n"),
     }
 }
