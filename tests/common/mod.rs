@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod events;
+pub mod s3;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
