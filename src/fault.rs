@@ -63,7 +63,13 @@ pub struct Relayed {
 )]
 pub struct Parked(pub u64);
 
+/// Why a day is not ready. Time may mend it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct NotYet(pub String);
+
 pub const PARKED: u8 = 5;
+pub const NOT_YET: u8 = 6;
 
 pub fn is_damage(error: &anyhow::Error) -> bool {
     error.is::<Damaged>() || error.is::<crate::model::packed::Malformed>()
@@ -76,6 +82,8 @@ pub fn exit_status(error: &anyhow::Error) -> u8 {
         3
     } else if error.is::<Parked>() {
         PARKED
+    } else if error.is::<NotYet>() {
+        NOT_YET
     } else if is_damage(error) {
         4
     } else {

@@ -71,6 +71,11 @@ pub enum Command {
     /// Show the tables, their holds and warnings, the partitions and the backup
     #[command(after_help = "Example:\n  zipper status")]
     Status,
+    /// Wait until a day is complete, before a job that reads it
+    #[command(
+        after_help = "Example:\n  zipper wait --day 2024-03-02 --table shop.users --timeout 2h"
+    )]
+    Wait(super::wait::Wait),
     /// List, show and retry the records that were parked
     #[command(subcommand, after_help = "Example:\n  zipper dead-letters list")]
     DeadLetters(dead_letters::DeadLetters),
@@ -105,6 +110,7 @@ impl Command {
             | Command::Checkpoint(checkpoints::Checkpoint::List)
             | Command::Verify(_)
             | Command::Status
+            | Command::Wait(_)
             | Command::DeadLetters(List | Show { .. })
             | Command::KeyColumns(_) => Mode::Read,
             _ if self.consent().is_some_and(|consent| consent.dry_run) => Mode::Read,
@@ -155,6 +161,7 @@ impl Command {
             Command::Checkpoint(checkpoint) => checkpoint.run(call),
             Command::Verify(verify) => verify.run(call),
             Command::Status => status::status(call),
+            Command::Wait(wait) => wait.run(call),
             Command::DeadLetters(letters) => letters.run(call),
             Command::Snapshot(snapshot) => snapshot.run(call),
             Command::Rebuild(rebuild) => rebuild.run(call),

@@ -5,6 +5,7 @@ mod changes;
 mod checkpoints;
 mod command;
 mod compare;
+mod completeness;
 mod dead_letters;
 mod diff;
 mod extract;
@@ -22,6 +23,7 @@ pub mod service;
 mod snapshots;
 mod status;
 mod verify;
+mod wait;
 
 use std::io::BufRead;
 use std::sync::Arc;

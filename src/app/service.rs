@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use super::completeness::Completer;
 use super::ingest::announce_tables;
 use super::{App, dead_letters, snapshots};
 use crate::backup::Fenced;
@@ -57,9 +58,11 @@ impl<'a> Service<'a> {
             .ok_or_else(|| anyhow::anyhow!("the directory was not opened as a service"))?;
         let service = Service { app, watch, fatal: Mutex::new(None) };
         let parked_before = app.node.catalog().progress.last_dead_letter;
+        let mut completer = Completer::new(app);
         let consumed = std::thread::scope(|scope| {
             scope.spawn(|| service.keep_up());
             scope.spawn(|| service.keep_copying());
+            scope.spawn(|| service.keep_completing(&mut completer));
             let consumed = service.consume(until_caught_up);
             app.stop();
             consumed
@@ -71,6 +74,7 @@ impl<'a> Service<'a> {
         let reviewed = match until_caught_up && consumed.is_ok() {
             true => snapshots::review(app, &snapshots::unreviewed(app))
                 .map(log_all)
+                .and_then(|()| completer.last_round())
                 .and_then(|()| app.keep_up_if_due()),
             false => Ok(()),
         };
@@ -184,6 +188,16 @@ impl<'a> Service<'a> {
                     not_before = Instant::now() + RETRY_AFTER;
                 }
             }
+        }
+    }
+
+    fn keep_completing(&self, completer: &mut Completer) {
+        let mut rest = Duration::ZERO;
+        while self.pause(rest.max(Duration::from_millis(250))) {
+            let started = Instant::now();
+            let done = completer.round().inspect_err(|error| tracing::error!("{error:#}"));
+            // A round may have to read many dead letters.
+            rest = done.map_or(RETRY_AFTER, |()| started.elapsed() * 10);
         }
     }
 

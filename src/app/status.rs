@@ -11,7 +11,7 @@ use crate::progress::counted;
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::{Dialect, LogEntry, Tally};
 use crate::source::kafka::PartitionView;
-use crate::store::{TableState, keys};
+use crate::store::{Catalog, TableState, keys};
 use crate::zip::rules::open_hold;
 
 pub fn status(call: &mut Call) -> Result<()> {
@@ -27,7 +27,7 @@ pub fn status(call: &mut Call) -> Result<()> {
         call.out.card(&typed("service", service(app)?))?;
     }
     for state in catalog.with_rows() {
-        call.out.fields(&typed("table", table(state, &catalog.tally(&state.table))))?;
+        call.out.fields(&typed("table", table(app, &catalog, state)))?;
     }
     if !whole {
         return Ok(());
@@ -123,7 +123,9 @@ impl App {
     }
 }
 
-fn table(state: &TableState, tally: &Tally) -> Vec<(&'static str, Field)> {
+fn table(app: &App, catalog: &Catalog, state: &TableState) -> Vec<(&'static str, Field)> {
+    let (tally, complete) =
+        (catalog.tally(&state.table), app.complete_through(catalog, &state.table));
     let (spec, hold) = (&state.table.spec, open_hold(&state.table));
     vec![
         ("table", spec.name.as_str().into()),
@@ -137,6 +139,8 @@ fn table(state: &TableState, tally: &Tally) -> Vec<(&'static str, Field)> {
         ("undecided", tally.undecided.into()),
         ("lost_events", tally.open_gaps().into()),
         ("newest", Field::time(tally.newest)),
+        ("complete_through", complete.map(|day| day.to_string()).into()),
+        ("after_complete", tally.after_complete.into()),
         ("held_at", Field::time(hold.map(|hold| hold.to))),
     ]
 }

@@ -120,6 +120,9 @@ fn run(Arguments { task, config, data_dir, format }: Arguments) -> Result<()> {
             config.listen = listen.unwrap_or(config.listen);
             serve(Arc::new(config), until_caught_up)
         }
+        Task::OnDirectory(Command::Wait(wait)) => {
+            session::keep_trying(&Arc::new(load()?), format, wait.timeout, &Command::Wait(wait))
+        }
         Task::OnDirectory(command) => {
             Session::open(Arc::new(load()?), format, &command)?.run(command)
         }

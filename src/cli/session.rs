@@ -12,9 +12,10 @@ use super::{ReaderLeft, print, print_or_stop, user};
 use crate::app::out::{Format, Out, Sink, for_terminal};
 use crate::app::row_stream::Sender;
 use crate::app::{App, Command, Dating, Ingest, KeyColumns, Request};
-use crate::config::Config;
+use crate::config::{Config, Period};
 use crate::engine::{DataDir, Mode};
-use crate::fault::{InUse, PARKED, Unconfirmed, exit_status};
+use crate::fault::{InUse, NOT_YET, NotYet, PARKED, Relayed, Unconfirmed, exit_status};
+use crate::progress::Ticker;
 use crate::server::client::Client;
 use crate::source::messages;
 use crate::source::rows::{self, FileOptions};
@@ -52,13 +53,50 @@ pub fn patiently<T>(patience: Duration, mut open: impl FnMut() -> Result<T>) -> 
     }
 }
 
+/// Repeats a command until time has mended what it fails for. Between tries nothing is held, so
+/// `zipper run` may start and stop meanwhile.
+pub fn keep_trying(
+    config: &Arc<Config>,
+    format: Format,
+    timeout: Period,
+    command: &Command,
+) -> Result<()> {
+    let (started, mut ticker) = (Instant::now(), None::<Ticker>);
+    loop {
+        let mut is_remote = false;
+        let tried = Session::open(Arc::clone(config), format, command).and_then(|session| {
+            is_remote = matches!(session.place, Place::Service(_));
+            session.run(command.clone())
+        });
+        let Err(error) = tried else { return Ok(()) };
+        let service_left = is_remote && !error.is::<Relayed>();
+        if !(service_left || error.is::<InUse>() || exit_status(&error) == NOT_YET) {
+            return Err(error);
+        }
+        let Some(left) = timeout.0.checked_sub(started.elapsed()) else {
+            let waited = humantime::format_duration(timeout.0);
+            bail!(NotYet(format!("gave up after {waited}: {error:#}")));
+        };
+        if ticker.as_mut().is_none_or(Ticker::is_due) {
+            ticker = Some(Ticker::every(Duration::from_secs(60)));
+            let reason = for_terminal(&error.to_string());
+            tracing::info!("waiting: {}", reason.lines().next().unwrap_or(""));
+        }
+        std::thread::sleep(left.min(Duration::from_secs(1)));
+    }
+}
+
 impl Session {
     pub fn open(config: Arc<Config>, format: Format, command: &Command) -> Result<Session> {
         for file in files_of(command).iter().filter(|file| *file != Path::new("-")) {
             std::fs::metadata(file).with_context(|| format!("cannot read {}", file.display()))?;
         }
         let mode = command.mode();
-        let patience = if mode == Mode::Read { READERS_PATIENCE } else { WRITERS_PATIENCE };
+        let patience = match (command, mode) {
+            (Command::Wait(_), _) => Duration::ZERO,
+            (_, Mode::Read) => READERS_PATIENCE,
+            _ => WRITERS_PATIENCE,
+        };
         let place = patiently(patience, || {
             if let Some(client) = Client::find(&config.data_dir)? {
                 return Ok(Place::Service(client));

@@ -29,6 +29,7 @@ pub struct Config {
     pub history: History,
     pub tables: BTreeMap<String, TableConfig>,
     pub backup: Backup,
+    pub completeness: Completeness,
 }
 
 impl Default for Config {
@@ -42,6 +43,7 @@ impl Default for Config {
             history: History::default(),
             tables: BTreeMap::new(),
             backup: Backup::default(),
+            completeness: Completeness::default(),
         }
     }
 }
@@ -91,6 +93,21 @@ impl Default for Backup {
             upload_every: Period(Duration::from_secs(30)),
             options: BTreeMap::new(),
         }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Completeness {
+    /// How long a partition must bring no row to count as idle.
+    pub grace: Period,
+    /// Tables that change all the time. Idleness counts only as far as each of them has got.
+    pub heartbeat_tables: Vec<String>,
+}
+
+impl Default for Completeness {
+    fn default() -> Self {
+        Completeness { grace: Period(Duration::from_secs(300)), heartbeat_tables: Vec::new() }
     }
 }
 

@@ -9,7 +9,7 @@ use super::tables::Tables;
 use super::timelines::{self, Arrival, Route};
 use crate::deltas::{Segments, Tip, logged};
 use crate::fault::step;
-use crate::model::change::Change;
+use crate::model::change::{Change, Op};
 use crate::model::packed::Malformed;
 use crate::model::time::Micros;
 use crate::proto::{
@@ -164,9 +164,13 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
         let mut routes: foldhash::HashMap<(usize, usize), u32> = foldhash::HashMap::default();
         let (first_route, mut last) = (self.routes.len(), None);
         let mut firsts: Vec<(usize, u64, Micros)> = Vec::new();
+        // For each origin that brought a row, its newest time. A snapshot's is not the log's.
+        let mut newest: Vec<Option<Option<Micros>>> = vec![None; streams.len()];
         for (serial, change) in (header.first_serial..).zip(logged(frame)) {
             let change = change?;
-            let (pair, time) = ((change.feed, change.origin), Change::unpack(change.change)?.time);
+            let Change { op, time, .. } = Change::unpack(change.change)?;
+            let (pair, clock) = ((change.feed, change.origin), &mut newest[change.origin]);
+            *clock = (*clock).max(Some((op != Op::Snapshot).then_some(time)));
             let route = match last {
                 Some((known, route)) if known == pair => route,
                 _ => *routes.entry(pair).or_insert_with(|| {
@@ -184,6 +188,11 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
             let feed = &frame.feeds[feed];
             (route.table, route.layout) =
                 self.tables.see(name(feed.table)?, &feed.layout, route.stream, serial, oldest)?;
+        }
+        for (stream, newest) in streams.iter().zip(newest) {
+            if let Some((partition, newest)) = stream.checked_sub(FIRST_PARTITION).zip(newest) {
+                self.progress.clock_in(partition as usize, newest, header.arrived);
+            }
         }
 
         self.park(store, committed)?;

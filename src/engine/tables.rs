@@ -192,6 +192,7 @@ impl Tables {
             }
             action::Kind::Undo(_) => drop(table.steps.pop()),
             action::Kind::Expire(time) => table.expired = table.expired.max(Some(*time)),
+            action::Kind::Complete(time) => table.complete = table.complete.max(Some(*time)),
             action::Kind::Snapshot(verdict) => {
                 let judged = |noted: &&mut Noted| {
                     noted.verdict.is_some() && noted.event.position == Some(verdict.position)

@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use super::{Store, keys};
 use crate::config::nearest;
+use crate::model::time::Micros;
 use crate::proto::{Count, Progress, Settings, Table, Tally};
 use crate::zip::lens::Lens;
 
@@ -96,13 +97,23 @@ pub fn add_counts(totals: &mut Vec<Count>, counts: &[Count]) {
     }
 }
 
+impl Progress {
+    /// Notes that rows have arrived from the partition at this place in `cursors`.
+    pub fn clock_in(&mut self, partition: usize, newest: Option<Micros>, arrived: Micros) {
+        self.clocks.resize(self.clocks.len().max(partition + 1), Default::default());
+        let clock = &mut self.clocks[partition];
+        clock.newest = clock.newest.max(newest.map(|time| time.min(arrived)));
+        clock.arrived = Some(arrived);
+    }
+}
+
 impl Tally {
     pub fn add(&mut self, other: &Tally) {
         macro_rules! add {
             ($($count:ident),*) => { $(self.$count += other.$count;)* };
         }
         add!(inserts, updates, deletes, snapshot_rows, loaded_rows, repeats, late, undecided);
-        add!(gaps, gaps_filled, opened, closed, held, covered, contested);
+        add!(gaps, gaps_filled, opened, closed, held, covered, contested, after_complete);
         self.newest = self.newest.max(other.newest);
     }
 

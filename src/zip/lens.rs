@@ -17,6 +17,7 @@ pub struct Lens {
     pub columns: Columns,
     pub holds: Vec<Hold>,
     pub covered: Option<Micros>,
+    pub complete: Option<Micros>,
     pub sweeps: Vec<Sweep>,
     /// For each of the table's settings, the serial it holds from and the columns it ignores.
     ignored: Vec<(u64, Vec<bool>)>,
@@ -99,6 +100,7 @@ impl Lens {
             ignored: ignored.collect(),
             sweeps: sweeps.collect(),
             covered: rules::covered_through(table, &holds),
+            complete: table.complete,
             holds,
             columns,
         }

@@ -314,6 +314,7 @@ impl<'a> Timeline<'a> {
             next.gap = gap;
             tally.late += u64::from(!new.is_loaded() && !is_covered(&new));
         }
+        tally.after_complete += u64::from(Some(new.reached) <= lens.complete && !is_covered(&new));
         if is_covered(&new) {
             tally.covered += 1;
         } else if lens.is_held() {

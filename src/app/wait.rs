@@ -1,0 +1,99 @@
+//! `zipper wait`: one look at whether a day is ready. The command line repeats it.
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::completeness::{Letters, Partitions, awaits_verdict};
+use super::holds::Tables;
+use super::{App, Call};
+use crate::config::Period;
+use crate::fault::NotYet;
+use crate::model::time::{Day, Moment, Utc};
+use crate::progress::counted;
+use crate::source::kafka::{self, Watch};
+use crate::store::{Catalog, TableState};
+use crate::zip::rules::open_hold;
+
+#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+pub struct Wait {
+    /// The day, in each table's time zone
+    #[arg(long, value_name = "DATE")]
+    pub day: Moment,
+    #[command(flatten)]
+    pub tables: Tables,
+    /// How long to wait; 0s looks once
+    #[arg(long, value_name = "PERIOD", default_value = "2h")]
+    pub timeout: Period,
+}
+
+impl Wait {
+    pub fn run(&self, call: &mut Call) -> Result<()> {
+        let Moment::Day(day) = self.day else {
+            bail!(
+                "--day takes a date, and {} is an instant\nhint: write it as 2024-03-02",
+                self.day
+            )
+        };
+        let app = call.app;
+        let live = app.watch.as_ref().map(Watch::view);
+        let (catalog, letters) = app
+            .node
+            .read(|view| Ok((view.catalog.clone(), Letters::read(&app.node.config, view)?)))?;
+        let states = self.tables.select(&catalog)?;
+        for TableState { table, .. } in &states {
+            let name = table.name();
+            if let Some(hold) = open_hold(table) {
+                bail!(
+                    "{name} is held at {} after a rewind\nhint: `zipper resume` or `zipper undo` \
+                     ends the hold",
+                    Utc(hold.to)
+                );
+            }
+            let parked = letters.of(&catalog, table);
+            ensure!(
+                parked == 0,
+                "{name} may lack the changes in {}\nhint: `zipper dead-letters list` shows them; \
+                 `retry` or `discard` them",
+                counted(parked, "dead letter")
+            );
+        }
+        let mut rows = Vec::new();
+        for state in states {
+            let name = state.table.name();
+            let complete = app.complete_through(&catalog, &state.table);
+            let Some(complete) = complete.filter(|&complete| complete >= day) else {
+                let why = obstacle(app, live.as_ref(), &catalog, state, day);
+                bail!(NotYet(format!("{day} is not complete in {name}: {why}")));
+            };
+            rows.push([("table", name.into()), ("complete_through", complete.to_string().into())]);
+        }
+        rows.iter().try_for_each(|row| call.out.fields(row))
+    }
+}
+
+fn obstacle(
+    app: &App,
+    live: Option<&kafka::View>,
+    catalog: &Catalog,
+    state: &TableState,
+    day: Day,
+) -> String {
+    let (table, end) = (&state.table, state.reading().zone.end_of(day));
+    if table.partitions.is_empty() {
+        let newest = Utc(catalog.tally(table).newest.unwrap_or_default());
+        return format!(
+            "only files have fed it, and they reach {newest}\nhint: `zipper load` the day's extract"
+        );
+    }
+    let Some(live) = live else {
+        return "`zipper run` is not running\nhint: start it; it decides when a day is complete"
+            .into();
+    };
+    match Partitions::new(&app.node.config.completeness, live, catalog).reach(table) {
+        (reach, why) if reach <= Some(end) => why,
+        _ if awaits_verdict(table, end) => {
+            "a snapshot has yet to close the keys that it lacks\nhint: `zipper status` says if it needs a decision".into()
+        }
+        _ => "the topics that may hold its schema changes are still being read".into(),
+    }
+}
