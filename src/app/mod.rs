@@ -54,6 +54,7 @@ pub struct App {
     /// Held from an operation's plan to its commit, so that the plan stays true.
     operating: Mutex<()>,
     ending: AtomicBool,
+    meters: metrics::Meters,
     /// Held for reading by each command that the service is running.
     pub commands: RwLock<()>,
 }
@@ -96,6 +97,7 @@ impl App {
             watch: None,
             operating: Mutex::new(()),
             ending: AtomicBool::new(false),
+            meters: metrics::Meters::new()?,
             commands: RwLock::new(()),
         })
     }

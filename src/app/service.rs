@@ -118,6 +118,7 @@ impl<'a> Service<'a> {
                 },
                 |commit| {
                     watch.stored(&node.catalog().progress.cursors);
+                    self.app.meters.committed(&commit);
                     reporter.report(&commit);
                 },
             );

@@ -1,9 +1,10 @@
 //! The command line: arguments in, text and an exit status out.
 
 mod demo;
+mod logging;
 mod session;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -92,7 +93,7 @@ struct Run {
 
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    start_logging();
+    logging::start();
     // RocksDB and librdkafka between them can pass the usual soft limit.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
@@ -100,7 +101,7 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<ReaderLeft>() => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(io::stderr(), "error: {}", for_terminal(&format!("{error:#}")));
+            logging::last_words(for_terminal(&format!("{error:#}")));
             ExitCode::from(exit_status(&error))
         }
     }
@@ -138,6 +139,7 @@ fn run(Arguments { task, config, data_dir, format }: Arguments) -> Result<()> {
 }
 
 fn serve(config: Arc<Config>, until_caught_up: bool) -> Result<()> {
+    logging::switch_to(config.log_format);
     anyhow::ensure!(
         !config.kafka.topics.is_empty(),
         "there are no topics to consume\nhint: pass --topic, or set `topics` under [kafka]"
@@ -174,14 +176,4 @@ fn print_or_stop(channel: Channel, bytes: &[u8]) -> io::Result<()> {
         Channel::Results => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
         Channel::Notes => io::stderr().write_all(bytes).or(Ok(())),
     }
-}
-
-fn start_logging() {
-    let filter = tracing_subscriber::EnvFilter::try_from_env("ZIPPER_LOG")
-        .unwrap_or_else(|_| "warn,zipper=info".into());
-    let logger = tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_writer(io::stderr);
-    logger.with_ansi(io::stderr().is_terminal()).log_internal_errors(false).init();
 }

@@ -24,6 +24,7 @@ pub struct Config {
     /// Bytes for caches and buffers together.
     #[serde(deserialize_with = "parse::memory")]
     pub memory: usize,
+    pub log_format: LogFormat,
     pub kafka: Kafka,
     pub schema_registry: Option<SchemaRegistry>,
     pub history: History,
@@ -38,6 +39,7 @@ impl Default for Config {
             data_dir: "zipper-data".into(),
             listen: ([127, 0, 0, 1], 9464).into(),
             memory: 512 << 20,
+            log_format: LogFormat::Text,
             kafka: Kafka::default(),
             schema_registry: None,
             history: History::default(),
@@ -109,6 +111,14 @@ impl Default for Completeness {
     fn default() -> Self {
         Completeness { grace: Period(Duration::from_secs(300)), heartbeat_tables: Vec::new() }
     }
+}
+
+/// How `zipper run` writes its log.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    Text,
+    Json,
 }
 
 /// A setting that may be a password, and so never prints.

@@ -48,6 +48,15 @@ pub enum Skip {
 }
 
 impl Skip {
+    pub const ALL: [Skip; 6] = [
+        Self::Tombstone,
+        Self::Heartbeat,
+        Self::Transaction,
+        Self::Ddl,
+        Self::Marker,
+        Self::Filtered,
+    ];
+
     pub fn name(self) -> &'static str {
         ["tombstone", "heartbeat", "transaction", "ddl", "marker", "filtered"][self as usize]
     }
