@@ -1,6 +1,6 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let formats = ["deltas.proto", "state.proto", "checkpoint.proto"];
+    let formats = ["deltas.proto", "state.proto", "checkpoint.proto", "changelog.proto"];
     prost_build::Config::new().compile_fds(protox::compile(formats, ["proto"])?)?;
 
     // A prebuilt RocksDB lives outside the loader's path.

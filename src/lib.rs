@@ -15,6 +15,7 @@ pub mod model;
 mod progress;
 pub mod read;
 mod server;
+pub mod sink;
 mod sorter;
 pub mod source;
 pub mod store;

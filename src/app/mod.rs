@@ -1,6 +1,7 @@
 //! Each command, written once. It runs in the process that has the data directory open: the
 //! command's own, or `zipper run`.
 
+mod changelog;
 mod changes;
 mod checkpoints;
 mod command;
@@ -44,11 +45,13 @@ use crate::engine::{Mode, Node, settings, upkeep};
 use crate::fault::Unconfirmed;
 use crate::model::time::now;
 use crate::proto::{Count, LogEntry};
+use crate::sink::changelog::Changelog;
 use crate::source::kafka::Watch;
 
 pub struct App {
     pub node: Node,
     pub backup: Option<Copy>,
+    changelog: Option<Changelog>,
     /// Present in `zipper run`.
     pub watch: Option<Watch>,
     /// Held from an operation's plan to its commit, so that the plan stays true.
@@ -93,6 +96,7 @@ impl App {
             backup.url.as_ref().map(|url| Remote::new(url, &backup.options).context("backup.url"));
         Ok(App {
             backup: remote.transpose()?.map(Copy::new),
+            changelog: Changelog::open(&node),
             node,
             watch: None,
             operating: Mutex::new(()),
@@ -177,7 +181,8 @@ impl App {
         let _ = self.back_up(false);
         let copied =
             self.backup.as_ref().map_or(u64::MAX, |backup| backup.status().sequence.unwrap_or(0));
-        upkeep::prune(&self.node, copied)
+        let sent = self.changelog.as_ref().map_or(u64::MAX, Changelog::copied);
+        upkeep::prune(&self.node, copied.min(sent))
     }
 }
 

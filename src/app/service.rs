@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::completeness::Completer;
 use super::ingest::announce_tables;
-use super::{App, dead_letters, snapshots};
+use super::{App, changelog, dead_letters, snapshots};
 use crate::backup::Fenced;
 use crate::config::Config;
 use crate::engine::pipeline::{Commit, PARKED, Pipeline, Stopped};
@@ -35,6 +35,7 @@ impl App {
     pub fn stop(&self) {
         self.ending.store(true, Ordering::SeqCst);
         self.watch.iter().for_each(Watch::stop);
+        self.changelog.iter().for_each(|changelog| changelog.set_stopped(true));
     }
 
     pub fn is_ending(&self) -> bool {
@@ -58,12 +59,18 @@ impl<'a> Service<'a> {
             .ok_or_else(|| anyhow::anyhow!("the directory was not opened as a service"))?;
         let service = Service { app, watch, fatal: Mutex::new(None) };
         let parked_before = app.node.catalog().progress.last_dead_letter;
+        let mut sender = app.changelog.as_ref().map(|log| log.sender(&app.node)).transpose()?;
+        let mut was_stopped = false;
         let mut completer = Completer::new(app);
         let consumed = std::thread::scope(|scope| {
             scope.spawn(|| service.keep_up());
             scope.spawn(|| service.keep_copying());
             scope.spawn(|| service.keep_completing(&mut completer));
+            if let Some(sender) = &mut sender {
+                scope.spawn(|| changelog::keep_sending(sender, |rest| service.pause(rest)));
+            }
             let consumed = service.consume(until_caught_up);
+            was_stopped = app.is_ending();
             app.stop();
             consumed
         });
@@ -71,7 +78,8 @@ impl<'a> Service<'a> {
         if app.node.failure().is_some() {
             return consumed;
         }
-        let reviewed = match until_caught_up && consumed.is_ok() {
+        let is_caught_up = until_caught_up && consumed.is_ok() && !was_stopped;
+        let reviewed = match is_caught_up {
             true => snapshots::review(app, &snapshots::unreviewed(app))
                 .map(log_all)
                 .and_then(|()| completer.last_round())
@@ -80,7 +88,9 @@ impl<'a> Service<'a> {
         };
         let copied =
             app.back_up(true).map_err(|error| anyhow::anyhow!("the backup is behind: {error:#}"));
-        consumed.and(reviewed).and(app.node.flush()).and(copied)?;
+        let sender = sender.as_mut().filter(|_| is_caught_up);
+        let sent = sender.map_or(Ok(()), |sender| changelog::finish(app, sender));
+        consumed.and(reviewed).and(app.node.flush()).and(copied).and(sent)?;
         let parked = app.node.catalog().progress.last_dead_letter - parked_before;
         anyhow::ensure!(!until_caught_up || parked == 0, Parked(parked));
         Ok(())

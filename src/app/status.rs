@@ -78,6 +78,7 @@ fn service(app: &App) -> Result<Vec<(&'static str, Field)>> {
         }
         backup.status()
     });
+    let changelog = app.changelog_status();
     Ok(vec![
         ("data_dir", app.node.dir.root.display().to_string().into()),
         ("running", app.watch.is_some().into()),
@@ -107,6 +108,9 @@ fn service(app: &App) -> Result<Vec<(&'static str, Field)>> {
                 .map(|problem| format!("the backup is behind: {problem}"))
                 .into(),
         ),
+        ("changelog_frames_behind", changelog.as_ref().map(|status| status.frames_behind).into()),
+        ("changelog_lag_seconds", changelog.as_ref().map(|status| status.lag / SECOND).into()),
+        ("changelog_problem", changelog.and_then(|status| status.problem).into()),
     ])
 }
 

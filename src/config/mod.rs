@@ -1,5 +1,6 @@
 //! The configuration file.
 
+mod changelog;
 mod parse;
 mod registry;
 mod tables;
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use changelog::Changelog;
 pub use parse::{Period, nearest};
 pub use registry::{Framing, SchemaRegistry};
 pub use tables::{History, Pattern, TableConfig};
@@ -31,6 +33,7 @@ pub struct Config {
     pub tables: BTreeMap<String, TableConfig>,
     pub backup: Backup,
     pub completeness: Completeness,
+    pub changelog: Option<Changelog>,
 }
 
 impl Default for Config {
@@ -46,6 +49,7 @@ impl Default for Config {
             tables: BTreeMap::new(),
             backup: Backup::default(),
             completeness: Completeness::default(),
+            changelog: None,
         }
     }
 }
@@ -59,6 +63,9 @@ pub struct Kafka {
     pub group: String,
     /// Passed to librdkafka.
     pub options: BTreeMap<String, Secret>,
+    /// The changelog's topic, which is never consumed.
+    #[serde(skip)]
+    pub output: Option<String>,
 }
 
 impl Default for Kafka {
@@ -67,6 +74,7 @@ impl Default for Kafka {
             brokers: "localhost:9092".into(),
             topics: Vec::new(),
             group: "zipper".into(),
+            output: None,
             options: BTreeMap::new(),
         }
     }

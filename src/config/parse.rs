@@ -34,7 +34,8 @@ impl Config {
             anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message())
         })?);
         substitute(&mut settings, environment)?;
-        let config: Config = settings.try_into().map_err(explain)?;
+        let mut config: Config = settings.try_into().map_err(explain)?;
+        config.kafka.output = config.changelog.as_ref().map(|changelog| changelog.topic.clone());
         config.check()?;
         Ok(config)
     }
@@ -49,6 +50,7 @@ impl Config {
             }
         }
         self.schema_registry.iter().try_for_each(super::SchemaRegistry::check)?;
+        self.changelog.iter().try_for_each(super::Changelog::check)?;
         let Config { backup, .. } = self;
         for (name, period) in
             [("checkpoint_every", backup.checkpoint_every), ("upload_every", backup.upload_every)]

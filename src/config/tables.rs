@@ -47,6 +47,10 @@ pub struct TableConfig {
 pub struct Pattern(Regex);
 
 impl Pattern {
+    pub fn as_str(&self) -> &str {
+        self.0.as_str()
+    }
+
     pub fn matches(&self, table: &str) -> bool {
         self.0.is_match(table)
     }

@@ -52,7 +52,7 @@ pub fn consume(
     watch: &Watch,
     send: &mut dyn FnMut(Chunk) -> Result<()>,
 ) -> Result<()> {
-    let selection = Selection::new(&kafka.topics)?;
+    let selection = Selection::of(kafka)?;
     let cursors: Vec<_> =
         cursors.iter().filter(|at| selection.matches(&at.topic)).cloned().collect();
     watch.begin(&cursors);

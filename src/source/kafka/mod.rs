@@ -17,7 +17,7 @@ mod watch;
 pub use consumer::consume;
 pub use gaps::{Gap, find_gaps};
 pub use sample::{TopicSample, sample};
-pub use settings::client_config;
+pub use settings::{Redactor, client_config};
 pub use watch::{PartitionView, View, Watch};
 
 use crate::proto::Cursor;

@@ -134,7 +134,7 @@ pub(super) fn consumer_config(kafka: &Kafka, memory: usize) -> Result<ClientConf
 
 /// Keeps credentials out of the text that librdkafka and the brokers write.
 #[derive(Clone)]
-pub(super) struct Redactor(Vec<String>);
+pub struct Redactor(Vec<String>);
 
 impl Redactor {
     pub fn new(kafka: &Kafka) -> Redactor {

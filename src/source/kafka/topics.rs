@@ -28,16 +28,29 @@ const INTERNAL: &[&str] = &["__consumer_offsets", "__transaction_state", "__shar
 pub struct Selection {
     pub names: Vec<String>,
     patterns: Vec<Regex>,
+    output: Option<String>,
 }
 
 impl Selection {
+    pub fn of(kafka: &Kafka) -> Result<Selection> {
+        let selection =
+            Selection { output: kafka.output.clone(), ..Selection::new(&kafka.topics)? };
+        match kafka.output.as_ref().filter(|output| selection.names.contains(output)) {
+            Some(output) => Err(anyhow!(
+                "{output} is the changelog's topic, and cannot be consumed as well\n\
+                 hint: give changelog.topic a topic of its own"
+            )),
+            None => Ok(selection),
+        }
+    }
+
     pub fn new(topics: &[String]) -> Result<Selection> {
         ensure!(
             !topics.is_empty(),
             "no Kafka topics are configured\n\
              hint: pass --topic, or set kafka.topics to names or to patterns that start with ^"
         );
-        let mut selection = Selection { names: Vec::new(), patterns: Vec::new() };
+        let mut selection = Selection { names: Vec::new(), patterns: Vec::new(), output: None };
         for topic in topics {
             if topic.starts_with('^') {
                 selection.patterns.push(Regex::new(topic).map_err(|error| {
@@ -61,7 +74,9 @@ impl Selection {
 
     pub fn matches(&self, topic: &str) -> bool {
         self.names.iter().any(|name| name == topic)
-            || !INTERNAL.contains(&topic) && self.patterns.iter().any(|like| like.is_match(topic))
+            || !INTERNAL.contains(&topic)
+                && self.output.as_deref() != Some(topic)
+                && self.patterns.iter().any(|like| like.is_match(topic))
     }
 }
 
@@ -114,7 +129,7 @@ impl Survey {
 
     /// A single attempt, for a command that someone is waiting on.
     pub fn take_whole(client: &Client, kafka: &Kafka) -> Result<Survey> {
-        let survey = Survey::take(client, &Selection::new(&kafka.topics)?, PATIENCE)
+        let survey = Survey::take(client, &Selection::of(kafka)?, PATIENCE)
             .map_err(|cause| anyhow!("{}\n{UNREACHABLE_HINT}", unreachable(kafka, &cause)))?;
         match survey.unavailable_topic() {
             Some(problem) => Err(anyhow!("{problem}\nhint: try again once the cluster is healthy")),

@@ -1,0 +1,168 @@
+//! A version as a message, and the difference between a key's versions and the topic's.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use super::topic::Topic;
+use crate::app::out::json_object;
+use crate::engine::View;
+use crate::model::key;
+use crate::model::value::{Kind, Value};
+use crate::proto::{Grain, Table};
+use crate::read::{Added, Reader};
+use crate::zip::fold::Fold;
+use crate::zip::lens::Lens;
+
+/// A message's key.
+#[derive(Serialize, Deserialize)]
+pub struct Address {
+    pub table: String,
+    pub key: Vec<String>,
+    pub start: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    seq: Option<u64>,
+}
+
+impl Address {
+    /// `None` unless zipper would have written just these bytes.
+    pub fn parse(bytes: &[u8]) -> Option<Address> {
+        let address: Address = serde_json::from_slice(bytes).ok()?;
+        (serde_json::to_vec(&address).ok()? == bytes).then_some(address)
+    }
+
+    pub fn row(&self) -> Vec<u8> {
+        let mut row = row_id(&self.table, &[]);
+        self.key.iter().for_each(|part| key::push_part(&mut row, part));
+        row
+    }
+}
+
+/// Names a source row, in order of table and then of key.
+pub fn row_id(table: &str, key: &[u8]) -> Vec<u8> {
+    let mut id = Vec::new();
+    key::push_part(&mut id, table);
+    [&id, key].concat()
+}
+
+/// All the versions of a row share a partition.
+pub fn partition_of(row: &[u8], spread: u32) -> i32 {
+    (xxh3_64(row) % u64::from(spread.max(1))) as i32
+}
+
+/// The digests of one row's messages, by their keys.
+pub type Digests = BTreeMap<Vec<u8>, u128>;
+
+pub fn digest(value: &[u8]) -> u128 {
+    xxh3_128(value)
+}
+
+/// The last message of a removed version, with its mark set.
+pub fn marked(value: &[u8]) -> Vec<u8> {
+    // An unmarked message ends with the table's name.
+    match value.strip_suffix(b":0}").or(value.strip_suffix(b":1}")) {
+        Some(members) => [members, b":1}"].concat(),
+        None => [value.strip_suffix(b"}").unwrap_or(value), br#","_deleted":1}"#].concat(),
+    }
+}
+
+/// Reads a table as messages, as it was before the serial `horizon`.
+pub struct Messages<'a> {
+    pub reader: Reader<'a>,
+    table: &'a str,
+    lens: &'a Lens,
+    added: Added,
+    /// The names of the source's columns, the added ones, `_table`, and `_deleted` if wanted.
+    names: Vec<String>,
+}
+
+impl<'a> Messages<'a> {
+    pub fn new(
+        view: &'a View,
+        table: &'a Table,
+        lens: &'a Lens,
+        horizon: u64,
+        marks: bool,
+    ) -> Self {
+        let mut reader = Reader::new(view, table, lens, lens.grain);
+        reader.fold = Fold::new(lens, lens.grain, horizon);
+        let (columns, added) = (&lens.columns, Added::new(lens, lens.grain));
+        let shown = columns.shown.iter().map(|&id| &columns.all[id].name);
+        let mut names: Vec<String> = shown.chain(&added.names).cloned().collect();
+        for mut name in ["_table"].into_iter().chain(marks.then_some("_deleted")).map(String::from)
+        {
+            while names.iter().any(|taken| taken.eq_ignore_ascii_case(&name)) {
+                name.insert(0, '_');
+            }
+            names.push(name);
+        }
+        Messages { reader, table: table.name(), lens, added, names }
+    }
+
+    /// Visits a key's messages. Keys must come in rising order.
+    pub fn each(
+        &mut self,
+        key: &[u8],
+        mut visit: impl FnMut(Vec<u8>, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let Messages { reader, table, lens, added, names } = self;
+        if !reader.advance_to(key)? {
+            return Ok(());
+        }
+        let mut address = Address {
+            table: (*table).into(),
+            key: key::parts(key),
+            start: String::new(),
+            seq: None,
+        };
+        let last =
+            [Value { kind: Kind::Text, text: table }, Value { kind: Kind::Integer, text: "0" }];
+        reader.versions(&mut |life, row| {
+            address.start = Added::show(lens.grain, life.start);
+            address.seq = (lens.grain == Grain::Change).then_some(life.seq);
+            let values = lens.columns.shown.iter().map(|&id| row.get(id));
+            let values = values.chain(added.values(life)).chain(last);
+            let value = json_object(names.iter().map(String::as_str).zip(values));
+            visit(serde_json::to_vec(&address)?, value.as_bytes())
+        })
+    }
+
+    /// Sends the key's versions that differ from `held`, and leaves there those that it lacks.
+    pub fn send_changed(
+        &mut self,
+        key: &[u8],
+        held: &mut Digests,
+        topic: &mut Topic,
+    ) -> Result<()> {
+        topic.check_running()?;
+        let row = row_id(self.table, key);
+        self.each(key, |address, value| match held.remove(&address) == Some(digest(value)) {
+            true => Ok(()),
+            false => topic.send(&row, &address, Some(value)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mark_is_set_once_whatever_the_message_had() {
+        for value in [r#"{"_table":"a:0","_deleted":0}"#, r#"{"_table":"a:0"}"#] {
+            let once = marked(value.as_bytes());
+            assert_eq!(once, br#"{"_table":"a:0","_deleted":1}"#);
+            assert_eq!(marked(&once), once);
+        }
+    }
+
+    #[test]
+    fn only_zippers_own_keys_are_recognised() {
+        assert!(Address::parse(br#"{"table":"a.b","key":["7"],"start":"2024-03-02"}"#).is_some());
+        for other in [r#"{"id":7}"#, r#"{"key":["7"],"table":"a.b","start":"2024-03-02"}"#, ""] {
+            assert!(Address::parse(other.as_bytes()).is_none(), "{other}");
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Reads the topic back, and sends what it takes to make it equal the tables.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail};
+
+use super::message::{Address, Digests, Messages, digest, marked, partition_of, row_id};
+use super::topic::Topic;
+use crate::config::Changelog;
+use crate::engine::{Node, View};
+use crate::model::packed::{Unpacker, put_bytes};
+use crate::proto::{ChangelogMark, Table};
+use crate::sorter::Sorter;
+use crate::zip::lens::Lens;
+
+/// The topic's messages by row. Each is its key and then, unless it is a tombstone, its digest
+/// and, if removals are marked, its value.
+pub fn read_back(
+    node: &Node,
+    topic: &mut Topic,
+    partitions: usize,
+    settings: &Changelog,
+) -> Result<Sorter> {
+    let mut held = Sorter::new(&node.dir.tmp(), node.config.memory / 8);
+    // Order holds only within a partition, so rows stay where they are when partitions are added.
+    let mut spreads: Vec<u32> = (1..=partitions as u32).collect();
+    let mut packed = Vec::new();
+    topic.read(partitions, |partition, offset, address, value| {
+        let row = Address::parse(address).map(|address| address.row());
+        spreads.retain(|&n| row.as_ref().is_some_and(|row| partition_of(row, n) == partition));
+        let Some(row) = row.filter(|_| !spreads.is_empty()) else {
+            bail!(
+                "topic {} holds a record that is not zipper's, in partition {partition} at offset \
+                 {offset}\nhint: give changelog.topic a topic of its own",
+                settings.topic
+            );
+        };
+        packed.clear();
+        put_bytes(&mut packed, address);
+        if let Some(value) = value {
+            packed.extend(digest(value).to_le_bytes());
+            packed.extend(if settings.mark_removals { value } else { &[] });
+        }
+        held.push(&row, &packed)
+    })?;
+    topic.spread = spreads.pop().unwrap_or(1);
+    Ok(held)
+}
+
+pub fn send(
+    view: &View,
+    mark: &ChangelogMark,
+    held: Sorter,
+    topic: &mut Topic,
+    settings: &Changelog,
+) -> Result<()> {
+    let lensed = mark.tables.iter().map(|t| (row_id(t.name(), &[]), (t, Lens::reading(t))));
+    let lensed: BTreeMap<Vec<u8>, (&Table, Lens)> = lensed.collect();
+    let mut tables = lensed.iter().map(|(id, (table, lens))| {
+        (&id[..], Messages::new(view, table, lens, mark.next_serial, settings.mark_removals))
+    });
+    let mut merge = Merge {
+        open: tables.next(),
+        tables: &mut tables,
+        topic,
+        row: Vec::new(),
+        digests: Digests::new(),
+        values: BTreeMap::new(),
+    };
+    held.visit(|row, packed| merge.take(row, packed))?;
+    merge.finish_row()?;
+    merge.send_through(None)
+}
+
+/// Walks the topic's rows and the tables' side by side.
+struct Merge<'a, 'm, 't> {
+    /// The tables still to come, each with the start of its rows' ids.
+    tables: &'m mut dyn Iterator<Item = (&'a [u8], Messages<'a>)>,
+    open: Option<(&'a [u8], Messages<'a>)>,
+    topic: &'m mut Topic<'t>,
+    /// The row being read from the topic, and what the topic holds of it so far.
+    row: Vec<u8>,
+    digests: Digests,
+    values: BTreeMap<Vec<u8>, Vec<u8>>,
+}
+
+impl Merge<'_, '_, '_> {
+    fn take(&mut self, row: &[u8], packed: &[u8]) -> Result<()> {
+        if self.row != row {
+            self.finish_row()?;
+            row.clone_into(&mut self.row);
+        }
+        let mut packed = Unpacker(packed);
+        let address = packed.bytes()?;
+        let Some((digest, value)) = packed.0.split_first_chunk() else {
+            self.digests.remove(address);
+            self.values.remove(address);
+            return Ok(());
+        };
+        self.digests.insert(address.into(), u128::from_le_bytes(*digest));
+        self.values.extend((!value.is_empty()).then(|| (address.into(), value.into())));
+        Ok(())
+    }
+
+    fn finish_row(&mut self) -> Result<()> {
+        let row = std::mem::take(&mut self.row);
+        self.send_through(Some(&row))?;
+        for address in std::mem::take(&mut self.digests).keys() {
+            if let Some(value) = self.values.get(address) {
+                self.topic.send(&row, address, Some(&marked(value)))?;
+            }
+            self.topic.send(&row, address, None)?;
+        }
+        self.values.clear();
+        Ok(())
+    }
+
+    /// Sends the tables' rows up to `last`, which is the only one of them that the topic has.
+    fn send_through(&mut self, last: Option<&[u8]>) -> Result<()> {
+        while let Some((table, messages)) = &mut self.open {
+            let Some(row) = messages.reader.key()?.map(|key| [*table, key].concat()) else {
+                self.open = self.tables.next();
+                continue;
+            };
+            let held = match last {
+                Some(last) if *row > *last => break,
+                Some(last) if row == last => &mut self.digests,
+                _ => &mut Digests::new(),
+            };
+            messages.send_changed(&row[table.len()..], held, self.topic)?;
+        }
+        Ok(())
+    }
+}

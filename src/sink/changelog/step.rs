@@ -1,0 +1,250 @@
+//! The difference between two commits.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+
+use super::message::{Digests, Messages, digest, marked, row_id};
+use super::topic::Topic;
+use super::unknown;
+use crate::deltas::{RawFrame, Tip, logged};
+use crate::engine::{Node, View};
+use crate::fault::is_damage;
+use crate::proto::{ChangelogMark, Table, action};
+use crate::sorter::Sorter;
+use crate::store::Cursor;
+use crate::zip::entry::{Entry, entries};
+use crate::zip::lens::Lens;
+use crate::zip::stamp::Stamp;
+
+pub struct Step<'a> {
+    view: &'a View<'a>,
+    /// The serials at which the two commits end.
+    horizons: [u64; 2],
+    tables: BTreeMap<&'a str, TableStep<'a>>,
+    /// The keys that changes touched, each after its table's place in `tables`.
+    touched: Sorter,
+}
+
+struct TableStep<'a> {
+    /// `None` for a table that is new.
+    before: Option<&'a Table>,
+    after: &'a Table,
+    place: u32,
+    is_whole: bool,
+    is_touched: bool,
+}
+
+/// Whether the same changes give the same versions under both.
+fn folds_alike(a: &Table, b: &Table) -> bool {
+    let essence = |table: &Table| Table {
+        expired: None,
+        complete: None,
+        warnings: Vec::new(),
+        partitions: Vec::new(),
+        ..table.clone()
+    };
+    a == b || essence(a) == essence(b)
+}
+
+impl<'a> Step<'a> {
+    /// Fails with `Unknown` if either commit can no longer be folded.
+    pub fn plan(
+        node: &Node,
+        view: &'a View<'a>,
+        from: &'a ChangelogMark,
+        to: &'a ChangelogMark,
+    ) -> Result<Step<'a>> {
+        let live = |table: &Table| view.catalog.tables.get(table.name()).map(|state| &state.table);
+        let is_gone = |table: &&Table| live(table).is_none_or(|live| live.id != table.id);
+        if let Some(table) = from.tables.iter().chain(&to.tables).find(is_gone) {
+            return Err(unknown(format!("{} was dropped or rebuilt", table.name().escape_debug())));
+        }
+        let last = view.catalog.progress.sequence;
+        if from.sequence >= to.sequence || to.sequence > last {
+            return Err(unknown("it is ahead of the deltas"));
+        }
+        let earlier: BTreeMap<u32, &Table> = from.tables.iter().map(|t| (t.id, t)).collect();
+        let mut tables = BTreeMap::new();
+        for after in &to.tables {
+            let before = earlier.get(&after.id).copied();
+            let is_whole = before.is_none_or(|before| !folds_alike(before, after));
+            tables.insert(
+                after.name(),
+                TableStep { before, after, place: 0, is_whole, is_touched: false },
+            );
+        }
+        tables.values_mut().zip(0..).for_each(|(table, place)| table.place = place);
+        let touched = Sorter::new(&node.dir.tmp(), node.config.memory / 16);
+        let mut step = Step { view, horizons: [from.next_serial, to.next_serial], tables, touched };
+        let read = view.segments.after(Tip::from(from), last, |raw| {
+            step.take(&raw, raw.header.sequence <= to.sequence)
+        });
+        read.map_err(
+            |error| if is_damage(&error) { unknown("its deltas are gone") } else { error },
+        )?;
+        Ok(step)
+    }
+
+    fn take(&mut self, raw: &RawFrame, is_within: bool) -> Result<()> {
+        let frame = raw.frame()?;
+        // Thinning keeps the versions of the table as it is now, and of expired changes only.
+        for action in frame.operation.iter().flat_map(|operation| &operation.actions) {
+            if let Some(action::Kind::Thin(thin)) = &action.kind
+                && let Some(table) = self.tables.get(action.table.as_str())
+                && let Some(live) = self.view.catalog.tables.get(&action.table)
+                && (thin.before_serial > self.horizons[0]
+                    || table.is_whole
+                    || !folds_alike(table.after, &live.table))
+            {
+                return Err(unknown("changes that it was made from have expired"));
+            }
+        }
+        if !is_within {
+            return Ok(());
+        }
+        let places = frame.feeds.iter().map(|feed| {
+            let name = frame.tables.get(feed.table as usize)?.spec.name.as_str();
+            let table = self.tables.get_mut(name).filter(|table| !table.is_whole)?;
+            table.is_touched = true;
+            Some(table.place.to_be_bytes())
+        });
+        let places: Vec<_> = places.collect();
+        for change in logged(&frame) {
+            let change = change?;
+            if let Some(place) = &places[change.feed] {
+                self.touched.push(&[place, change.key].concat(), &[])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        !self.tables.values().any(|table| table.is_whole || table.is_touched)
+    }
+
+    pub fn send(self, topic: &mut Topic, marks: bool) -> Result<()> {
+        let Step { view, horizons, tables, touched } = self;
+        let lensed =
+            tables.values().filter(|table| table.is_whole || table.is_touched).map(|table| {
+                let lenses = [table.before.unwrap_or(table.after), table.after].map(Lens::reading);
+                (table.place.to_be_bytes().to_vec(), (table, lenses))
+            });
+        let lensed: BTreeMap<_, _> = lensed.collect();
+        for (table, lenses) in lensed.values().filter(|(table, _)| table.is_whole) {
+            let mut differ = Differ::new(view, table, lenses, horizons, marks);
+            while let Some(key) = differ.new.reader.key()?.map(<[u8]>::to_vec) {
+                differ.send(&key, topic)?;
+            }
+        }
+        let (mut last, mut open) = (Vec::new(), None);
+        touched.visit(|placed, _| {
+            let (place, key) = placed.split_at(size_of::<u32>());
+            if !last.starts_with(place) {
+                let (table, lenses) = &lensed[place];
+                open = Some(Differ::new(view, table, lenses, horizons, marks));
+            }
+            if let Some(differ) = open.as_mut().filter(|_| last != placed) {
+                differ.send(key, topic)?;
+            }
+            placed.clone_into(&mut last);
+            Ok(())
+        })
+    }
+}
+
+/// Folds one table's keys both ways.
+struct Differ<'a> {
+    table: &'a str,
+    old: Option<Messages<'a>>,
+    new: Messages<'a>,
+    /// A second reading of `old`, for the values of removed versions.
+    removed: Option<Messages<'a>>,
+    timelines: Cursor<'a>,
+    horizon: u64,
+    /// The table's sweeps and schema changes.
+    events: Vec<Stamp>,
+    skew: i64,
+}
+
+impl<'a> Differ<'a> {
+    fn new(
+        view: &'a View,
+        &TableStep { before, after, .. }: &TableStep<'a>,
+        [old, new]: &'a [Lens; 2],
+        [from, to]: [u64; 2],
+        marks: bool,
+    ) -> Self {
+        let earlier = || before.map(|table| Messages::new(view, table, old, from, marks));
+        let events =
+            before.iter().flat_map(|table| table.sweeps.iter().chain(&table.schema_changes));
+        let mut timelines = view.snapshot.timelines(after.id);
+        timelines.seek(&[]);
+        Differ {
+            table: after.name(),
+            old: earlier(),
+            new: Messages::new(view, after, new, to, marks),
+            removed: marks.then(earlier).flatten(),
+            timelines,
+            horizon: from,
+            events: events.map(Stamp::from).collect(),
+            skew: old.skew,
+        }
+    }
+
+    fn send(&mut self, key: &[u8], topic: &mut Topic) -> Result<()> {
+        if !self.events.is_empty() && self.was_moved_past_an_event(key)? {
+            return Err(unknown("a late change moved another past a TRUNCATE, a load or DDL"));
+        }
+        let mut held = Digests::new();
+        if let Some(old) = &mut self.old {
+            old.each(key, |address, value| {
+                held.insert(address, digest(value));
+                Ok(())
+            })?;
+        }
+        self.new.send_changed(key, &mut held, topic)?;
+        let row = row_id(self.table, key);
+        if let Some(removed) = self.removed.as_mut().filter(|_| !held.is_empty()) {
+            removed.each(key, |address, value| match held.contains_key(&address) {
+                true => topic.send(&row, &address, Some(&marked(value))),
+                false => Ok(()),
+            })?;
+        }
+        held.keys().try_for_each(|address| topic.send(&row, address, None))
+    }
+
+    /// A late change gives the entries that it displaces its own effective time. That is stored
+    /// in place, so the earlier fold is lost if their order among the table's events hung on it.
+    fn was_moved_past_an_event(&mut self, key: &[u8]) -> Result<bool> {
+        self.timelines.advance_to(key);
+        if self.timelines.key()? != Some(key) {
+            return Ok(false);
+        }
+        let depends_on_time = |entry: &Entry| {
+            let (own, stamp) = (entry.change.time, Stamp::from(entry));
+            self.events.iter().any(|event| {
+                let precedes_at = |time| {
+                    let mut then = stamp;
+                    then.time = time;
+                    event.precedes(&then, self.skew)
+                };
+                let nearest = event.time.clamp(own.min(stamp.time), own.max(stamp.time));
+                [own, nearest].into_iter().any(|time| precedes_at(time) != precedes_at(stamp.time))
+            })
+        };
+        let (mut moved_to, mut arrived_at) = (BTreeSet::new(), BTreeSet::new());
+        self.timelines.pages(|_, page| {
+            for entry in entries(page.entries) {
+                let entry = entry?;
+                if entry.serial >= self.horizon {
+                    arrived_at.insert(entry.reached);
+                } else if entry.is_moved() && depends_on_time(&entry) {
+                    moved_to.insert(entry.reached);
+                }
+            }
+            Ok(())
+        })?;
+        Ok(!moved_to.is_disjoint(&arrived_at))
+    }
+}

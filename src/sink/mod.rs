@@ -1,0 +1,3 @@
+//! Where the history goes on to.
+
+pub mod changelog;
