@@ -7,13 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use super::Call;
 use super::out::{Field, json_object};
-use crate::deltas::logged;
+use crate::deltas::{Segments, logged};
+use crate::fault::is_damage;
 use crate::model::cell::{Cell, Token};
 use crate::model::change::{Change, Op};
 use crate::model::key;
 use crate::model::packed::Malformed;
 use crate::model::row::Row;
 use crate::model::time::{Micros, Moment, SECOND, Utc};
+use crate::progress::{Ticker, counted};
 use crate::proto::table_event::Kind;
 use crate::proto::{Feed, Frame, Origin, Position, TableSpan};
 use crate::read::pack_key;
@@ -68,7 +70,7 @@ struct Counts {
 impl Changes {
     pub fn run(&self, call: &mut Call) -> Result<()> {
         let node = &call.app.node;
-        let _files = node.files.read_recursive();
+        // It takes no lock on the files, so that a slow reader does not hold up pruning.
         node.read(|view| {
             let state = view.catalog.table(&self.table)?;
             let (table, lens) = (&state.table, state.writing());
@@ -83,7 +85,12 @@ impl Changes {
             let wanted = |span: &TableSpan| {
                 span.is_of(&self.table) && span.oldest <= to && span.newest >= from
             };
-            view.segments.matching(table.created, wanted, |raw| {
+            let mut ticker = Ticker::default();
+            let read = view.segments.matching(table.created, wanted, |raw| {
+                if self.by.is_some() && ticker.is_due() {
+                    let so_far = buckets.values().flat_map(|counts| counts.ops.values()).sum();
+                    call.out.note(format!("counting: {} so far", counted(so_far, "change")))?;
+                }
                 each_in(&raw.frame()?, raw.header.first_serial, state, |found| {
                     let of_key = found.row.is_none_or(|(key, ..)| key.starts_with(&prefix));
                     match self.by {
@@ -95,7 +102,16 @@ impl Changes {
                         }
                     }
                 })
-            })?;
+            });
+            if read.as_ref().is_err_and(is_damage) {
+                let _pruned = node.files.read_recursive();
+                let oldest = |segments: &Segments| segments.all().next().map(|it| it.first);
+                ensure!(
+                    oldest(&node.segments().0) == oldest(view.segments),
+                    "the oldest changes expired while they were being read\nhint: run it again"
+                );
+            }
+            read?;
             buckets.iter().try_for_each(|(&start, counts)| counts.print(call, lens, start))
         })
     }
