@@ -1,6 +1,8 @@
 //! The commands that work on an open data directory. The same types are the command line's
 //! arguments and the requests to `zipper run`.
 
+use std::path::PathBuf;
+
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
@@ -118,6 +120,48 @@ impl Command {
         }
     }
 
+    /// Whether it prints rows without bound, and holds nothing that others need while it does.
+    pub fn is_listing(&self) -> bool {
+        matches!(
+            self,
+            Command::Query(_)
+                | Command::Diff(_)
+                | Command::Changes(_)
+                | Command::Log
+                | Command::DeadLetters(dead_letters::DeadLetters::List)
+        )
+    }
+
+    /// Whether a read token may run it. Whatever is not named here needs the admin token: it
+    /// writes, replays, reaches out, or shows dead letters, which may hold excluded columns.
+    pub fn is_plain_read(&self) -> bool {
+        match self {
+            Command::Query(_)
+            | Command::Diff(_)
+            | Command::Changes(_)
+            | Command::Log
+            | Command::Status
+            | Command::Wait(_)
+            | Command::KeyColumns(_) => true,
+            Command::Rewind(rewind) => {
+                rewind.consent.dry_run && rewind.method != holds::Method::Replay
+            }
+            Command::Resume(resume) => resume.consent.dry_run,
+            Command::Undo(undo) => undo.consent.dry_run,
+            _ => false,
+        }
+    }
+
+    /// The files that are read where it was typed, and sent as its input.
+    pub fn files(&self) -> &[PathBuf] {
+        match self {
+            Command::Ingest(ingest) => &ingest.files,
+            Command::Load(load) => std::slice::from_ref(&load.file),
+            Command::Compare(compare) => std::slice::from_ref(&compare.file),
+            _ => &[],
+        }
+    }
+
     /// Whether it makes the data directory if there is none.
     pub fn creates(&self) -> bool {
         matches!(self, Command::Ingest(_) | Command::Load(_))
@@ -146,7 +190,8 @@ impl Command {
     pub(super) fn run(&self, call: &mut Call) -> Result<()> {
         // A load can take as long as its file does, and must not keep a rewind waiting.
         let plans = self.consent().is_some() && !matches!(self, Command::Load(_));
-        let _operating = plans.then(|| call.app.operating.lock());
+        // Nor may a plan that is only looked at.
+        let _operating = (plans && !self.is_plain_read()).then(|| call.app.operating.lock());
         match self {
             Command::Ingest(ingest) => ingest.run(call),
             Command::Load(load) => load.run(call),

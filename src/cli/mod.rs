@@ -35,6 +35,9 @@ struct Arguments {
     /// Where the history is kept [default: ./zipper-data]
     #[arg(long, global = true, value_name = "DIR", help_heading = "Common options")]
     data_dir: Option<PathBuf>,
+    /// Have the `zipper run` at this URL run the command, with the token in $ZIPPER_TOKEN
+    #[arg(long, global = true, value_name = "URL", help_heading = "Common options")]
+    server: Option<String>,
     /// How results are printed
     #[arg(long, global = true, default_value = "table", help_heading = "Common options")]
     format: Format,
@@ -44,8 +47,8 @@ struct Arguments {
 #[allow(clippy::large_enum_variant)]
 enum Task {
     /// Build and rewind a small table on an embedded broker, with no set-up
-    #[command(after_help = "Example:\n  zipper demo")]
-    Demo,
+    #[command(after_help = "Examples:\n  zipper demo\n  zipper demo --serve")]
+    Demo(demo::Demo),
     /// Consume Kafka
     #[command(after_help = "Example:\n  zipper run --brokers localhost:9092 --topic '^cdc.*'")]
     Run(Run),
@@ -86,7 +89,7 @@ struct Run {
     /// Stop once all that the topics hold now has been applied
     #[arg(long)]
     until_caught_up: bool,
-    /// Where to serve metrics and health [default: 127.0.0.1:9464]
+    /// Where to serve metrics, health, the API and the web page [default: 127.0.0.1:9464]
     #[arg(long, value_name = "ADDRESS:PORT")]
     listen: Option<SocketAddr>,
 }
@@ -107,25 +110,36 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(Arguments { task, config, data_dir, format }: Arguments) -> Result<()> {
+fn run(Arguments { task, config, data_dir, server, format }: Arguments) -> Result<()> {
+    if let Some(url) = server {
+        anyhow::ensure!(
+            config.is_none() && data_dir.is_none(),
+            "with --server, the service's own configuration and data directory are used\n\
+             hint: leave out --config and --data-dir"
+        );
+        let Task::OnDirectory(command) = task else {
+            anyhow::bail!(
+                "this command runs only on the machine at hand\nhint: leave out --server"
+            );
+        };
+        return session::run(command, |command| Session::remote(&url, format, command));
+    }
     let load = || {
         let mut config = Config::load(config.as_deref())?;
         config.data_dir = data_dir.clone().unwrap_or(config.data_dir);
         anyhow::Ok(config)
     };
     match task {
-        Task::Demo => demo::run(data_dir.as_deref()),
+        Task::Demo(demo) => demo.run(data_dir.as_deref()),
         Task::Run(Run { topics, until_caught_up, listen }) => {
             let mut config = load()?;
             topics.apply(&mut config);
             config.listen = listen.unwrap_or(config.listen);
             serve(Arc::new(config), until_caught_up)
         }
-        Task::OnDirectory(Command::Wait(wait)) => {
-            session::keep_trying(&Arc::new(load()?), format, wait.timeout, &Command::Wait(wait))
-        }
         Task::OnDirectory(command) => {
-            Session::open(Arc::new(load()?), format, &command)?.run(command)
+            let config = Arc::new(load()?);
+            session::run(command, |command| Session::open(Arc::clone(&config), format, command))
         }
         Task::Restore(restore) => {
             restore.run(Arc::new(load()?), &user(), &mut Out::new(format, &mut print))
@@ -175,5 +189,29 @@ fn print_or_stop(channel: Channel, bytes: &[u8]) -> io::Result<()> {
     match channel {
         Channel::Results => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
         Channel::Notes => io::stderr().write_all(bytes).or(Ok(())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_commands_help_has_an_example_that_parses() {
+        let mut commands = vec![("zipper".to_owned(), Arguments::command())];
+        while let Some((path, command)) = commands.pop() {
+            let below = command.get_subcommands().cloned();
+            commands.extend(below.map(|below| (format!("{path} {}", below.get_name()), below)));
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            let examples: Vec<&str> = (help.lines().flat_map(|line| line.split(['|', '>'])))
+                .map(str::trim)
+                .filter(|example| example.starts_with(&path))
+                .collect();
+            assert!(!examples.is_empty(), "`{path} --help` has no example");
+            for example in examples {
+                let parsed = Arguments::try_parse_from(shlex::split(example).unwrap());
+                parsed.unwrap_or_else(|error| panic!("{example}: {error}"));
+            }
+        }
     }
 }

@@ -53,18 +53,24 @@ pub fn patiently<T>(patience: Duration, mut open: impl FnMut() -> Result<T>) -> 
     }
 }
 
+pub fn run(command: Command, open: impl Fn(&Command) -> Result<Session>) -> Result<()> {
+    match &command {
+        Command::Wait(wait) => keep_trying(open, wait.timeout, &command),
+        _ => open(&command)?.run(command),
+    }
+}
+
 /// Repeats a command until time has mended what it fails for. Between tries nothing is held, so
 /// `zipper run` may start and stop meanwhile.
-pub fn keep_trying(
-    config: &Arc<Config>,
-    format: Format,
+fn keep_trying(
+    open: impl Fn(&Command) -> Result<Session>,
     timeout: Period,
     command: &Command,
 ) -> Result<()> {
     let (started, mut ticker) = (Instant::now(), None::<Ticker>);
     loop {
         let mut is_remote = false;
-        let tried = Session::open(Arc::clone(config), format, command).and_then(|session| {
+        let tried = open(command).and_then(|session| {
             is_remote = matches!(session.place, Place::Service(_));
             session.run(command.clone())
         });
@@ -87,10 +93,13 @@ pub fn keep_trying(
 }
 
 impl Session {
+    pub fn remote(url: &str, format: Format, command: &Command) -> Result<Session> {
+        check_files(command)?;
+        Ok(Session { place: Place::Service(Client::remote(url)?), format })
+    }
+
     pub fn open(config: Arc<Config>, format: Format, command: &Command) -> Result<Session> {
-        for file in files_of(command).iter().filter(|file| *file != Path::new("-")) {
-            std::fs::metadata(file).with_context(|| format!("cannot read {}", file.display()))?;
-        }
+        check_files(command)?;
         let mode = command.mode();
         let patience = match (command, mode) {
             (Command::Wait(_), _) => Duration::ZERO,
@@ -146,7 +155,7 @@ impl Session {
     }
 
     fn asking(&self, mut command: Command) -> Result<()> {
-        let lists = matches!(command, Command::Query(_) | Command::Diff(_) | Command::Changes(_));
+        let lists = command.is_listing();
         let done = if lists {
             self.once(&command, &mut print_or_stop)
         } else {
@@ -161,7 +170,7 @@ impl Session {
             Err(Err(error)) => return Err(error),
             Ok(()) => return Ok(()),
         };
-        let reads_stdin = files_of(&command).iter().any(|file| !file.is_file() && !file.is_dir());
+        let reads_stdin = command.files().iter().any(|file| !file.is_file() && !file.is_dir());
         if !io::stdin().is_terminal() || reads_stdin {
             bail!("{question}\nhint: nothing was changed; with no terminal to ask at, add --yes");
         }
@@ -242,13 +251,11 @@ impl Session {
     }
 }
 
-fn files_of(command: &Command) -> &[PathBuf] {
-    match command {
-        Command::Ingest(ingest) => &ingest.files,
-        Command::Load(load) => std::slice::from_ref(&load.file),
-        Command::Compare(compare) => std::slice::from_ref(&compare.file),
-        _ => &[],
+fn check_files(command: &Command) -> Result<()> {
+    for file in command.files().iter().filter(|file| *file != Path::new("-")) {
+        std::fs::metadata(file).with_context(|| format!("cannot read {}", file.display()))?;
     }
+    Ok(())
 }
 
 type Failure<E> = Arc<Mutex<Option<E>>>;

@@ -1,5 +1,6 @@
 //! The configuration file.
 
+mod access;
 mod changelog;
 mod parse;
 mod registry;
@@ -13,6 +14,7 @@ use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use access::Access;
 pub use changelog::Changelog;
 pub use parse::{Period, nearest};
 pub use registry::{Framing, SchemaRegistry};
@@ -23,6 +25,7 @@ pub use tables::{History, Pattern, TableConfig};
 pub struct Config {
     pub data_dir: PathBuf,
     pub listen: SocketAddr,
+    pub access: Access,
     /// Bytes for caches and buffers together.
     #[serde(deserialize_with = "parse::memory")]
     pub memory: usize,
@@ -41,6 +44,7 @@ impl Default for Config {
         Config {
             data_dir: "zipper-data".into(),
             listen: ([127, 0, 0, 1], 9464).into(),
+            access: Access::default(),
             memory: 512 << 20,
             log_format: LogFormat::Text,
             kafka: Kafka::default(),

@@ -49,6 +49,7 @@ impl Config {
                 parsed.map_err(|cause| anyhow!("{name}: `types`, column {column}: {cause}"))?;
             }
         }
+        self.access.check()?;
         self.schema_registry.iter().try_for_each(super::SchemaRegistry::check)?;
         self.changelog.iter().try_for_each(super::Changelog::check)?;
         let Config { backup, .. } = self;

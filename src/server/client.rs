@@ -2,23 +2,31 @@
 
 use std::io::{self, BufReader, Read};
 use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
+use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::{ClientBuilder, Response, StatusCode, Url};
 use tokio_util::io::{StreamReader, SyncIoBridge};
 
-use super::commands::{ENDING, Ending, ROUTE};
+use super::commands::{ENDING, Ending, ROUTE, VERSION, VERSION_HEADER};
 use super::socket::Address;
 use crate::app::Request;
 use crate::app::out::{Channel, Sink};
 use crate::app::row_stream::read_item;
 use crate::engine::DataDir;
+use crate::fault::Relayed;
+
+const TOKEN_VARIABLE: &str = "ZIPPER_TOKEN";
+const LOST: &str = "`zipper run` stopped answering\n\
+                    hint: `zipper log` and `zipper status` show whether the command took effect";
 
 pub struct Client {
     http: reqwest::Client,
-    url: String,
+    base: String,
     runtime: tokio::runtime::Runtime,
-    _address: Address,
+    _address: Option<Address>,
 }
 
 impl Client {
@@ -29,18 +37,68 @@ impl Client {
             |address: &Address| std::os::unix::net::UnixStream::connect(&address.path).is_ok();
         let Some(address) = Address::of(&socket).ok().filter(answers) else { return Ok(None) };
         // No certificate is ever checked on a socket, so none are loaded.
-        let http = reqwest::Client::builder()
-            .unix_socket(address.path.as_path())
-            .tls_certs_only([])
-            .build()?;
+        let http = ClientBuilder::new().unix_socket(address.path.as_path()).tls_certs_only([]);
+        Client::new(http, "http://localhost", Some(address)).map(Some)
+    }
+
+    /// For the service at `--server`, with the token that the environment holds.
+    pub fn remote(url: &str) -> Result<Client> {
+        // No message quotes the URL until it is known to hold no secret.
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.context("--server is not a URL\nhint: write it as http://HOST:9464")?;
+        ensure!(
+            !url.authority().contains('@') && url.query().or(url.fragment()).is_none(),
+            "--server takes no user, password or query\nhint: put the token in {TOKEN_VARIABLE}"
+        );
+        let mut headers = HeaderMap::new();
+        if let Some(token) = std::env::var_os(TOKEN_VARIABLE).filter(|token| !token.is_empty()) {
+            let bearer = [b"Bearer ", token.as_encoded_bytes().trim_ascii()].concat();
+            let mut bearer = HeaderValue::from_bytes(&bearer)
+                .with_context(|| format!("{TOKEN_VARIABLE} holds a control character"))?;
+            bearer.set_sensitive(true);
+            headers.insert(AUTHORIZATION, bearer);
+        }
+        let http =
+            ClientBuilder::new().default_headers(headers).connect_timeout(Duration::from_secs(10));
+        let http = if url.scheme() == "http" { http.tls_certs_only([]) } else { http };
+        Client::new(http, url.as_str().trim_end_matches('/'), None)
+    }
+
+    fn new(http: ClientBuilder, base: &str, address: Option<Address>) -> Result<Client> {
+        // The token and the rows go to the service and nowhere else.
+        let http = http.no_proxy().redirect(reqwest::redirect::Policy::none());
+        // An unfinished upload leaves its connection unfit for another command.
+        let http = http.pool_max_idle_per_host(0).build()?;
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        Ok(Some(Client {
-            http,
-            url: format!("http://localhost{ROUTE}"),
-            runtime,
-            _address: address,
-        }))
+        Ok(Client { http, base: base.into(), runtime, _address: address })
+    }
+
+    async fn post(&self, body: reqwest::Body) -> Result<Response> {
+        let base = &self.base;
+        let request = self.http.post(format!("{base}{ROUTE}")).header(VERSION_HEADER, VERSION);
+        let response = match request.body(body).send().await {
+            Ok(response) if response.status().is_success() => return Ok(response),
+            Ok(response) => response,
+            Err(error) if error.is_connect() => bail!(
+                "cannot reach `zipper run` at {base}: {}\nhint: nothing was done; check that it \
+                 is running, and its `listen`",
+                anyhow::Error::from(error).root_cause()
+            ),
+            Err(error) => return Err(error).context(LOST),
+        };
+        let status = response.status();
+        let refusal = response.json::<serde_json::Value>().await.unwrap_or_default();
+        let message = match refusal["error"].as_str() {
+            Some(why) if status == StatusCode::UNAUTHORIZED => {
+                format!("{why}\nhint: --server takes its token from {TOKEN_VARIABLE}")
+            }
+            Some(why) => why.into(),
+            None => format!("{base} answered {status}\nhint: check that it leads to `zipper run`"),
+        };
+        // Only a busy service is worth another try.
+        ensure!(!status.is_server_error(), message);
+        bail!(Relayed { status: 1, message })
     }
 
     pub fn execute(
@@ -68,17 +126,14 @@ impl Client {
         let body = reqwest::Body::wrap_stream(futures_util::stream::poll_fn(move |context| {
             received.poll_recv(context)
         }));
-        let lost = "`zipper run` stopped answering\nhint: `zipper log` and `zipper status` show whether the command took effect";
-        let sent =
-            self.runtime.block_on(async { self.http.post(&self.url).body(body).send().await });
-        let response = sent.and_then(reqwest::Response::error_for_status).context(lost)?;
+        let response = self.runtime.block_on(self.post(body))?;
         let response =
             StreamReader::new(Box::pin(response.bytes_stream().map_err(io::Error::other)));
         let mut response =
             BufReader::new(SyncIoBridge::new_with_handle(response, self.runtime.handle().clone()));
         let mut bytes = Vec::new();
         loop {
-            match read_item(&mut response, &mut bytes).context(lost)? {
+            match read_item(&mut response, &mut bytes).context(LOST)? {
                 ENDING => return serde_json::from_slice::<Ending>(&bytes)?.into(),
                 tag if tag == Channel::Results as u8 => sink(Channel::Results, &bytes)?,
                 _ => sink(Channel::Notes, &bytes)?,

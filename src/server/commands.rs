@@ -3,25 +3,37 @@
 //! The request's body is one line of JSON, and then the command's input. The response is a series
 //! of items, each a tag, a length and bytes: results, notes, and last of all the ending.
 
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, BufReader};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use axum::Extension;
 use axum::body::Body;
 use axum::extract::State;
-use futures_util::TryStreamExt;
+use axum::http::{HeaderMap, StatusCode};
+use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
-use tokio_util::io::{StreamReader, SyncIoBridge};
+use tokio::sync::mpsc;
 
+use super::access::{self, Door, Role};
+use super::connections::Connection;
+use super::lanes::Lanes;
+use super::pipes::{Download, Patience, Upload};
+use super::refusal::Refusal;
 use crate::app::out::Out;
 use crate::app::row_stream::write_item;
-use crate::app::{App, Request};
+use crate::app::{App, Command, Request};
 use crate::fault::{Relayed, Unconfirmed, exit_status};
 
 pub const ROUTE: &str = "/api/command";
+/// No browser sends this header to another site without that site's leave.
+pub const VERSION_HEADER: &str = "zipper-version";
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const ENDING: u8 = 3;
-const LONGEST_REQUEST: u64 = 1 << 20;
+const LONGEST_REQUEST: usize = 1 << 20;
+/// How many times `access.timeout` a reader may keep a listing waiting, in all.
+const TIMEOUTS_IN_ALL: u32 = 60;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -53,35 +65,86 @@ impl From<Ending> for Result<()> {
     }
 }
 
-pub async fn execute(State(app): State<Arc<App>>, body: Body) -> Body {
-    let input =
-        SyncIoBridge::new(StreamReader::new(body.into_data_stream().map_err(io::Error::other)));
-    let (items, mut received) = tokio::sync::mpsc::channel::<Vec<u8>>(4);
-    tokio::task::spawn_blocking(move || {
-        let _running = app.commands.read_recursive();
-        let mut input = BufReader::with_capacity(1 << 16, input);
-        let send = |tag: u8, bytes: &[u8]| {
-            let mut item = Vec::with_capacity(bytes.len() + 5);
-            write_item(&mut item, tag, bytes)?;
-            items.blocking_send(item).map_err(|_| io::Error::from(io::ErrorKind::BrokenPipe))
-        };
-        let mut run = || {
-            let mut line = Vec::new();
-            input.by_ref().take(LONGEST_REQUEST).read_until(b'\n', &mut line)?;
-            let request: Request = serde_json::from_slice(&line)
-                .context("`zipper run` does not understand the command; is it another version?")?;
-            app.execute(
-                &request,
-                &mut input,
-                &mut Out::new(request.format, &mut |channel, bytes| send(channel as u8, bytes)),
-            )
-        };
-        let ending = serde_json::to_vec(&Ending::from(run())).unwrap_or_default();
-        let _ = send(ENDING, &ending);
+pub async fn execute(
+    State(app): State<Arc<App>>,
+    Extension(lanes): Extension<Lanes>,
+    Extension(connection): Extension<Connection>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Body, Refusal> {
+    let (door, timeout) = (connection.door, app.node.config.access.timeout.0);
+    let mut upload = Upload::new(body, if door == Door::Socket { Duration::MAX } else { timeout });
+    let request = admit(&app, door, &headers, &mut upload).await?;
+    let turn = lanes.enter(&app, &connection, &request.command).await?;
+
+    let (queued, patience) = pace(&request.command, door, timeout);
+    let (items, mut received) = mpsc::channel(queued);
+    let mut download = Download::new(items, patience);
+    let ran = tokio::task::spawn_blocking(move || {
+        let _running = (turn, app.commands.read_recursive());
+        let mut sink = |channel, bytes: &[u8]| download.send(item(channel as u8, bytes)?);
+        let mut input = BufReader::with_capacity(1 << 16, upload);
+        Ending::from(app.execute(&request, &mut input, &mut Out::new(request.format, &mut sink)))
     });
-    Body::from_stream(futures_util::stream::poll_fn(move |context| {
-        received.poll_recv(context).map(|item| item.map(io::Result::Ok))
-    }))
+    let output = stream::poll_fn(move |context| received.poll_recv(context)).map(Ok);
+    let ending = stream::once(async { item(ENDING, &serde_json::to_vec(&ran.await?)?) });
+    Ok(Body::from_stream(output.chain(ending)))
+}
+
+/// Reads the request, if its sender may make it.
+async fn admit(
+    app: &App,
+    door: Door,
+    headers: &HeaderMap,
+    upload: &mut Upload,
+) -> Result<Request, Refusal> {
+    let settings = &app.node.config.access;
+    let role = access::role(settings, door, headers)?;
+    let foreign = || {
+        let message = format!(
+            "the service is zipper {VERSION}, and takes commands only from the same\n\
+             hint: use that version, or restart the service with this one"
+        );
+        Refusal::new(StatusCode::BAD_REQUEST, message)
+    };
+    if headers.get(VERSION_HEADER).is_none_or(|version| version != VERSION) {
+        return Err(foreign());
+    }
+    let line = tokio::time::timeout(settings.timeout.0, upload.line(LONGEST_REQUEST)).await;
+    let line = line
+        .map_err(|_| Refusal::new(StatusCode::REQUEST_TIMEOUT, "the command did not come in time"))?
+        .ok_or_else(|| {
+            Refusal::new(StatusCode::BAD_REQUEST, "the command is cut short, or is over 1 MiB")
+        })?;
+    let mut request: Request = serde_json::from_slice(&line).map_err(|_| foreign())?;
+    if role != Role::Admin && !request.command.is_plain_read() {
+        let remedy = match settings.admin_token {
+            Some(_) => "set ZIPPER_TOKEN to the service's `admin_token`",
+            None => "the service has none yet; set `admin_token` under [access] and restart it",
+        };
+        let message = format!("this command needs the admin token\nhint: {remedy}");
+        return Err(Refusal::new(StatusCode::FORBIDDEN, message));
+    }
+    if let Door::Tcp { peer, .. } = door {
+        request.user = format!("{} (from {peer})", request.user);
+    }
+    Ok(request)
+}
+
+/// How many items of output may queue, and how long the command waits once they have.
+fn pace(command: &Command, door: Door, timeout: Duration) -> (usize, Patience) {
+    match door {
+        // It may print while it holds a lock that others need, so its few lines all fit.
+        _ if !command.is_listing() => (256, Patience { at_once: timeout, in_all: timeout }),
+        // The owner may be reading in a pager.
+        Door::Socket => (4, Patience { at_once: Duration::MAX, in_all: Duration::MAX }),
+        Door::Tcp { .. } => (4, Patience { at_once: timeout, in_all: timeout * TIMEOUTS_IN_ALL }),
+    }
+}
+
+fn item(tag: u8, bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut item = Vec::with_capacity(bytes.len() + 5);
+    write_item(&mut item, tag, bytes).map(|()| item)
 }
 
 /// Gives running commands a while to end and to answer.

@@ -1,9 +1,16 @@
-//! The HTTP side of `zipper run`: commands on a socket in the data directory, and metrics and
-//! health on `listen`.
+//! The HTTP side of `zipper run`: commands on a socket in the data directory, and on `listen` the
+//! same for those with a token, with metrics, health and the web page.
 
+mod access;
 pub mod client;
 mod commands;
+mod connections;
 mod health;
+mod lanes;
+mod page;
+mod pipes;
+mod reads;
+mod refusal;
 mod socket;
 
 use std::net::SocketAddr;
@@ -11,14 +18,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use axum::Extension;
+use axum::middleware::map_response;
 use axum::routing::post;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::app::App;
 use crate::engine::DataDir;
+use access::Door;
+use lanes::Lanes;
+
+/// How many commands of each kind run at once.
+const LANE_OVER_TCP: usize = 8;
+const LANE_ON_SOCKET: usize = 32;
 
 pub struct Server {
+    pub address: SocketAddr,
     runtime: Runtime,
     app: Arc<App>,
 }
@@ -28,7 +44,7 @@ impl Server {
     pub fn start(app: &Arc<App>, listen: SocketAddr) -> Result<Server> {
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        runtime.block_on(async {
+        let address = runtime.block_on(async {
             let tcp = tokio::net::TcpListener::bind(listen).await.map_err(|error| {
                 anyhow::anyhow!("cannot listen on {listen}: {error}\nhint: set `listen`, or --listen, to a free address")
             })?;
@@ -42,14 +58,22 @@ impl Server {
                     app.stop();
                 });
             }
-            tracing::info!("listening on http://{}", tcp.local_addr()?);
-            let open = health::routes();
-            let private = open.clone().route(commands::ROUTE, post(commands::execute));
-            tokio::spawn(axum::serve(tcp, open.with_state(Arc::clone(app))).into_future());
-            tokio::spawn(axum::serve(unix, private.with_state(Arc::clone(app))).into_future());
-            anyhow::Ok(())
+            let address = tcp.local_addr()?;
+            tracing::info!("listening on http://{address}");
+            let routes = health::routes()
+                .merge(page::routes())
+                .merge(reads::routes())
+                .route(commands::ROUTE, post(commands::execute))
+                .layer(map_response(page::confine))
+                .with_state(Arc::clone(app));
+            let routes = |width| routes.clone().layer(Extension(Lanes::of(width)));
+            let timeout = app.node.config.access.timeout.0;
+            let door = move |peer: &SocketAddr| Door::Tcp { listener: address.ip(), peer: peer.ip() };
+            tokio::spawn(connections::serve(tcp, door, routes(LANE_OVER_TCP), timeout));
+            tokio::spawn(connections::serve(unix, |_| Door::Socket, routes(LANE_ON_SOCKET), timeout));
+            anyhow::Ok(address)
         })?;
-        Ok(Server { runtime, app: Arc::clone(app) })
+        Ok(Server { address, runtime, app: Arc::clone(app) })
     }
 
     /// A command that is cut short changes all or nothing, as in a crash.

@@ -1,6 +1,10 @@
 //! `zipper demo`: four days of a user table, through a real consumer on an embedded broker.
 
+mod serve;
+mod shop;
+
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,11 +19,11 @@ use crate::app::out::{Channel, Format};
 use crate::app::service::Service;
 use crate::config::Config;
 use crate::engine::DataDir;
-use crate::model::time::{Moment, SECOND, Zone};
+use crate::model::time::{Micros, Moment, SECOND, Zone};
 use crate::source::kafka::embedded::{Embedded, Publisher};
 
 const TABLE: &str = "demo.userinfo";
-const TOPIC: &str = "cdc.demo.userinfo";
+const TOPIC: &str = "cdc.demo";
 /// Marks a directory that the demo made, and may make again.
 const MARKER: &str = "DEMO";
 
@@ -31,23 +35,36 @@ const DAYS: [(&str, &str); 4] = [
     ("2020-06-23", include_str!("delta-2020-06-23.csv")),
 ];
 
-pub fn run(data_dir: Option<&Path>) -> Result<()> {
-    let data_dir = data_dir.unwrap_or(Path::new("zipper-demo"));
-    start_afresh(data_dir)?;
-    let broker = Embedded::start()?;
-    broker.create_topic(TOPIC, 3)?;
-    let mut config = Config { data_dir: data_dir.into(), ..Config::default() };
-    config.kafka.brokers = broker.brokers().into();
-    config.kafka.topics = vec![TOPIC.into()];
-    config.history.time_zone = Some("UTC".into());
-    let config = Arc::new(config);
-    let mut source = Source {
-        publisher: Publisher::new(broker.brokers(), "zstd")?,
-        rows: HashMap::new(),
-        position: 0,
-    };
+#[derive(clap::Args)]
+pub struct Demo {
+    /// Instead, serve the web page on a made-up shop that has had an UPDATE without WHERE
+    #[arg(long)]
+    serve: bool,
+    /// Where to serve it [default: 127.0.0.1:9464]
+    #[arg(long, value_name = "ADDRESS:PORT", requires = "serve")]
+    listen: Option<SocketAddr>,
+}
 
-    say(&format!("A Kafka broker is running in this process, on {}.", broker.brokers()))?;
+impl Demo {
+    pub fn run(&self, data_dir: Option<&Path>) -> Result<()> {
+        let data_dir = data_dir.unwrap_or(Path::new("zipper-demo"));
+        start_afresh(data_dir)?;
+        let broker = Embedded::start()?;
+        broker.create_topic(TOPIC, 3)?;
+        let mut config = Config { data_dir: data_dir.into(), ..Config::default() };
+        config.listen = self.listen.unwrap_or(config.listen);
+        config.kafka.brokers = broker.brokers().into();
+        config.kafka.topics = vec![TOPIC.into()];
+        config.history.time_zone = Some("UTC".into());
+        let publisher = Publisher::new(broker.brokers(), "zstd")?;
+        let source = Source { publisher, rows: HashMap::new(), position: 0 };
+        say(&format!("A Kafka broker is running in this process, on {}.", broker.brokers()))?;
+        if self.serve { serve::run(config, source) } else { tell(Arc::new(config), source) }
+    }
+}
+
+fn tell(config: Arc<Config>, mut source: Source) -> Result<()> {
+    let data_dir = &config.data_dir;
     for (day, changed_rows) in DAYS {
         let changes = source.change(day, changed_rows)?;
         say(&format!("\n== {day}: MySQL changes {changes} rows, and zipper consumes the events"))?;
@@ -76,7 +93,7 @@ pub fn run(data_dir: Option<&Path>) -> Result<()> {
             quoted(&data_dir.to_string_lossy())
         ))?;
     }
-    Ok(())
+    say(&format!("\nFor the web page, on a live workload:\n\n  {} demo --serve", quoted(&program)))
 }
 
 fn start_afresh(data_dir: &Path) -> Result<()> {
@@ -133,21 +150,39 @@ impl Source {
             let (userid, mobile, regdate): (String, String, String) = row?;
             let after = json!({"userid": userid, "mobile": mobile, "regdate": regdate});
             let before = self.rows.insert(userid.clone(), after.clone());
-            self.position += 400;
-            let event = json!({
-                "op": if before.is_some() { "u" } else { "c" },
-                "before": before,
-                "after": after,
-                "source": {
-                    "connector": "mysql", "db": "demo", "table": "userinfo", "ts_ms": morning / 1000,
-                    "server_id": 1, "file": "binlog.000001", "pos": self.position, "row": 0,
-                },
-            });
-            let (key, event) = (json!({"userid": userid}).to_string(), event.to_string());
-            self.publisher.send(TOPIC, None, Some(key.as_bytes()), Some(event.as_bytes()), &[])?;
+            let row = [before.unwrap_or(Value::Null), after];
+            self.publish(TABLE, json!({"userid": userid}), row, morning)?;
             count += 1;
         }
         self.publisher.flush()?;
         Ok(count)
+    }
+
+    /// `Null` stands for an insert's before image, and for a delete's after image.
+    fn publish(
+        &mut self,
+        table: &str,
+        key: Value,
+        [before, after]: [Value; 2],
+        time: Micros,
+    ) -> Result<()> {
+        let (database, table) = table.split_once('.').unwrap_or_default();
+        let op = match (&before, &after) {
+            (Value::Null, _) => "c",
+            (_, Value::Null) => "d",
+            _ => "u",
+        };
+        self.position += 400;
+        let event = json!({
+            "op": op,
+            "before": before,
+            "after": after,
+            "source": {
+                "connector": "mysql", "db": database, "table": table, "ts_ms": time / 1000,
+                "server_id": 1, "file": "binlog.000001", "pos": self.position, "row": 0,
+            },
+        });
+        let (key, event) = (key.to_string(), event.to_string());
+        self.publisher.send(TOPIC, None, Some(key.as_bytes()), Some(event.as_bytes()), &[])
     }
 }

@@ -1,0 +1,156 @@
+//! The GET routes. Each is a command whose parameters are its flags, and whose result is gathered
+//! whole before it is sent, so that no client can keep it waiting.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::{Path, Query, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Extension, Router};
+use clap::{FromArgMatches, Subcommand};
+
+use super::access;
+use super::connections::Connection;
+use super::lanes::Lanes;
+use super::refusal::Refusal;
+use crate::app::out::{Channel, Format, Out};
+use crate::app::{App, Command, Request};
+use crate::fault::is_damage;
+
+const LARGEST_ANSWER: usize = 4 << 20;
+
+pub fn routes() -> Router<Arc<App>> {
+    Router::new().route("/api/status", get(read)).route("/api/tables/{table}/{view}", get(read))
+}
+
+async fn read(
+    State(app): State<Arc<App>>,
+    Extension(lanes): Extension<Lanes>,
+    Extension(connection): Extension<Connection>,
+    headers: HeaderMap,
+    path: Option<Path<(String, String)>>,
+    Query(parameters): Query<Vec<(String, String)>>,
+) -> Result<Response, Refusal> {
+    access::role(&app.node.config.access, connection.door, &headers)?;
+    let path = path.as_ref().map(|Path((table, view))| (table.as_str(), view.as_str()));
+    let (command, limit) = command(path, &parameters)?;
+    if let Some(Err(error)) = path.map(|(table, _)| app.node.catalog().table(table).map(drop)) {
+        return Err(Refusal::new(StatusCode::NOT_FOUND, format!("{error:#}")));
+    }
+    let turn = lanes.enter(&app, &connection, &command).await?;
+    let deadline = Instant::now() + app.node.config.access.timeout.0;
+    let running = tokio::task::spawn_blocking(move || {
+        let _running = (turn, app.commands.read_recursive());
+        let mut answer = Answer { limit, ..Answer::default() };
+        let mut sink = |channel, bytes: &[u8]| match Instant::now() < deadline {
+            true => answer.take(channel, bytes),
+            false => Err(io::ErrorKind::TimedOut.into()),
+        };
+        let request = Request { command, format: Format::Jsonl, user: String::new() };
+        let done =
+            app.execute(&request, &mut io::empty(), &mut Out::new(request.format, &mut sink));
+        done.or_else(|error| if answer.truncated { Ok(()) } else { Err(error) }).map(|()| answer)
+    });
+    match tokio::time::timeout_at(deadline.into(), running).await {
+        Ok(Ok(Ok(answer))) => Ok(answer.into_response()),
+        Ok(Ok(Err(error))) if Instant::now() < deadline => {
+            let is_ours = is_damage(&error) || error.is::<io::Error>();
+            let status =
+                if is_ours { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::BAD_REQUEST };
+            Err(Refusal::new(status, format!("{error:#}")))
+        }
+        Ok(Err(_)) => Err(Refusal::new(
+            StatusCode::INTERNAL_SERVER_ERROR,
+            "the command panicked: please report this as a bug",
+        )),
+        _ => Err(Refusal::new(
+            StatusCode::GATEWAY_TIMEOUT,
+            "the answer took longer than access.timeout\nhint: ask for less, or use the command line",
+        )),
+    }
+}
+
+/// The command that a table's view stands for, or else `status`, and the most rows to return.
+fn command(
+    path: Option<(&str, &str)>,
+    parameters: &[(String, String)],
+) -> Result<(Command, usize), Refusal> {
+    let (before, flags, after): (&[&str], &[&str], &[&str]) = match path {
+        None => (&["status"], &[], &[]),
+        Some((table, "versions")) => (&["query"], &["key", "as_of", "grain"], &["--", table]),
+        Some((table, "changes")) => (&["changes"], &["key", "from", "to", "by"], &["--", table]),
+        Some((table, "rewind-plan")) => {
+            (&["rewind", "--dry-run"], &["to"], &[&format!("--table={table}")])
+        }
+        Some(_) => {
+            let views = "a table has `versions`, `changes` and `rewind-plan`";
+            return Err(Refusal::new(StatusCode::NOT_FOUND, views));
+        }
+    };
+    let bad = |message: String| Refusal::new(StatusCode::BAD_REQUEST, message);
+    let mut words: Vec<String> = before.iter().map(|&word| word.into()).collect();
+    let mut limit = usize::MAX;
+    for (name, value) in parameters {
+        if name == "limit" {
+            limit = value.parse().map_err(|_| bad("`limit` is not a whole number".into()))?;
+        } else if flags.contains(&name.as_str()) {
+            words.push(format!("--{}={value}", name.replace('_', "-")));
+        } else {
+            let known = [flags, &["limit"]].concat().join(", ");
+            return Err(bad(format!("unknown parameter `{name}`\nhint: this route takes {known}")));
+        }
+    }
+    words.extend(after.iter().map(|&word| word.into()));
+    let parser = Command::augment_subcommands(clap::Command::new("zipper").no_binary_name(true));
+    let parsed = parser.try_get_matches_from(words).and_then(|it| Command::from_arg_matches(&it));
+    parsed.map(|command| (command, limit)).map_err(|error| {
+        let whole = error.to_string();
+        let cause = whole.split("\n\n").next().unwrap_or("").trim_start_matches("error: ");
+        bad(cause.split_whitespace().collect::<Vec<_>>().join(" "))
+    })
+}
+
+#[derive(Default)]
+struct Answer {
+    /// JSON objects, with commas between them.
+    rows: Vec<u8>,
+    notes: Vec<String>,
+    /// How many more rows are wanted.
+    limit: usize,
+    truncated: bool,
+}
+
+impl Answer {
+    /// Fails, and so stops the command, at the first row that does not fit.
+    fn take(&mut self, channel: Channel, bytes: &[u8]) -> io::Result<()> {
+        if channel == Channel::Notes {
+            // The others tell of progress.
+            let note = String::from_utf8_lossy(bytes);
+            let lasting = note.strip_prefix("note: ").or(note.strip_prefix("warning: "));
+            self.notes.extend(lasting.map(|text| text.trim_end().into()));
+            return Ok(());
+        }
+        for row in bytes.split(|&byte| byte == b'\n').filter(|row| !row.is_empty()) {
+            self.truncated |= self.limit == 0 || self.rows.len() + row.len() >= LARGEST_ANSWER;
+            if self.truncated {
+                return Err(io::ErrorKind::StorageFull.into());
+            }
+            self.rows.extend((!self.rows.is_empty()).then_some(b','));
+            self.rows.extend_from_slice(row);
+            self.limit -= 1;
+        }
+        Ok(())
+    }
+}
+
+impl IntoResponse for Answer {
+    fn into_response(self) -> Response {
+        let (notes, truncated) = (serde_json::Value::from(self.notes), self.truncated);
+        let end = format!("],\"notes\":{notes},\"truncated\":{truncated}}}\n");
+        let body = [b"{\"rows\":[", &self.rows[..], end.as_bytes()].concat();
+        ([(header::CONTENT_TYPE, "application/json")], body).into_response()
+    }
+}
