@@ -48,6 +48,10 @@ pub enum Command {
     /// Check that a dump, or another zipper table, equals this one
     #[command(after_help = "Example:\n  zipper compare shop.users dump.csv --as-of 2024-03-02")]
     Compare(compare::Compare),
+    /// Write a table as Parquet files for Hive, Spark or Trino, and print its DDL
+    #[command(after_help = "Examples:\n  zipper export shop.users --out /warehouse/users\n  \
+                            zipper export shop.users --out s3://bucket/users --as-of 2024-03-02")]
+    Export(super::export::Export),
     /// Take tables back to a day or an instant, and hold what came after
     #[command(
         visible_alias = "rollback",
@@ -108,6 +112,7 @@ impl Command {
             | Command::Diff(_)
             | Command::Changes(_)
             | Command::Compare(_)
+            | Command::Export(_)
             | Command::Log
             | Command::Checkpoint(checkpoints::Checkpoint::List)
             | Command::Verify(_)
@@ -199,6 +204,7 @@ impl Command {
             Command::Diff(diff) => diff.run(call),
             Command::Changes(changes) => changes.run(call),
             Command::Compare(compare) => compare.run(call),
+            Command::Export(export) => export.run(call),
             Command::Rewind(rewind) => rewind.run(call),
             Command::Resume(resume) => resume.run(call),
             Command::Undo(undo) => undo.run(call),

@@ -9,6 +9,7 @@ mod compare;
 mod completeness;
 mod dead_letters;
 mod diff;
+mod export;
 mod extract;
 mod gaps;
 mod holds;
@@ -16,6 +17,7 @@ mod ingest;
 mod load;
 pub mod metrics;
 pub mod out;
+mod publish;
 mod query;
 mod redefine;
 pub mod restore;
@@ -37,6 +39,7 @@ pub use command::{Command, Request};
 pub use extract::Dating;
 pub use ingest::Ingest;
 use out::Out;
+pub use publish::ExportStatus;
 pub use query::KeyColumns;
 
 use crate::backup::{Checkpoints, Copy, Fenced, Remote};
@@ -56,6 +59,7 @@ pub struct App {
     pub watch: Option<Watch>,
     /// Held from an operation's plan to its commit, so that the plan stays true.
     operating: Mutex<()>,
+    exports: publish::Exports,
     ending: AtomicBool,
     meters: metrics::Meters,
     /// Held for reading by each command that the service is running.
@@ -100,6 +104,7 @@ impl App {
             node,
             watch: None,
             operating: Mutex::new(()),
+            exports: publish::Exports::default(),
             ending: AtomicBool::new(false),
             meters: metrics::Meters::new()?,
             commands: RwLock::new(()),

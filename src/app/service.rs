@@ -69,6 +69,11 @@ impl<'a> Service<'a> {
             if let Some(sender) = &mut sender {
                 scope.spawn(|| changelog::keep_sending(sender, |rest| service.pause(rest)));
             }
+            scope.spawn(|| {
+                while !until_caught_up && service.pause(Duration::from_millis(250)) {
+                    app.publish_due();
+                }
+            });
             let consumed = service.consume(until_caught_up);
             was_stopped = app.is_ending();
             app.stop();
@@ -83,7 +88,8 @@ impl<'a> Service<'a> {
             true => snapshots::review(app, &snapshots::unreviewed(app))
                 .map(log_all)
                 .and_then(|()| completer.last_round())
-                .and_then(|()| app.keep_up_if_due()),
+                .and_then(|()| app.keep_up_if_due())
+                .and_then(|()| app.publish_all()),
             false => Ok(()),
         };
         let copied =

@@ -32,6 +32,22 @@ pub fn status(call: &mut Call) -> Result<()> {
     if !whole {
         return Ok(());
     }
+    for (index, export) in app.export_status().into_iter().enumerate() {
+        if index == 0 {
+            call.out.say("")?;
+        }
+        let through = app.published_through(&export.table).ok().flatten();
+        call.out.fields(&typed(
+            "export",
+            vec![
+                ("table", export.table.into()),
+                ("published_at", Field::clock(export.published_at)),
+                ("published_through", Field::list(through)),
+                ("export_lag_seconds", (export.lag / SECOND).into()),
+                ("export_problem", export.problem.into()),
+            ],
+        ))?;
+    }
     let live = app.watch.as_ref().map(|watch| watch.view().partitions).unwrap_or_default();
     let mut cursors: Vec<_> = catalog.progress.cursors.iter().collect();
     cursors.sort_by_key(|cursor| (&cursor.topic, cursor.partition));

@@ -96,6 +96,34 @@ impl Remote {
         })
     }
 
+    /// The names of the folders directly in a folder.
+    pub fn folders(&self, folder: &str) -> Result<Vec<String>> {
+        self.run("list", folder, async {
+            let listed = self.store.list_with_delimiter(Some(&self.path(folder))).await?;
+            Ok(listed.common_prefixes.iter().filter_map(|p| Some(p.filename()?.into())).collect())
+        })
+    }
+
+    /// The size of every object under a folder, by its path from there.
+    pub fn sizes(&self, folder: &str) -> Result<BTreeMap<String, u64>> {
+        self.run("list", folder, async {
+            let (root, mut sizes) = (self.path(folder), BTreeMap::new());
+            let mut objects = self.store.list(Some(&root));
+            while let Some(object) = objects.try_next().await? {
+                let path = object.location.prefix_match(&root).map(Path::from_iter);
+                sizes.extend(path.map(|path| (path.to_string(), object.size)));
+            }
+            Ok(sizes)
+        })
+    }
+
+    /// Copies an object within the store.
+    pub fn copy(&self, from: &str, to: &str) -> Result<()> {
+        self.run("copy", from, async {
+            Ok(self.store.copy(&self.path(from), &self.path(to)).await?)
+        })
+    }
+
     /// False if there is no such object.
     pub fn read(&self, name: &str, out: &mut impl Write) -> Result<bool> {
         self.run("read", name, async {

@@ -2,6 +2,7 @@
 
 mod access;
 mod changelog;
+mod export;
 mod parse;
 mod registry;
 mod tables;
@@ -16,6 +17,7 @@ use serde::Deserialize;
 
 pub use access::Access;
 pub use changelog::Changelog;
+pub use export::{End, Export, FileFormat};
 pub use parse::{Period, nearest};
 pub use registry::{Framing, SchemaRegistry};
 pub use tables::{History, Pattern, TableConfig};
@@ -35,6 +37,7 @@ pub struct Config {
     pub history: History,
     pub tables: BTreeMap<String, TableConfig>,
     pub backup: Backup,
+    pub export: Export,
     pub completeness: Completeness,
     pub changelog: Option<Changelog>,
 }
@@ -52,6 +55,7 @@ impl Default for Config {
             history: History::default(),
             tables: BTreeMap::new(),
             backup: Backup::default(),
+            export: Export::default(),
             completeness: Completeness::default(),
             changelog: None,
         }

@@ -52,6 +52,7 @@ impl Config {
         self.access.check()?;
         self.schema_registry.iter().try_for_each(super::SchemaRegistry::check)?;
         self.changelog.iter().try_for_each(super::Changelog::check)?;
+        self.export.check()?;
         let Config { backup, .. } = self;
         for (name, period) in
             [("checkpoint_every", backup.checkpoint_every), ("upload_every", backup.upload_every)]

@@ -7,7 +7,7 @@ pub mod packed;
 pub mod reading;
 pub mod record;
 pub mod row;
-mod spelling;
+pub(crate) mod spelling;
 pub mod sql_type;
 #[cfg(test)]
 mod tests;

@@ -1,3 +1,4 @@
 //! Where the history goes on to.
 
 pub mod changelog;
+pub mod export;

@@ -1,0 +1,118 @@
+//! `zipper export`.
+
+use std::sync::atomic::AtomicBool;
+
+use anyhow::{Context, Result, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::out::{Field, Format};
+use super::query::{grain_of, note_hold};
+use super::{App, Call};
+use crate::config::FileFormat;
+use crate::model::time::Moment;
+use crate::progress::{counted, grouped};
+use crate::proto::Grain;
+use crate::sink::export::{Job, Outcome, target, threads};
+use crate::zip::versions::tick;
+
+#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+pub struct Export {
+    /// The table, as database.table
+    pub table: String,
+    /// A directory, or s3://bucket/prefix
+    #[arg(long, value_name = "PATH", value_parser = absolute)]
+    pub out: String,
+    /// A plain snapshot: the rows at the end of this date, or at this instant
+    #[arg(long, value_name = "T")]
+    pub as_of: Option<Moment>,
+    /// `day` folds a change-grain table into days
+    #[arg(long)]
+    pub grain: Option<Grain>,
+    /// What kind of files to write [default: parquet]
+    #[arg(long, value_name = "FORMAT")]
+    pub file_format: Option<FileFormat>,
+}
+
+/// The command may run in `zipper run`, which has a working directory of its own.
+pub(super) fn absolute(place: &str) -> Result<String> {
+    let path = match place.split_once("://") {
+        Some(("file", path)) => path,
+        Some(_) => return Ok(place.into()),
+        None => place,
+    };
+    Ok(std::path::absolute(path)?.to_str().context("the path is not UTF-8")?.into())
+}
+
+impl Export {
+    pub fn run(&self, call: &mut Call) -> Result<()> {
+        ensure!(
+            self.file_format.is_some() || !matches!(call.out.format, Format::Csv | Format::Tsv),
+            "--format sets how the report is printed, not what kind of files are written\nhint: add \
+             --file-format csv, hive-text or parquet"
+        );
+        let app = call.app;
+        note_hold(call, app.node.catalog().table(&self.table)?)?;
+        let outcome = self.write(app, &app.ending)?;
+        outcome.notes.iter().try_for_each(|note| call.out.note(format!("note: {note}")))?;
+        if call.out.format == Format::Table {
+            call.out.note(summary(&outcome))?;
+            return call.out.say(outcome.statements.trim_end());
+        }
+        let Outcome { manifest, location, statements, written, was_patched, .. } = outcome;
+        call.out.fields(&[
+            ("table", self.table.as_str().into()),
+            ("location", location.into()),
+            ("rows", manifest.rows().into()),
+            ("partitions", (manifest.partitions.len() as u64).into()),
+            ("partitions_written", written.into()),
+            ("read", if was_patched { "changed keys" } else { "all keys" }.into()),
+            ("complete_through", Field::list(manifest.through())),
+            ("statements", statements.into()),
+        ])
+    }
+
+    pub(super) fn write(&self, app: &App, is_stopped: &AtomicBool) -> Result<Outcome> {
+        let (node, settings) = (&app.node, &app.node.config.export);
+        grain_of(node.catalog().table(&self.table)?, self.grain)?;
+        ensure!(
+            !std::path::Path::new(&self.out).starts_with(std::path::absolute(&node.dir.root)?),
+            "{} is inside the data directory\nhint: export to a directory of its own",
+            self.out
+        );
+        let mut target = target::at(&self.out, &self.table, settings)?;
+        let _turn = app.exports.turn.lock();
+        // The view is taken last, so that an export that had to wait never replaces a newer one.
+        let earlier = target.claim()?;
+        node.read(|view| {
+            let state = view.catalog.table(&self.table)?;
+            let by_day =
+                settings.grain.filter(|&grain| grain == Grain::Day && self.as_of.is_none());
+            let (grain, zone) = (grain_of(state, self.grain.or(by_day))?, &state.reading().zone);
+            let job = Job {
+                view,
+                state,
+                settings,
+                format: self.file_format.unwrap_or(settings.file_format),
+                grain,
+                as_of: self.as_of.map(|moment| tick(grain, zone, moment.end(zone))),
+                complete_through: app.complete_through(view.catalog, &state.table),
+                tmp: &node.dir.tmp(),
+                memory: node.config.memory,
+                threads: threads(node.config.memory),
+                is_stopped,
+            };
+            job.run(&mut *target, earlier)
+        })
+    }
+}
+
+pub(super) fn summary(Outcome { manifest, location, written, .. }: &Outcome) -> String {
+    let mut summary =
+        format!("exported {} of {} to {location}", counted(manifest.rows(), "row"), manifest.table);
+    if !manifest.is_snapshot {
+        let partitions = counted(manifest.partitions.len() as u64, "partition");
+        summary += &format!(", writing {} of {partitions}", grouped(*written));
+    }
+    summary.extend(manifest.through().map(|day| format!("; complete through {day}")));
+    summary
+}

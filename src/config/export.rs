@@ -1,0 +1,109 @@
+//! The `[export]` section: how exports look, and what `run` publishes.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+use super::{Pattern, Period, Secret};
+use crate::model::time::{Day, Moment};
+use crate::proto::Grain;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Export {
+    /// A directory or `s3://bucket/prefix`, under which `run` publishes each table.
+    pub url: Option<String>,
+    /// Every table, if empty.
+    pub tables: Vec<Pattern>,
+    pub every: Period,
+    pub grain: Option<Grain>,
+    pub file_format: FileFormat,
+    pub start_column: Option<String>,
+    pub end_column: Option<String>,
+    pub seq_column: Option<String>,
+    #[serde(deserialize_with = "day")]
+    pub open_end: Day,
+    pub end: End,
+    pub dates_as_strings: bool,
+    /// How long a version on S3 outlives its replacement.
+    pub keep: Period,
+    /// Passed to the object store's client.
+    pub options: BTreeMap<String, Secret>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FileFormat {
+    Parquet,
+    Csv,
+    HiveText,
+}
+
+/// Whether a version still holds on its end date.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum End {
+    Inclusive,
+    Exclusive,
+}
+
+impl Default for Export {
+    fn default() -> Self {
+        let hours = |n: u64| Period(Duration::from_secs(n * 3600));
+        Export {
+            url: None,
+            tables: Vec::new(),
+            every: hours(1),
+            grain: None,
+            file_format: FileFormat::Parquet,
+            start_column: None,
+            end_column: None,
+            seq_column: None,
+            open_end: Day::OPEN,
+            end: End::Inclusive,
+            dates_as_strings: false,
+            keep: hours(48),
+            options: BTreeMap::new(),
+        }
+    }
+}
+
+impl Export {
+    /// Whether `run` publishes this table.
+    pub fn covers(&self, table: &str) -> bool {
+        let is_named = self.tables.iter().any(|pattern| pattern.matches(table));
+        self.url.is_some() && (is_named || self.tables.is_empty())
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        ensure!(!self.every.0.is_zero(), "export.every must be longer than 0");
+        ensure!(self.url.as_deref() != Some(""), "export.url is empty");
+        ensure!(
+            self.url.is_some() || self.tables.is_empty(),
+            "export.tables has no effect without export.url\nhint: set `url` to a directory or to \
+             s3://bucket/prefix"
+        );
+        let names = [&self.start_column, &self.end_column, &self.seq_column];
+        let names: Vec<&String> = names.into_iter().flatten().collect();
+        for (index, name) in names.iter().enumerate() {
+            let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '_';
+            ensure!(
+                name.starts_with(|c: char| c.is_ascii_lowercase()) && name.chars().all(is_plain),
+                "[export]: {name:?} cannot name an added column\nhint: Hive needs a lower-case \
+                 letter, and then such letters, digits and `_`"
+            );
+            ensure!(!names[..index].contains(name), "[export]: two columns are named {name}");
+        }
+        Ok(())
+    }
+}
+
+fn day<'de, D: Deserializer<'de>>(from: D) -> Result<Day, D::Error> {
+    let text = super::parse::scalar(from)?;
+    match text.parse() {
+        Ok(Moment::Day(day)) => Ok(day),
+        _ => Err(de::Error::custom(format!("{text:?} is not a date such as \"9999-12-31\""))),
+    }
+}

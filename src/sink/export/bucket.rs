@@ -1,0 +1,185 @@
+//! An export on S3, which cannot swap. Each is a version under a prefix of its own, and counts once
+//! it has its `_SUCCESS`.
+//!
+//! ```text
+//! _TABLE            the table's name, which marks the prefix as zipper's
+//! _LATEST           the URL of the newest whole version
+//! v1709388119/      a version, numbered by the second in which it began
+//! ```
+
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::manifest::{MANIFEST, Manifest, STATEMENTS, SUCCESS};
+use super::target::{Earlier, Target};
+use crate::backup::Remote;
+use crate::config::Export;
+use crate::fault::step;
+use crate::model::time::{SECOND, now};
+
+const TABLE: &str = "_TABLE";
+const LATEST: &str = "_LATEST";
+/// Made first and only if absent, so that two exports never share a version.
+const STARTED: &str = "_STARTED";
+
+type Version = i64;
+
+pub struct Bucket {
+    remote: Remote,
+    table: String,
+    keep_seconds: i64,
+    earlier: Version,
+    newest: Version,
+}
+
+fn within(version: Version, path: &str) -> String {
+    format!("v{version}/{path}")
+}
+
+impl Bucket {
+    pub fn new(url: &str, table: &str, settings: &Export) -> Result<Bucket> {
+        let (remote, keep_seconds) =
+            (Remote::new(url, &settings.options)?, settings.keep.micros() / SECOND);
+        Ok(Bucket { remote, table: table.into(), keep_seconds, earlier: 0, newest: 0 })
+    }
+
+    /// Newest first, finished or not.
+    fn versions(&self) -> Result<Vec<Version>> {
+        let number = |name: &String| name.strip_prefix('v')?.parse::<u32>().ok().map(Version::from);
+        let mut versions: Vec<_> = self.remote.folders("")?.iter().filter_map(number).collect();
+        versions.sort_unstable_by(|a, b| b.cmp(a));
+        Ok(versions)
+    }
+
+    fn has(&self, version: Version, name: &str) -> Result<bool> {
+        Ok(self.remote.get(&within(version, name))?.is_some())
+    }
+
+    fn published(&self) -> Result<Option<(Version, Manifest)>> {
+        for version in self.versions()? {
+            if self.has(version, SUCCESS)?
+                && let Some(bytes) = self.remote.get(&within(version, MANIFEST))?
+            {
+                let place = format!("{}/v{version}", self.remote.url);
+                return Ok(Some((version, Manifest::parse(&bytes, &self.table, &place)?)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn describe(&self, manifest: &Manifest, statements: &str) -> Result<()> {
+        self.remote.put(&within(self.newest, STATEMENTS), statements.into())?;
+        self.remote.put(&within(self.newest, MANIFEST), manifest.to_bytes()?)
+    }
+
+    fn announce(&self) -> Result<()> {
+        self.remote.put(LATEST, format!("{}\n", self.location()).into())?;
+        if let Err(error) = self.remove_old_versions() {
+            tracing::warn!("the export is published, but older versions remain: {error:#}");
+        }
+        Ok(())
+    }
+
+    /// Removes the versions that were replaced longer ago than `keep`.
+    fn remove_old_versions(&self) -> Result<()> {
+        let (limit, mut is_replaced) = (now() / SECOND - self.keep_seconds, false);
+        for version in self.versions()? {
+            if !is_replaced {
+                is_replaced = version <= limit.min(self.newest) && self.has(version, SUCCESS)?;
+            } else if self.has(version, STARTED)? {
+                self.remote.delete(&within(version, SUCCESS))?;
+                step("old export withdrawn");
+                let files = self.remote.sizes(&within(version, ""))?.into_keys();
+                for path in files.filter(|path| path != STARTED).chain([STARTED.into()]) {
+                    self.remote.delete(&within(version, &path))?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Target for Bucket {
+    fn manifest(&self) -> Result<Option<Manifest>> {
+        Ok(self.published()?.map(|(_, manifest)| manifest))
+    }
+
+    fn claim(&mut self) -> Result<Option<Earlier>> {
+        let (remote, url) = (&self.remote, &self.remote.url);
+        if remote.get(TABLE)?.is_none() {
+            ensure!(
+                remote.list("")?.is_empty() && remote.folders("")?.is_empty(),
+                "{url} holds objects that are not part of a zipper export\nhint: nothing was \
+                 changed; export to a prefix of its own"
+            );
+            remote.create(TABLE, self.table.clone().into())?;
+        }
+        let owner = remote.get(TABLE)?.unwrap_or_default();
+        ensure!(
+            owner == self.table.as_bytes(),
+            "{url} holds the export of {}\nhint: give each table a place of its own",
+            String::from_utf8_lossy(&owner)
+        );
+        let Some((version, manifest)) = self.published()? else { return Ok(None) };
+        (self.earlier, self.newest) = (version, version);
+        Ok(Some(Earlier { manifest, sizes: self.remote.sizes(&within(version, ""))? }))
+    }
+
+    fn open(&self, path: &str, tmp: &Path) -> Result<File> {
+        let mut file = tempfile::tempfile_in(tmp)?;
+        ensure!(self.remote.read(&within(self.earlier, path), &mut file)?, "{path} is gone");
+        Ok(file)
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        self.newest = self.versions()?.first().map_or(0, |last| last + 1).max(now() / SECOND);
+        while !self.remote.create(&within(self.newest, STARTED), Vec::new())? {
+            self.newest += 1;
+        }
+        Ok(())
+    }
+
+    fn add(
+        &self,
+        path: &str,
+        tmp: &Path,
+        write: &mut dyn FnMut(File) -> Result<File>,
+    ) -> Result<u64> {
+        let local = tempfile::NamedTempFile::new_in(tmp)?;
+        let size = write(local.reopen()?)?.metadata()?.len();
+        self.remote.upload(&within(self.newest, path), local.path())?;
+        Ok(size)
+    }
+
+    fn keep(&self, path: &str) -> Result<()> {
+        self.remote.copy(&within(self.earlier, path), &within(self.newest, path))
+    }
+
+    fn publish(&mut self, manifest: &Manifest, statements: &str) -> Result<()> {
+        self.describe(manifest, statements)?;
+        step("export built");
+        ensure!(
+            self.has(self.newest, STARTED)?,
+            "a later export has removed {}\nhint: export again, one at a time",
+            self.location()
+        );
+        self.remote.put(&within(self.newest, SUCCESS), Vec::new())?;
+        step("export marked whole");
+        self.announce()
+    }
+
+    fn confirm(&mut self, manifest: &Manifest, statements: &str) -> Result<()> {
+        self.describe(manifest, statements)?;
+        self.announce()
+    }
+
+    fn location(&self) -> String {
+        format!("{}/v{}", self.remote.url, self.newest)
+    }
+
+    fn moves(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,250 @@
+//! Turns encoded rows into a Parquet file, and such a file back into rows.
+
+use std::fs::File;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel};
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
+use parquet::column::writer::{ColumnWriter, ColumnWriterImpl};
+use parquet::data_type::{ByteArray, DataType};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::reader::RowGroupReader;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::Type;
+
+use super::layout::Column;
+use super::shape::{Shape, pack_bytes};
+
+const GROUP_ROWS: usize = 128 << 10;
+/// How many values are handed to the encoder at a time.
+const BATCH: usize = 2048;
+
+/// Some rows of one column.
+struct Cells {
+    width: Option<usize>,
+    /// 0 for NULL, and otherwise 1.
+    levels: Vec<i16>,
+    values: Vec<u8>,
+}
+
+impl Cells {
+    fn of(columns: &[Column]) -> Vec<Cells> {
+        let cells = |width| Cells { width, levels: Vec::new(), values: Vec::new() };
+        columns.iter().map(|column| cells(column.shape.width())).collect()
+    }
+}
+
+/// The bytes that the first of `values` takes.
+#[inline]
+fn length(width: Option<usize>, values: &[u8]) -> usize {
+    width.unwrap_or_else(|| 4 + u32::from_le_bytes(array(values)) as usize)
+}
+
+#[inline]
+fn array<const N: usize>(values: &[u8]) -> [u8; N] {
+    *values.first_chunk().expect("rows are encoded by the layout that reads them")
+}
+
+pub struct Writer {
+    file: SerializedFileWriter<File>,
+    cells: Vec<Cells>,
+    rows: usize,
+    bytes: usize,
+    /// The most bytes of a row group before it is compressed.
+    budget: usize,
+}
+
+impl Writer {
+    pub fn new(file: File, columns: &[Column], budget: usize) -> Result<Writer> {
+        let fields = columns.iter().map(|column| field(column).map(Arc::new));
+        let fields = fields.collect::<Result<_>>()?;
+        let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            // A column with many distinct values then gives up on its dictionary early.
+            .set_dictionary_page_size_limit(32 << 10)
+            .build();
+        let file = SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties))?;
+        Ok(Writer { file, cells: Cells::of(columns), rows: 0, bytes: 0, budget })
+    }
+
+    pub fn write(&mut self, mut rows: &[u8]) -> Result<()> {
+        self.bytes += rows.len();
+        while !rows.is_empty() {
+            for cells in &mut self.cells {
+                let (level, rest) = (rows[0], &rows[1..]);
+                let length = if level == 0 { 0 } else { length(cells.width, rest) };
+                cells.levels.push(level.into());
+                cells.values.extend_from_slice(&rest[..length]);
+                rows = &rest[length..];
+            }
+            self.rows += 1;
+        }
+        if self.rows >= GROUP_ROWS || self.bytes >= self.budget { self.end_group() } else { Ok(()) }
+    }
+
+    fn end_group(&mut self) -> Result<()> {
+        let mut group = self.file.next_row_group()?;
+        for cells in &mut self.cells {
+            let mut column = group.next_column()?.context("the schema lacks a column")?;
+            let values = Bytes::from(std::mem::take(&mut cells.values));
+            let slice = |from: usize, to: usize| ByteArray::from(values.slice(from..to));
+            let source = Source { cells, values: &values };
+            match column.untyped() {
+                ColumnWriter::Int32ColumnWriter(to) => source.numbers(to, i32::from_le_bytes)?,
+                ColumnWriter::Int64ColumnWriter(to) => source.numbers(to, i64::from_le_bytes)?,
+                ColumnWriter::FloatColumnWriter(to) => source.numbers(to, f32::from_le_bytes)?,
+                ColumnWriter::DoubleColumnWriter(to) => source.numbers(to, f64::from_le_bytes)?,
+                ColumnWriter::ByteArrayColumnWriter(to) => {
+                    source.write(to, |start, end| slice(start + 4, end))?;
+                }
+                ColumnWriter::FixedLenByteArrayColumnWriter(to) => {
+                    source.write(to, |start, end| slice(start, end).into())?;
+                }
+                _ => unreachable!("`field` gives no other type"),
+            }
+            column.close()?;
+            cells.levels.clear();
+            cells.values = values.try_into_mut().map(Vec::from).unwrap_or_default();
+            cells.values.clear();
+        }
+        (self.rows, self.bytes) = (0, 0);
+        Ok(group.close().map(drop)?)
+    }
+
+    pub fn finish(mut self) -> Result<File> {
+        if self.rows > 0 {
+            self.end_group()?;
+        }
+        Ok(self.file.into_inner()?)
+    }
+}
+
+struct Source<'a> {
+    cells: &'a Cells,
+    values: &'a [u8],
+}
+
+impl Source<'_> {
+    fn numbers<T: DataType, const N: usize>(
+        &self,
+        to: &mut ColumnWriterImpl<T>,
+        read: impl Fn([u8; N]) -> T::T,
+    ) -> Result<()> {
+        self.write(to, |start, _| read(array(&self.values[start..])))
+    }
+
+    /// `value` makes a value from its place.
+    fn write<T: DataType>(
+        &self,
+        to: &mut ColumnWriterImpl<T>,
+        value: impl Fn(usize, usize) -> T::T,
+    ) -> Result<()> {
+        let (mut batch, mut start) = (Vec::with_capacity(BATCH), 0);
+        for levels in self.cells.levels.chunks(BATCH) {
+            batch.clear();
+            for _ in levels.iter().filter(|&&level| level == 1) {
+                let end = start + length(self.cells.width, &self.values[start..]);
+                batch.push(value(start, end));
+                start = end;
+            }
+            to.write_batch(&batch, Some(levels), None)?;
+        }
+        Ok(())
+    }
+}
+
+fn field(Column { name, shape, .. }: &Column) -> Result<Type> {
+    let of = |physical, logical| {
+        let field = Type::primitive_type_builder(name, physical);
+        field.with_repetition(Repetition::OPTIONAL).with_logical_type(logical)
+    };
+    let timestamp = |is_utc| Some(LogicalType::timestamp(is_utc, TimeUnit::MICROS));
+    let field = match *shape {
+        Shape::Empty | Shape::Text => of(Physical::BYTE_ARRAY, Some(LogicalType::String)),
+        Shape::Binary => of(Physical::BYTE_ARRAY, None),
+        Shape::Int => of(Physical::INT32, None),
+        Shape::BigInt => of(Physical::INT64, None),
+        Shape::Float => of(Physical::FLOAT, None),
+        Shape::Double => of(Physical::DOUBLE, None),
+        Shape::Date => of(Physical::INT32, Some(LogicalType::Date)),
+        Shape::DateTime => of(Physical::INT64, timestamp(false)),
+        Shape::Timestamp => of(Physical::INT64, timestamp(true)),
+        // The form in which Hive writes its own.
+        Shape::Decimal(digits, scale) => {
+            let (digits, scale) = (digits.into(), scale.into());
+            of(Physical::FIXED_LEN_BYTE_ARRAY, Some(LogicalType::decimal(scale, digits)))
+                .with_length(shape.width().unwrap_or(16) as i32)
+                .with_precision(digits)
+                .with_scale(scale)
+        }
+    };
+    Ok(field.build()?)
+}
+
+/// Gives each row of a row group that was written with `columns`, encoded as it was then.
+pub fn read(
+    group: &dyn RowGroupReader,
+    columns: &[Column],
+    mut visit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let stored = group.metadata().schema_descr().root_schema().get_fields();
+    let expected = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
+    ensure!(stored.iter().map(Arc::as_ref).eq(&expected), "a file has other columns");
+    let mut all = Cells::of(columns);
+    for (index, cells) in all.iter_mut().enumerate() {
+        match group.get_column_reader(index)? {
+            ColumnReader::Int32ColumnReader(from) => {
+                fill(cells, from, |value, out| out.extend(value.to_le_bytes()))
+            }
+            ColumnReader::Int64ColumnReader(from) => {
+                fill(cells, from, |value, out| out.extend(value.to_le_bytes()))
+            }
+            ColumnReader::FloatColumnReader(from) => {
+                fill(cells, from, |value, out| out.extend(value.to_le_bytes()))
+            }
+            ColumnReader::DoubleColumnReader(from) => {
+                fill(cells, from, |value, out| out.extend(value.to_le_bytes()))
+            }
+            ColumnReader::ByteArrayColumnReader(from) => {
+                fill(cells, from, |value, out| pack_bytes(value.data(), out))
+            }
+            ColumnReader::FixedLenByteArrayColumnReader(from) => {
+                fill(cells, from, |value, out| out.extend_from_slice(value.data()))
+            }
+            _ => unreachable!("`field` gives no other type"),
+        }?;
+    }
+    let rows = group.metadata().num_rows() as usize;
+    ensure!(all.iter().all(|cells| cells.levels.len() == rows), "a file's columns are uneven");
+    let mut rests: Vec<&[u8]> = all.iter().map(|cells| &cells.values[..]).collect();
+    let mut row = Vec::new();
+    for index in 0..rows {
+        row.clear();
+        for (cells, rest) in all.iter().zip(&mut rests) {
+            row.push(u8::from(cells.levels[index] == 1));
+            if cells.levels[index] == 1 {
+                let value;
+                (value, *rest) = rest.split_at(length(cells.width, rest));
+                row.extend_from_slice(value);
+            }
+        }
+        visit(&row)?;
+    }
+    Ok(())
+}
+
+fn fill<T: DataType>(
+    cells: &mut Cells,
+    mut from: ColumnReaderImpl<T>,
+    pack: impl Fn(&T::T, &mut Vec<u8>),
+) -> Result<()> {
+    let mut batch = Vec::with_capacity(BATCH);
+    while from.read_records(BATCH, Some(&mut cells.levels), None, &mut batch)?.0 > 0 {
+        batch.drain(..).for_each(|value| pack(&value, &mut cells.values));
+    }
+    Ok(())
+}

@@ -1,0 +1,136 @@
+//! What an export says about itself. Its name starts with `_`, so Hive and Spark pass over it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result, ensure};
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::layout::{Column, Part};
+use super::spool::Digest;
+use crate::model::time::{Day, Micros, Moment};
+use crate::proto::Table;
+use crate::store::{Catalog, TableState};
+
+pub const MANIFEST: &str = "_manifest.json";
+pub const STATEMENTS: &str = "_statements.sql";
+pub const SUCCESS: &str = "_SUCCESS";
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Manifest {
+    pub zipper_export: u32,
+    pub table: String,
+    pub exported_at: Moment,
+    pub complete_through: Option<Moment>,
+    pub is_snapshot: bool,
+    pub basis: Basis,
+    /// Hashes of the settings that choose column types, and of `Layout::describe`.
+    pub typing: u64,
+    pub layout: u64,
+    pub columns: Vec<Column>,
+    pub partitions: BTreeMap<Part, Partition>,
+    /// Folders that earlier exports had, and that a metastore may still list.
+    pub gone: BTreeSet<String>,
+}
+
+/// The state that an export was made from.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Basis {
+    pub frame: u64,
+    pub checksum: u64,
+    pub next_serial: u64,
+    /// The table's row changes so far.
+    pub changes: u64,
+    /// A hash of all else that shapes its versions, this program's release included.
+    pub definition: u64,
+    /// A hash of its identity, rewinds and resumes.
+    pub operations: u64,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Partition {
+    pub folder: String,
+    pub digest: Digest,
+    /// Each file's name and size.
+    pub files: BTreeMap<String, u64>,
+}
+
+impl Basis {
+    pub fn of(catalog: &Catalog, state: &TableState) -> Basis {
+        let (progress, table) = (&catalog.progress, &state.table);
+        let (warnings, partitions) = Default::default();
+        let shaping =
+            Table { expired: None, complete: None, warnings, partitions, ..table.clone() };
+        let release = env!("CARGO_PKG_VERSION").as_bytes();
+        Basis {
+            frame: progress.sequence,
+            checksum: progress.checksum,
+            next_serial: progress.next_serial,
+            changes: catalog.tally(table).changes(),
+            definition: xxh3_64(&[release, &shaping.encode_to_vec()].concat()),
+            operations: Basis::operations(table),
+        }
+    }
+
+    pub fn operations(table: &Table) -> u64 {
+        let mut hash = Xxh3::with_seed(table.created);
+        hash.update(&table.spec.encode_to_vec());
+        table.steps.iter().for_each(|step| hash.update(&step.encode_to_vec()));
+        hash.digest()
+    }
+}
+
+impl Partition {
+    /// From the export's root.
+    pub fn path(&self, name: &str) -> String {
+        if self.folder.is_empty() { name.into() } else { format!("{}/{name}", self.folder) }
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = String> {
+        self.files.keys().map(|name| self.path(name))
+    }
+
+    pub fn is_among(&self, sizes: &BTreeMap<String, u64>) -> bool {
+        self.files.iter().all(|(name, size)| sizes.get(&self.path(name)) == Some(size))
+    }
+}
+
+impl Manifest {
+    /// Refuses anything but an export of `table`.
+    pub fn parse(bytes: &[u8], table: &str, place: &str) -> Result<Manifest> {
+        let manifest: Option<Manifest> = serde_json::from_slice(bytes).ok();
+        let manifest = manifest.filter(|read| read.zipper_export == FORMAT).with_context(|| {
+            format!(
+                "{place}/{MANIFEST} is damaged, or not one that this zipper writes\nhint: export to \
+                 another place, or remove {place}"
+            )
+        })?;
+        ensure!(
+            manifest.table == table,
+            "{place} holds the export of {}\nhint: give each table a place of its own",
+            manifest.table
+        );
+        Ok(manifest)
+    }
+
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        Ok(serde_json::to_vec_pretty(self)?)
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.partitions.values().map(|partition| partition.digest.rows).sum()
+    }
+
+    pub fn time(&self) -> Micros {
+        self.exported_at.start(&crate::model::time::Zone::UTC)
+    }
+
+    pub fn through(&self) -> Option<Day> {
+        match self.complete_through {
+            Some(Moment::Day(day)) => Some(day),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! Writes a table as of one commit into files that a warehouse reads.
+//!
+//! ```text
+//! scan (every key) or patch (changed keys, old files) ─▶ spools ─▶ files ─▶ target
+//! ```
+//!
+//! Each partition has a digest of its rows. One whose digest is unchanged keeps its files.
+
+mod bucket;
+mod columnar;
+mod ddl;
+mod directory;
+mod files;
+mod layout;
+mod manifest;
+mod patch;
+mod scan;
+mod shape;
+mod spool;
+pub mod target;
+mod text;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use anyhow::{Result, ensure};
+use xxhash_rust::xxh3::xxh3_64;
+
+pub use manifest::{Basis, Manifest};
+
+use crate::config::{Export, FileFormat};
+use crate::engine::View;
+use crate::model::time::{Day, Moment, now};
+use crate::proto::Grain;
+use crate::store::TableState;
+use crate::zip::versions::Tick;
+use layout::{Layout, Part};
+use manifest::{FORMAT, Partition, SUCCESS};
+use spool::{Digest, Spool};
+use target::{Earlier, Target};
+
+pub struct Job<'a> {
+    pub view: &'a View<'a>,
+    pub state: &'a TableState,
+    pub settings: &'a Export,
+    pub format: FileFormat,
+    pub grain: Grain,
+    /// Makes it a snapshot: the source's columns alone, in no partitions.
+    pub as_of: Option<Tick>,
+    pub complete_through: Option<Day>,
+    pub tmp: &'a Path,
+    pub memory: usize,
+    pub threads: usize,
+    pub is_stopped: &'a AtomicBool,
+}
+
+pub struct Outcome {
+    pub manifest: Manifest,
+    pub location: String,
+    pub statements: String,
+    /// The partitions that got new files.
+    pub written: u64,
+    /// Whether only the changed keys were read.
+    pub was_patched: bool,
+    pub notes: Vec<String>,
+}
+
+/// How many threads an export uses, each of which needs buffers of its own.
+pub fn threads(memory: usize) -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(memory >> 24).clamp(1, 16)
+}
+
+impl<'a> Job<'a> {
+    /// `earlier` is what claiming `target` found.
+    pub fn run(&self, target: &mut dyn Target, earlier: Option<Earlier>) -> Result<Outcome> {
+        let (name, began) = (self.state.table.name(), now());
+        let typing = hash(&format!("{:?}", (self.format, self.settings.dates_as_strings)));
+        let before = earlier.as_ref().map(|earlier| &earlier.manifest);
+        let typed = before.filter(|before| before.typing == typing);
+        let mut layout = Layout::new(self, typed.map_or(&[], |before| &before.columns));
+        ensure!(!layout.columns.is_empty(), "{name} has no column to export");
+
+        let patch = earlier.as_ref().and_then(|earlier| self.patch(&mut layout, earlier, target));
+        let was_patched = patch.is_some();
+        let (spools, mut digests) = match patch {
+            Some(patch) => patch,
+            None => (scan::whole_table(self, &mut layout)?, BTreeMap::new()),
+        };
+        for (&part, share) in spools.iter().flat_map(|spool| &spool.shares) {
+            digests.entry(part).or_default().add(share.digest);
+        }
+        // With one file at least, a reader finds the columns of an empty table.
+        digests.entry(layout.open_part()).or_default();
+
+        let layout_hash = hash(&layout.describe());
+        let alike = earlier.as_ref().filter(|earlier| earlier.manifest.layout == layout_hash);
+        let partition = |(part, digest): (Part, Digest)| {
+            let unchanged = alike.and_then(|Earlier { manifest, sizes }| {
+                manifest
+                    .partitions
+                    .get(&part)
+                    .filter(|old| old.digest == digest && old.is_among(sizes))
+            });
+            let files = unchanged.map(|old| old.files.clone()).unwrap_or_default();
+            (part, Partition { folder: layout.folder(part), digest, files })
+        };
+        let mut partitions: BTreeMap<_, _> = digests.into_iter().map(partition).collect();
+        let written = partitions.values().filter(|new| new.files.is_empty()).count() as u64;
+        let is_current = alike.is_some_and(|Earlier { manifest, sizes }| {
+            written == 0
+                && manifest.partitions.len() == partitions.len()
+                && sizes.contains_key(SUCCESS)
+        });
+        if !is_current {
+            target.begin()?;
+            files::write(self, &layout, &spools, &mut partitions, target)?;
+        }
+        drop(spools);
+
+        let manifest = Manifest {
+            zipper_export: FORMAT,
+            table: name.into(),
+            exported_at: Moment::Instant(began),
+            complete_through: self.complete_through.map(Moment::Day),
+            is_snapshot: self.as_of.is_some(),
+            basis: Basis::of(self.view.catalog, self.state),
+            typing,
+            layout: layout_hash,
+            columns: layout.columns.clone(),
+            gone: before.map(|before| gone(before, &partitions)).unwrap_or_default(),
+            partitions,
+        };
+        let location = target.location();
+        let statements = ddl::statements(&layout, &manifest, &location, target.moves());
+        match is_current {
+            true => target.confirm(&manifest, &statements)?,
+            false => target.publish(&manifest, &statements)?,
+        }
+        let mut notes = layout.notes();
+        if before.is_some() && alike.is_none() {
+            notes.push(
+                "the columns or the format have changed: drop the warehouse's table, and run the \
+                 statements again"
+                    .into(),
+            );
+        }
+        Ok(Outcome { manifest, location, statements, written, was_patched, notes })
+    }
+
+    /// The changed partitions' rows, and the others' digests, if the deltas can tell them.
+    fn patch(
+        &self,
+        layout: &mut Layout,
+        Earlier { manifest, sizes }: &Earlier,
+        target: &dyn Target,
+    ) -> Option<(Vec<Spool<'a>>, BTreeMap<Part, Digest>)> {
+        let applies = self.format == FileFormat::Parquet
+            && self.as_of.is_none()
+            && manifest.layout == hash(&layout.describe())
+            && manifest.partitions.values().all(|partition| partition.is_among(sizes));
+        let patch = applies.then(|| patch::since(self, layout, manifest, target))?;
+        let patch = patch.inspect_err(|why| tracing::debug!("reading every key: {why:#}")).ok()?;
+        for findings in &patch.findings {
+            layout.widen(findings);
+        }
+        let unchanged =
+            manifest.partitions.iter().filter(|(part, _)| !patch.changed.contains(part));
+        Some((patch.spools, unchanged.map(|(&part, old)| (part, old.digest)).collect()))
+    }
+
+    /// One for each thread.
+    fn spools(&self) -> Vec<Spool<'a>> {
+        (0..self.threads).map(|_| Spool::new(self.tmp, self.memory / 8 / self.threads)).collect()
+    }
+
+    #[inline]
+    fn go_on(&self) -> Result<()> {
+        ensure!(
+            !self.is_stopped.load(Ordering::Relaxed),
+            "`zipper run` is stopping, so the export is left as it was"
+        );
+        Ok(())
+    }
+}
+
+fn hash(text: &str) -> u64 {
+    xxh3_64(text.as_bytes())
+}
+
+fn gone(before: &Manifest, now: &BTreeMap<Part, Partition>) -> BTreeSet<String> {
+    let mut gone = before.gone.clone();
+    gone.extend(before.partitions.values().map(|partition| partition.folder.clone()));
+    for partition in now.values() {
+        gone.remove(&partition.folder);
+    }
+    gone
+}
+
+/// Does the tasks numbered below `tasks`, each worker taking the next when it is free.
+fn in_parallel<W: Send>(
+    workers: &mut [W],
+    tasks: usize,
+    work: impl Fn(&mut W, usize) -> Result<()> + Sync,
+) -> Result<()> {
+    let next = AtomicUsize::new(0);
+    let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&task| task < tasks);
+    let run = |worker: &mut W| {
+        let done = std::iter::from_fn(take).try_for_each(|task| work(worker, task));
+        done.inspect_err(|_| next.store(tasks, Ordering::Relaxed))
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            workers.iter_mut().map(|worker| scope.spawn(|| run(worker))).collect();
+        threads.into_iter().try_for_each(|thread| {
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    })
+}

@@ -1,0 +1,199 @@
+//! Brings a Parquet export up to date without folding the whole table.
+//!
+//! The deltas name the keys that have changed. Folding those up to the last export, and up to now,
+//! gives the rows to take out and to put in. The rest of a changed partition is read from its old
+//! files, and the digests must then add up. Any error here only means a fold of the whole table.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use parquet::file::reader::{FileReader, SerializedFileReader};
+
+use super::layout::{Encoder, Finding, Layout, Part};
+use super::manifest::{Basis, Manifest};
+use super::spool::{Digest, Spool};
+use super::target::Target;
+use super::{Job, columnar, in_parallel};
+use crate::deltas::{Tip, logged};
+use crate::proto::{Action, Feed, action};
+use crate::zip::fold::Fold;
+
+const KEYS_AT_A_TIME: usize = 2048;
+/// About what a changed key takes in memory, besides its own bytes.
+const KEY_COST: usize = 256;
+
+pub struct Patch<'a> {
+    /// All the rows of the partitions that have changed.
+    pub spools: Vec<Spool<'a>>,
+    pub changed: BTreeSet<Part>,
+    pub findings: Vec<Vec<Finding>>,
+}
+
+struct Worker<'a, 'l> {
+    encoder: Encoder<'l>,
+    spool: Spool<'a>,
+    removed: Vec<(Part, Digest)>,
+    /// What the old files that it has read held.
+    read: BTreeMap<Part, Digest>,
+}
+
+pub fn since<'a>(
+    job: &Job<'a>,
+    layout: &Layout,
+    earlier: &Manifest,
+    target: &dyn Target,
+) -> Result<Patch<'a>> {
+    let keys = changed_keys(job, &earlier.basis)?;
+    let worker = |spool| Worker {
+        encoder: Encoder::new(layout),
+        spool,
+        removed: Vec::new(),
+        read: BTreeMap::new(),
+    };
+    let mut workers: Vec<Worker> = job.spools().into_iter().map(worker).collect();
+    let batches: Vec<_> = keys.chunks(KEYS_AT_A_TIME).collect();
+    in_parallel(&mut workers, batches.len(), |worker, batch| {
+        worker.compare(job, batches[batch], earlier.basis.next_serial)
+    })?;
+
+    let mut removed = foldhash::HashMap::<(Part, u128), AtomicU64>::default();
+    let mut changed = BTreeSet::new();
+    for worker in &mut workers {
+        changed.extend(worker.spool.shares.keys());
+        for (part, row) in std::mem::take(&mut worker.removed) {
+            *removed.entry((part, row.hash())).or_default().get_mut() += 1;
+            changed.insert(part);
+        }
+    }
+    let old = || earlier.partitions.iter().filter(|(part, _)| changed.contains(part));
+    let files: Vec<_> =
+        old().flat_map(|(&part, old)| old.paths().map(move |p| (part, p))).collect();
+    in_parallel(&mut workers, files.len(), |worker, file| {
+        let (part, path) = &files[file];
+        worker.carry_over(job, layout, *part, target.open(path, job.tmp)?, |row| {
+            let left = removed.get(&(*part, row.hash()));
+            let take = |left: u64| left.checked_sub(1);
+            left.is_some_and(|left| {
+                left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, take).is_ok()
+            })
+        })
+    })?;
+    ensure!(removed.into_values().all(|left| left.into_inner() == 0), "the old files lack a row");
+    for (part, old) in old() {
+        let mut read = Digest::default();
+        workers.iter().filter_map(|worker| worker.read.get(part)).for_each(|&some| read.add(some));
+        ensure!(read == old.digest, "{} is not as it was written", old.folder);
+    }
+    let (findings, spools) =
+        workers.into_iter().map(|worker| (worker.encoder.findings, worker.spool)).unzip();
+    Ok(Patch { spools, changed, findings })
+}
+
+/// In order. Fails unless row changes are all that has happened to the table since `basis`.
+fn changed_keys(job: &Job, basis: &Basis) -> Result<Vec<Vec<u8>>> {
+    let (now, name) = (Basis::of(job.view.catalog, job.state), job.state.table.name());
+    ensure!(basis.definition == now.definition, "the table has been altered or rewound");
+    let is_same_frame = (basis.frame, basis.checksum) == (now.frame, now.checksum);
+    ensure!(basis.frame < now.frame || is_same_frame, "the export is of another history");
+    let tip = Tip { sequence: basis.frame, checksum: basis.checksum, ..Tip::default() };
+    let (mut keys, mut bytes) = (foldhash::HashSet::<Vec<u8>>::default(), 0);
+    job.view.segments.after(tip, now.frame, |raw| {
+        job.go_on()?;
+        // An operation's frame has no spans.
+        let spans = &raw.header.spans;
+        if !spans.is_empty() && !spans.iter().any(|span| span.is_of(name)) {
+            return Ok(());
+        }
+        let frame = raw.frame()?;
+        let edits = |action: &Action| {
+            use action::Kind::{Complete, Expire};
+            action.table == name && !matches!(action.kind, Some(Complete(_) | Expire(_)))
+        };
+        let mut actions = frame.operation.iter().flat_map(|operation| &operation.actions);
+        ensure!(!actions.any(edits), "an operation has acted on the table");
+        let is_ours = |feed: &Feed| frame.tables[feed.table as usize].spec.name == name;
+        let ours: Vec<bool> = frame.feeds.iter().map(is_ours).collect();
+        for change in logged(&frame) {
+            let change = change?;
+            if ours[change.feed] && keys.insert(change.key.into()) {
+                bytes += change.key.len() + KEY_COST;
+            }
+        }
+        ensure!(bytes <= job.memory / 8, "too many keys have changed");
+        Ok(())
+    })?;
+    let mut keys: Vec<_> = keys.into_iter().collect();
+    keys.sort_unstable();
+    Ok(keys)
+}
+
+impl Worker<'_, '_> {
+    /// Spools the keys' new rows, and notes those that they no longer have.
+    fn compare(&mut self, job: &Job, keys: &[Vec<u8>], then: u64) -> Result<()> {
+        let Worker { encoder, spool, removed, .. } = self;
+        let [mut old, mut new] = [then, job.view.catalog.progress.next_serial]
+            .map(|horizon| Fold::new(job.state.reading(), job.grain, horizon));
+        let mut cursor = job.view.snapshot.timelines(job.state.table.id);
+        let (mut timeline, mut had) = (Vec::new(), Vec::new());
+        let budget = job.memory / 16 / job.threads;
+        for key in keys {
+            job.go_on()?;
+            cursor.advance_to(key);
+            if cursor.key()? != Some(key) {
+                continue;
+            }
+            timeline.clear();
+            cursor.pages(|_, page| {
+                timeline.extend_from_slice(page.entries);
+                ensure!(timeline.len() <= budget, "a key has too many changes");
+                Ok(())
+            })?;
+            let mut note = |life, row: &_| {
+                let part = encoder.encode(life, row)?.context("a snapshot is never patched")?;
+                had.push(Some((part, Digest::of(&encoder.row))));
+                Ok(())
+            };
+            old.page(&timeline, &mut note)?;
+            old.finish(&mut note)?;
+            // Versions that are still there mostly keep their places. One that has moved is
+            // taken out and put in again.
+            let mut places = had.iter_mut();
+            let mut settle = |life, row: &_| {
+                let part = encoder.encode(life, row)?.context("a snapshot is never patched")?;
+                let digest = Digest::of(&encoder.row);
+                match places.next().and_then(|place| place.take_if(|had| *had == (part, digest))) {
+                    Some(_) => Ok(()),
+                    None => spool.push(part, &encoder.row, digest),
+                }
+            };
+            new.page(&timeline, &mut settle)?;
+            new.finish(&mut settle)?;
+            removed.extend(had.drain(..).flatten());
+            ensure!(size_of_val(&removed[..]) <= budget, "too many rows have changed");
+            ensure!(!encoder.has_widened, "a column needs a wider type");
+        }
+        Ok(())
+    }
+
+    fn carry_over(
+        &mut self,
+        job: &Job,
+        layout: &Layout,
+        part: Part,
+        file: File,
+        is_removed: impl Fn(Digest) -> bool,
+    ) -> Result<()> {
+        let (file, read) = (SerializedFileReader::new(file)?, self.read.entry(part).or_default());
+        for group in 0..file.num_row_groups() {
+            job.go_on()?;
+            columnar::read(&*file.get_row_group(group)?, &layout.columns, |row| {
+                let digest = Digest::of(row);
+                read.add(digest);
+                if is_removed(digest) { Ok(()) } else { self.spool.push(part, row, digest) }
+            })?;
+        }
+        Ok(())
+    }
+}
