@@ -1,7 +1,7 @@
 # Every target installs what it needs. For any other command: scripts/with-toolchain cargo ...
 RUN := scripts/with-toolchain
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test test-spark lint bench
 
 build:
 	$(RUN) cargo build --release --target-dir target
@@ -11,6 +11,10 @@ demo: build
 
 test:
 	$(RUN) scripts/test
+
+test-spark:
+	$(RUN) cargo build --target-dir target
+	"$$(scripts/tool pyspark)" tests/export/spark.py target/debug/zipper
 
 lint:
 	$(RUN) scripts/lint
