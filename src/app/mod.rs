@@ -150,8 +150,7 @@ impl App {
         else {
             return Ok(());
         };
-        let (segments, tip) = self.node.segments();
-        match backup.inspect(&segments, tip) {
+        match backup.inspect(|| self.node.segments()) {
             Err(error) if error.is::<Fenced>() => Err(error),
             // An unreachable store stops nothing. The fence still guards it once it is back.
             _ => Ok(()),
@@ -187,6 +186,8 @@ impl App {
         let copied =
             self.backup.as_ref().map_or(u64::MAX, |backup| backup.status().sequence.unwrap_or(0));
         let sent = self.changelog.as_ref().map_or(u64::MAX, Changelog::copied);
+        // A rewind that was planned within retention must not find its changes expired.
+        let _operating = self.operating.lock();
         upkeep::prune(&self.node, copied.min(sent))
     }
 }

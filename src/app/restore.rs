@@ -15,6 +15,7 @@ use crate::fault::step;
 use crate::model::time::{Moment, Utc};
 use crate::progress::counted;
 use crate::proto::{Action, Operation, action};
+use crate::zip::rules::open_hold;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Restore {
@@ -108,13 +109,15 @@ impl Restore {
         writer.operate(Operation { actions: expire.collect(), entry: Some(entry) })?;
         drop(writer);
         if let Some(to) = self.to {
-            Rewind {
-                tables: Tables { table: Vec::new(), all: true },
-                to,
-                method: Method::Auto,
-                consent,
+            // A table that is held further back already shows nothing later.
+            let later = catalog.with_rows().filter(|state| {
+                open_hold(&state.table).is_none_or(|hold| hold.to > to.end(&state.writing().zone))
+            });
+            let table: Vec<String> = later.map(|state| state.table.name().into()).collect();
+            if !table.is_empty() {
+                let tables = Tables { table, all: false };
+                Rewind { tables, to, method: Method::Auto, consent }.run(call)?;
             }
-            .run(call)?;
         }
         Ok(app)
     }

@@ -169,7 +169,7 @@ impl<'a> Service<'a> {
     fn keep_up(&self) {
         let app = self.app;
         let mut noticed: Option<(Micros, Vec<(String, Noted)>)> = None;
-        let (mut not_before, mut mirrored) = (Instant::now(), None);
+        let mut not_before = Instant::now();
         while self.pause(Duration::from_millis(250)) {
             if let Some(failure) = app.node.failure() {
                 return self.fail(anyhow::Error::msg(failure));
@@ -192,10 +192,9 @@ impl<'a> Service<'a> {
 
             if Instant::now() >= not_before {
                 let kept = app.keep_up_if_due().and_then(|()| {
-                    let sequences = Some(app.checkpoints().sequences()?);
-                    if sequences != mirrored && app.back_up(true).is_ok() {
-                        mirrored = sequences;
-                    } else if sequences != mirrored {
+                    let sequences = app.checkpoints().sequences()?;
+                    let lacks = app.backup.as_ref().is_some_and(|b| !b.has_mirrored(&sequences));
+                    if lacks && app.back_up(true).is_err() {
                         not_before = Instant::now() + app.node.config.backup.upload_every.0;
                     }
                     Ok(())

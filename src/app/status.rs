@@ -90,7 +90,7 @@ fn service(app: &App) -> Result<Vec<(&'static str, Field)>> {
     let copy = app.backup.as_ref().map(|backup| {
         if app.watch.is_none() {
             // The status that it leaves tells of any failure.
-            let _ = backup.inspect(&segments, tip);
+            let _ = backup.inspect(|| app.node.segments());
         }
         backup.status()
     });

@@ -126,6 +126,10 @@ fn check_files(call: &mut Call, view: &View, found: &mut Vec<Damaged>) -> Result
     }
     if let Some(copy) = &call.app.backup {
         found.extend(copy.holding_still(backup::verify)?);
+        // A sound backup of another history is no backup of this one.
+        if found.is_empty() {
+            copy.inspect(|| call.app.node.segments())?;
+        }
     }
     Ok(())
 }

@@ -52,11 +52,12 @@ impl Checkpoints {
     }
 
     /// Makes a checkpoint of the RocksDB directory `state`, which holds the frames up to `tip`.
-    pub fn add(
-        &self,
-        state: &Path,
-        Tip { epoch, sequence, checksum, .. }: Tip,
-    ) -> Result<Manifest> {
+    pub fn add(&self, state: &Path, tip: Tip) -> Result<Manifest> {
+        // What was copied must not go on filling a disk that was too small for the rest.
+        self.copy(state, tip).inspect_err(|_| drop(self.remove(&[])))
+    }
+
+    fn copy(&self, state: &Path, Tip { epoch, sequence, checksum, .. }: Tip) -> Result<Manifest> {
         let mut manifest =
             Manifest { epoch, sequence, checksum, created: now(), files: Vec::new() };
         fs::create_dir_all(self.files())?;

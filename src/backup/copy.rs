@@ -3,18 +3,20 @@
 //! The log is its own fence. An object is named by its first frame and can be created only once,
 //! and each frame names the one before it. So of two directories that go separate ways, the first
 //! to upload owns the backup, and the other finds its place taken.
+//! Before each round a writer also checks that `HEAD` is as it left it, which tells one with nothing
+//! to upload that it has been replaced, or that the backup has been emptied.
 
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
 use super::checkpoints::hashes;
-use super::download::{frames_of, objects};
+use super::download::{frames_of, manifest, objects, sequences, sound_head};
 use super::{Checkpoints, Remote};
 use crate::deltas::{RawFrame, Segments, Tip};
 use crate::disk;
-use crate::fault::step;
+use crate::fault::{Damaged, step};
 use crate::model::time::{Micros, now};
-use crate::proto::BackupHead;
+use crate::proto::{BackupHead, Manifest};
 
 const OBJECT_BYTES: usize = 8 << 20;
 
@@ -28,9 +30,12 @@ pub struct Fenced(pub String);
 
 pub struct Copy {
     pub remote: Remote,
-    /// The backup's last frame. `None` until it has been checked against the local log.
-    uploaded: Mutex<Option<Tip>>,
+    /// What this process last wrote or confirmed. `None` until the backup has been checked
+    /// against the local log.
+    head: Mutex<Option<BackupHead>>,
     mirroring: Mutex<()>,
+    /// The local checkpoints when they were last mirrored, or why that failed.
+    mirrored: Mutex<Option<Result<Vec<u64>, String>>>,
     status: Mutex<CopyStatus>,
 }
 
@@ -59,14 +64,21 @@ impl Copy {
     pub fn new(remote: Remote) -> Copy {
         Copy {
             remote,
-            uploaded: Mutex::new(None),
+            head: Mutex::new(None),
+            mirrored: Mutex::new(None),
             mirroring: Mutex::new(()),
             status: Mutex::default(),
         }
     }
 
     pub fn status(&self) -> CopyStatus {
-        self.status.lock().clone()
+        let mut status = self.status.lock().clone();
+        status.problem = status.problem.or_else(|| self.mirrored.lock().clone()?.err());
+        status
+    }
+
+    pub fn has_mirrored(&self, checkpoints: &[u64]) -> bool {
+        matches!(&*self.mirrored.lock(), Some(Ok(mirrored)) if mirrored == checkpoints)
     }
 
     /// Reads the backup while none of its files are being pruned.
@@ -81,37 +93,69 @@ impl Copy {
     }
 
     /// Finds how far the backup goes, writing nothing.
-    pub fn inspect(&self, segments: &Segments, tip: Tip) -> Result<()> {
-        let (found, _) = self.noting(self.find_end(segments, tip))?;
-        self.status.lock().sequence = Some(found.sequence);
+    pub fn inspect(&self, log: impl FnOnce() -> (Segments, Tip)) -> Result<()> {
+        let _no_upload = self.head.lock();
+        let (segments, tip) = log();
+        let found =
+            sound_head(&self.remote).and_then(|head| self.find_end(head.as_ref(), &segments, tip));
+        self.status.lock().sequence = Some(self.noting(found)?.0.sequence);
         Ok(())
     }
 
     /// Uploads the frames that `log` gives, which is asked once this upload has its turn.
     pub fn upload_deltas(&self, log: impl FnOnce() -> (Segments, Tip)) -> Result<()> {
-        let mut uploaded = self.uploaded.lock();
+        let mut head = self.head.lock();
         let (began, (segments, tip)) = (now(), log());
-        let mut upload = || {
-            // After a failure, nothing is known of what arrived.
-            let from = match uploaded.take() {
-                Some(known) => known,
-                None => {
-                    let (end, abandoned) = self.find_end(&segments, tip)?;
-                    abandoned
-                        .iter()
-                        .rev()
-                        .try_for_each(|&first| self.remote.delete(&delta_name(first)))?;
-                    end
-                }
-            };
-            self.status.lock().sequence = Some(from.sequence);
-            self.upload_after(from, &segments, tip)
-        };
-        self.noting(upload())?;
-        *uploaded = Some(tip);
+        // After a failure, nothing is known of what arrived.
+        let known = head.take();
+        *head = Some(self.noting(self.upload(known, &segments, tip))?);
         *self.status.lock() =
             CopyStatus { sequence: Some(tip.sequence), complete_at: Some(began), problem: None };
         Ok(())
+    }
+
+    fn upload(
+        &self,
+        known: Option<BackupHead>,
+        segments: &Segments,
+        tip: Tip,
+    ) -> Result<BackupHead> {
+        let found = sound_head(&self.remote)?;
+        let from = match known.filter(|known| found.as_ref() == Some(known)) {
+            Some(BackupHead { sequence, checksum, .. }) => Tip { sequence, checksum, ..tip },
+            None => {
+                let (end, abandoned) = self.find_end(found.as_ref(), segments, tip)?;
+                abandoned.iter().rev().try_for_each(|&at| self.remote.delete(&delta_name(at)))?;
+                self.mirrored.lock().take_if(|mirrored| mirrored.is_ok());
+                end
+            }
+        };
+        self.status.lock().sequence = Some(from.sequence);
+        let head = match found {
+            Some(head) => head,
+            // It goes first, so that a backup without one is always a damaged one.
+            None => self.promise(BackupHead {
+                sequence: from.sequence,
+                checksum: from.checksum,
+                first: objects(&self.remote)?.first().copied().unwrap_or(from.sequence + 1),
+                checkpoints: Vec::new(),
+            })?,
+        };
+        self.upload_after(from, segments, tip)?;
+        if head.sequence == tip.sequence {
+            return Ok(head);
+        }
+        self.promise(BackupHead { sequence: tip.sequence, checksum: tip.checksum, ..head })
+    }
+
+    fn promise(&self, head: BackupHead) -> Result<BackupHead> {
+        self.remote.put("HEAD", disk::seal(&head))?;
+        step("backup's head written");
+        Ok(head)
+    }
+
+    fn fenced(&self) -> Fenced {
+        Fenced(self.remote.url.clone())
     }
 
     fn upload_after(&self, from: Tip, segments: &Segments, tip: Tip) -> Result<()> {
@@ -125,7 +169,7 @@ impl Copy {
             if !self.remote.create(&name, bytes.clone())?
                 && self.remote.get(&name)?.as_ref() != Some(bytes)
             {
-                bail!(Fenced(self.remote.url.clone()));
+                bail!(self.fenced());
             }
             bytes.clear();
             step("deltas uploaded");
@@ -140,41 +184,50 @@ impl Copy {
             in_commit = frame.header.continued;
             Ok(frame.write(&mut bytes)?)
         })?;
-        send(&mut bytes, tip.sequence + 1)?;
-        self.remote.put("HEAD", disk::seal(&BackupHead { sequence: tip.sequence }))
+        send(&mut bytes, tip.sequence + 1)
     }
 
     /// The last frame of the backup's last whole commit, and the objects that follow it.
-    fn find_end(&self, segments: &Segments, tip: Tip) -> Result<(Tip, Vec<u64>)> {
+    fn find_end(
+        &self,
+        head: Option<&BackupHead>,
+        segments: &Segments,
+        tip: Tip,
+    ) -> Result<(Tip, Vec<u64>)> {
+        let oldest = segments.all().next().map_or(tip.sequence + 1, |segment| segment.first);
+        let local = |sequence: u64| {
+            if sequence > tip.sequence {
+                bail!(self.fenced());
+            } else if sequence + 1 < oldest {
+                bail!(
+                    "the backup at {} ends before the oldest delta here\nhint: set backup.url to an empty place",
+                    self.remote.url
+                );
+            }
+            before(segments, tip, sequence + 1)
+        };
+        let check = |sequence, checksum| match local(sequence)?.checksum == checksum {
+            true => anyhow::Ok(()),
+            false => Err(self.fenced().into()),
+        };
         let (mut firsts, mut abandoned) = (objects(&self.remote)?, Vec::new());
         let end = loop {
-            let Some(first) = firsts.pop() else {
-                // An empty backup starts with the oldest frame that there is.
-                let oldest =
-                    segments.all().next().map_or(tip.sequence + 1, |segment| segment.first);
-                let has_checkpoints = !self.remote.list("checkpoints")?.is_empty();
-                if has_checkpoints && oldest == 1 {
-                    bail!(Fenced(self.remote.url.clone()));
-                }
-                return Ok((before(segments, tip, oldest)?, abandoned));
-            };
+            let Some(first) = firsts.pop() else { break None };
             match frames_of(&self.remote, first)?.last() {
-                Some(last) if !last.header.continued => break Tip::from(last),
+                Some(last) if !last.header.continued => break Some(Tip::from(last)),
                 _ => abandoned.push(first),
             }
         };
-        let oldest = segments.all().next().map_or(tip.sequence + 1, |segment| segment.first);
-        if end.sequence + 1 < oldest {
-            bail!(
-                "the backup at {} ends before the oldest delta here\nhint: set backup.url to an empty place",
-                self.remote.url
-            );
+        // Where the newest objects are missing, only the head says whose backup this is.
+        if let Some(head) = head.filter(|head| end.is_none_or(|end| end.sequence < head.sequence)) {
+            check(head.sequence, head.checksum)?;
         }
-        if end.sequence > tip.sequence
-            || before(segments, tip, end.sequence + 1)?.checksum != end.checksum
-        {
-            bail!(Fenced(self.remote.url.clone()));
-        }
+        let end = match (end, head) {
+            (Some(end), _) => check(end.sequence, end.checksum).map(|()| end)?,
+            (None, Some(head)) => local(head.first.saturating_sub(1))?,
+            (None, None) if sequences(&self.remote)?.is_empty() => local(oldest - 1)?,
+            (None, None) => bail!(self.fenced()),
+        };
         Ok((end, abandoned))
     }
 
@@ -182,57 +235,96 @@ impl Copy {
     /// Call it after `upload_deltas`, which shows that the backup is this directory's.
     pub fn mirror_checkpoints(&self, checkpoints: &Checkpoints, segments: &Segments) -> Result<()> {
         let _mirroring = self.mirroring.lock();
-        let Some(uploaded) = self.uploaded.lock().map(|tip| tip.sequence) else { return Ok(()) };
-        self.noting(self.mirror(checkpoints, segments, uploaded))
+        let Some(uploaded) = self.head.lock().as_ref().map(|head| head.sequence) else {
+            bail!("the last upload to {} failed", self.remote.url);
+        };
+        let mut local = checkpoints.sequences()?;
+        local.retain(|&at| at <= uploaded);
+        let mirrored = self.mirror(checkpoints, &local, segments);
+        *self.mirrored.lock() =
+            Some(mirrored.as_ref().map(|()| local).map_err(|error| format!("{error:#}")));
+        mirrored
     }
 
-    fn mirror(&self, checkpoints: &Checkpoints, segments: &Segments, uploaded: u64) -> Result<()> {
+    fn mirror(&self, checkpoints: &Checkpoints, local: &[u64], segments: &Segments) -> Result<()> {
         let remote = &self.remote;
-        let mut local = checkpoints.manifests()?;
-        local.retain(|manifest| (1..=uploaded).contains(&manifest.sequence));
-        if local.is_empty() {
-            return Ok(());
-        }
-        let there: Vec<u64> = remote
-            .list("checkpoints")?
-            .iter()
-            .filter_map(|name| disk::number_of(name, "manifest"))
-            .collect();
-        let mut files = remote.list("checkpoints/files")?;
-        for manifest in local.iter().filter(|manifest| !there.contains(&manifest.sequence)) {
-            for file in &manifest.files {
-                if !files.contains(&file.hash) {
-                    checkpoints.read(file, &mut std::io::sink())?;
-                    remote.upload(&file_name(&file.hash), &checkpoints.files().join(&file.hash))?;
-                    files.push(file.hash.clone());
-                    step("checkpoint file uploaded");
+        let (mut files, mut kept) = (remote.list("checkpoints/files")?, Vec::new());
+        for &at in local {
+            match self.upload_checkpoint(checkpoints, at, &mut files) {
+                // The remedy for a damaged checkpoint is a newer one, which it must not hold up.
+                Err(damage) if damage.is::<Damaged>() && Some(&at) != local.last() => {
+                    tracing::warn!("{damage}");
                 }
+                uploaded => kept.push(uploaded?),
             }
-            remote.put(&manifest_name(manifest.sequence), disk::seal(manifest))?;
-            step("checkpoint uploaded");
         }
+        let Some(base) = kept.first().map(|base| base.sequence) else { return Ok(()) };
+        let oldest = segments.all().next().map_or(u64::MAX, |segment| segment.first).min(base + 1);
 
+        let mut head = self.head.lock();
+        let (firsts, there) = (objects(remote)?, sequences(remote)?);
+        let Some(known) = head.clone() else { bail!("the last upload to {} failed", remote.url) };
+        // Uploading a checkpoint can take long enough for a restore to have come between.
+        if firsts.last().is_some_and(|&first| first > known.sequence) {
+            bail!(self.fenced());
+        }
         // The newest object always stays: it is the fence.
-        let oldest = segments.all().next().map_or(u64::MAX, |segment| segment.first);
-        let covered = local[0].sequence + 1;
-        for pair in objects(remote)?.windows(2).filter(|pair| pair[1] <= oldest.min(covered)) {
-            remote.delete(&delta_name(pair[0]))?;
+        let (expired, retained) =
+            firsts.split_at(firsts.partition_point(|&first| first <= oldest).saturating_sub(1));
+        let wanted = BackupHead {
+            first: retained
+                .first()
+                .filter(|_| !expired.is_empty())
+                .map_or(known.first, |&at| at.max(known.first)),
+            checkpoints: kept.iter().map(|manifest| manifest.sequence).collect(),
+            ..known
+        };
+        if wanted != known {
+            *head = Some(self.promise(wanted.clone())?);
+        }
+        drop(head);
+
+        // Checkpoints go before the deltas that follow them, so a crash leaves no hole.
+        for &at in there.iter().filter(|at| !wanted.checkpoints.contains(at)) {
+            remote.delete(&manifest_name(at))?;
+            step("uploaded checkpoint pruned");
+        }
+        for &first in expired {
+            remote.delete(&delta_name(first))?;
             step("uploaded deltas pruned");
         }
-        let surplus: Vec<u64> =
-            there.iter().copied().filter(|at| local.iter().all(|m| m.sequence != *at)).collect();
-        surplus.iter().try_for_each(|&at| remote.delete(&manifest_name(at)))?;
-        // A checkpoint that was made twice at one frame has other files there than here.
-        let mut kept = local.clone();
-        for manifest in local.iter().filter(|manifest| there.contains(&manifest.sequence)) {
-            let bytes = remote.get(&manifest_name(manifest.sequence))?.unwrap_or_default();
-            kept.extend(crate::proto::Manifest::parse(&bytes, manifest.sequence));
-        }
         let used = hashes(&kept);
-        files
-            .iter()
-            .filter(|hash| !used.contains(*hash))
-            .try_for_each(|hash| remote.delete(&file_name(hash)))
+        files.retain(|hash| !used.contains(hash));
+        files.iter().try_for_each(|hash| remote.delete(&file_name(hash)))
+    }
+
+    /// Returns the backup's manifest. If a checkpoint was made twice at one frame, it is the first.
+    fn upload_checkpoint(
+        &self,
+        checkpoints: &Checkpoints,
+        sequence: u64,
+        files: &mut Vec<String>,
+    ) -> Result<Manifest> {
+        match manifest(&self.remote, sequence) {
+            Ok(there) if there.files.iter().all(|file| files.contains(&file.hash)) => {
+                return Ok(there);
+            }
+            Err(error) if !error.is::<Damaged>() => return Err(error),
+            _ => {}
+        }
+        let manifest = checkpoints.manifest(sequence)?;
+        for file in &manifest.files {
+            if !files.contains(&file.hash) {
+                checkpoints.read(file, &mut std::io::sink())?;
+                self.remote
+                    .upload(&file_name(&file.hash), &checkpoints.files().join(&file.hash))?;
+                files.push(file.hash.clone());
+                step("checkpoint file uploaded");
+            }
+        }
+        self.remote.put(&manifest_name(sequence), disk::seal(&manifest))?;
+        step("checkpoint uploaded");
+        Ok(manifest)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reads a backup, checking every byte: to restore it, or only to verify it.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
@@ -43,7 +44,7 @@ pub(super) fn frames_of(remote: &Remote, first: u64) -> Result<Vec<RawFrame>> {
     }
 }
 
-fn sequences(remote: &Remote) -> Result<Vec<u64>> {
+pub(super) fn sequences(remote: &Remote) -> Result<Vec<u64>> {
     Ok(remote
         .list("checkpoints")?
         .iter()
@@ -51,9 +52,9 @@ fn sequences(remote: &Remote) -> Result<Vec<u64>> {
         .collect())
 }
 
-fn manifest(remote: &Remote, sequence: u64) -> Result<Manifest> {
+pub(super) fn manifest(remote: &Remote, sequence: u64) -> Result<Manifest> {
     let name = manifest_name(sequence);
-    let bytes = remote.get(&name)?.unwrap_or_default();
+    let bytes = remote.get(&name)?.ok_or_else(|| damaged(remote, &name, MISSING))?;
     Ok(Manifest::parse(&bytes, sequence).ok_or_else(|| damaged(remote, &name, MISMATCH))?)
 }
 
@@ -75,22 +76,38 @@ fn read_file(remote: &Remote, file: &CheckpointFile, out: &mut impl Write) -> Re
     }
 }
 
-/// The last frame that the backup promises to hold.
-fn head(remote: &Remote) -> Result<u64> {
+fn head(remote: &Remote) -> Result<BackupHead> {
     let bytes = remote.get("HEAD")?.ok_or_else(|| damaged(remote, "HEAD", MISSING))?;
-    let head: BackupHead = disk::unseal(&bytes).ok_or_else(|| damaged(remote, "HEAD", MISMATCH))?;
-    Ok(head.sequence)
+    Ok(disk::unseal(&bytes).ok_or_else(|| damaged(remote, "HEAD", MISMATCH))?)
+}
+
+pub(super) fn sound_head(remote: &Remote) -> Result<Option<BackupHead>> {
+    Ok(remote.get("HEAD")?.and_then(|bytes| disk::unseal(&bytes)))
+}
+
+/// The checkpoints that are there or should be, oldest first.
+fn expected(remote: &Remote, head: Option<&BackupHead>) -> Result<BTreeSet<u64>> {
+    let promised = head.into_iter().flat_map(|head| head.checkpoints.clone());
+    Ok(sequences(remote)?.into_iter().chain(promised).collect())
+}
+
+fn is_empty(remote: &Remote) -> Result<bool> {
+    Ok(sequences(remote)?.is_empty()
+        && objects(remote)?.is_empty()
+        && sound_head(remote)?.is_none_or(|head| head.sequence == 0))
 }
 
 /// Gives `visit` each object's frames, or what is wrong with it and the last frame that is lost.
-/// `oldest` is the first frame that must be there.
+/// Frames must be there from the checkpoint `base` on, and as far each way as the head promises.
 fn walk(
     remote: &Remote,
-    oldest: u64,
-    promised: u64,
+    base: Option<u64>,
+    head: Option<&BackupHead>,
     mut visit: impl FnMut(Result<Vec<RawFrame>, (Damaged, u64)>) -> Result<bool>,
 ) -> Result<()> {
     let firsts = objects(remote)?;
+    let (first, promised) = head.map_or((u64::MAX, 0), |head| (head.first, head.sequence));
+    let oldest = first.min(base.map_or(1, |base| base + 1));
     let mut due = firsts.first().map_or(oldest, |&first| first.min(oldest));
     let mut previous = None;
     for (index, &first) in firsts.iter().enumerate() {
@@ -129,8 +146,13 @@ pub fn verify(remote: &Remote) -> Result<Vec<Damaged>> {
     let mut note = |checked: Result<()>| {
         checked.or_else(|error| error.downcast().map(|damage| found.push(damage)))
     };
-    let (sequences, mut checked, mut promised) = (sequences(remote)?, Vec::new(), 0);
-    note(head(remote).map(|head| promised = head))?;
+    let (mut promised, mut checked) = (None, Vec::new());
+    note(head(remote).map(|head| promised = Some(head)))?;
+    if promised.is_none() && is_empty(remote)? {
+        let remedy = "any command that writes, such as `zipper checkpoint create`, fills it";
+        return Ok(vec![Damaged { remedy, ..damaged(remote, "HEAD", "the backup is empty") }]);
+    }
+    let sequences = expected(remote, promised.as_ref())?;
     for &sequence in &sequences {
         let mut files = Vec::new();
         note(manifest(remote, sequence).map(|manifest| files = manifest.files))?;
@@ -141,7 +163,7 @@ pub fn verify(remote: &Remote) -> Result<Vec<Damaged>> {
             }
         }
     }
-    walk(remote, sequences.first().map_or(1, |oldest| oldest + 1), promised, |frames| {
+    walk(remote, sequences.first().copied(), promised.as_ref(), |frames| {
         found.extend(frames.err().map(|(damage, _)| damage));
         Ok(true)
     })?;
@@ -162,24 +184,22 @@ impl Download<'_> {
     /// Returns whether damage cost some of the retained deltas, though none of the history.
     pub fn run(&mut self) -> Result<bool> {
         let remote = self.remote;
-        let listed = sequences(remote)?;
-        if listed.is_empty() && objects(remote)?.is_empty() && remote.get("HEAD")?.is_none() {
+        if is_empty(remote)? {
             bail!(
                 "there is no backup at {}\nhint: give the place that backup.url named",
                 remote.url
             );
         }
-        let promised = self.despite(head(remote))?.unwrap_or(0);
+        let promised = self.despite(head(remote))?;
         let mut sound = Vec::new();
-        for &sequence in &listed {
+        for sequence in expected(remote, promised.as_ref())? {
             let fetched = self.checkpoint(sequence);
             sound.extend(self.despite(fetched)?.map(|()| sequence));
         }
 
         // Frames are usable from the start of the log or from a checkpoint, with no hole after.
         let (mut shortened, mut segment, mut last) = (false, None::<(File, u64)>, None);
-        let oldest = sound.first().map_or(1, |oldest| oldest + 1);
-        walk(remote, oldest, promised, |frames| match frames {
+        walk(remote, sound.first().copied(), promised.as_ref(), |frames| match frames {
             Ok(frames) => {
                 for frame in frames {
                     let (file, size) = match &mut segment {

@@ -1,7 +1,7 @@
 //! Checkpoints, and the copy of checkpoints and deltas that survives this disk.
 //!
 //! ```text
-//! HEAD                               the last frame known to have been uploaded
+//! HEAD                               the frames and checkpoints that should be there
 //! deltas/<first frame>.log           whole frames; each object is written once
 //! checkpoints/<frame>.manifest
 //! checkpoints/files/<hash>           shared between checkpoints

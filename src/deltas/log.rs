@@ -112,6 +112,7 @@ impl Log {
             file.seek(SeekFrom::End(0))?;
             log.file = Some((file, length));
         }
+        log.segments.save_summaries()?;
         log.write_head()?;
         Ok(log)
     }
@@ -184,8 +185,12 @@ impl Log {
         let Segments { dir, finished, .. } = &mut self.segments;
         let count = finished.partition_point(|segment| segment.last <= sequence);
         for segment in Arc::make_mut(finished).drain(..count) {
-            fs::remove_file(segment_path(dir, segment.first))?;
-            let _ = fs::remove_file(summary_path(dir, segment.first));
+            // In this order, a summary without its segment always means that a file was lost.
+            for path in [summary_path(dir, segment.first), segment_path(dir, segment.first)] {
+                if path.exists() {
+                    fs::remove_file(path)?;
+                }
+            }
             step("segment pruned");
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::{RawFrame, Tip, Unreadable, cover};
+use super::{Log, RawFrame, Tip, Unreadable, cover};
 use crate::disk;
 use crate::fault::Damaged;
 use crate::model::time::{Micros, now};
@@ -63,12 +63,17 @@ pub(super) fn summarise(summary: &mut Option<SegmentSummary>, frame: &RawFrame) 
 
 /// Finds the segments, changing nothing.
 pub(super) fn survey(dir: &Path) -> Result<(Segments, Option<Unfinished>)> {
-    let firsts = disk::numbers_in(dir, "log")?;
+    let mut firsts = [disk::numbers_in(dir, "log")?, disk::numbers_in(dir, "summary")?].concat();
+    firsts.sort_unstable();
+    firsts.dedup();
     let (mut finished, mut open, mut unfinished) = (Vec::new(), None, None);
     for (index, &first) in firsts.iter().enumerate() {
         let saved = fs::read(summary_path(dir, first)).ok();
         if let Some(summary) = saved.and_then(|bytes| disk::unseal(&bytes)) {
             finished.push(Arc::new(summary));
+            continue;
+        }
+        if !segment_path(dir, first).exists() {
             continue;
         }
         let (summary, length, flaw) = scan(&segment_path(dir, first))?;
@@ -110,7 +115,25 @@ fn scan(path: &Path) -> Result<(Option<SegmentSummary>, u64, Option<String>)> {
 
 impl Segments {
     pub fn find(dir: &Path) -> Result<Segments> {
-        Ok(survey(dir)?.0)
+        let ((mut segments, unfinished), head) = (survey(dir)?, Log::head(dir));
+        let found = segments.all().last().map_or(0, |segment| segment.last);
+        // Whoever reads as far as the damage is then told which file holds it.
+        if let Some(Unfinished { first, .. }) = unfinished.filter(|_| found < head) {
+            let end = Tip { sequence: head, ..Tip::default() };
+            segments.open = Some(SegmentSummary::unknown(first, end));
+        }
+        Ok(segments)
+    }
+
+    /// Spares later starts the scan of segments that came without a summary, as restored ones do.
+    pub(super) fn save_summaries(&self) -> Result<()> {
+        for segment in self.finished.iter() {
+            let path = summary_path(&self.dir, segment.first);
+            if !path.exists() && segment.spans.iter().all(|span| !span.table.is_empty()) {
+                disk::write_whole(&path, &disk::seal(&**segment))?;
+            }
+        }
+        Ok(())
     }
 
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &SegmentSummary> {

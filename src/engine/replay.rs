@@ -41,9 +41,13 @@ pub fn replay(dir: &DataDir, segments: &Segments, last: u64, memory: usize) -> R
             }
         }
     };
-    let pruned = segments.all().next().map_or(last > 0, |oldest| oldest.first > 1);
-    if let Some(damage) = damage.filter(|_| checkpoint.is_none() && pruned) {
-        return Err(damage.into());
+    let pruned = segments.all().next().map_or(last, |oldest| oldest.first - 1);
+    if checkpoint.is_none() && pruned > 0 {
+        let missing = || match checkpoints.files().exists() {
+            true => Damaged::checkpoint(&checkpoints.manifest_path(pruned), "the file is missing"),
+            false => segments.missing(1),
+        };
+        return Err(damage.unwrap_or_else(missing).into());
     }
     let store = Store::open(&scratch, Access::Create, memory)?;
     store.remove_when_closed();

@@ -19,6 +19,7 @@ const THIN_AT_ONCE: usize = 10_000;
 /// The newest checkpoints are all kept. Older ones are kept about this many to a retention period.
 const NEWEST_KEPT: usize = 3;
 const KEPT_PER_RETENTION: i64 = 7;
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
 pub fn checkpoint(node: &Node) -> Result<Manifest> {
     let _upkeep = node.upkeep.lock();
@@ -83,16 +84,20 @@ pub fn prune(node: &Node, copied: u64) -> Result<Pruned> {
         expire(node, &catalog, &expired)?;
     }
 
-    // A command that is reading the files goes first. The next round takes them.
-    let Some(_files) = node.files.try_write() else { return Ok(Pruned::default()) };
-    if let Some(last) = expired.last() {
-        node.writer()?.change_log(|log| log.prune_through(last.last))?;
-    }
-    let oldest = node.segments().0.all().next().map_or(u64::MAX, |segment| segment.first);
+    // An upload is waited for. A command that reads for longer goes first, until the next round.
+    let Some(_files) = node.files.try_write_for(PATIENCE) else { return Ok(Pruned::default()) };
+    let oldest = match expired.last() {
+        Some(last) => last.last + 1,
+        None => segments.all().next().map_or(u64::MAX, |segment| segment.first),
+    };
     let kept = worth_keeping(&manifests, oldest, retain);
     let surplus: Vec<u64> =
         manifests.iter().map(|m| m.sequence).filter(|at| !kept.contains(at)).collect();
+    // Checkpoints go before the deltas that follow them, so a crash leaves no hole.
     checkpoints.remove(&surplus)?;
+    if let Some(last) = expired.last() {
+        node.writer()?.change_log(|log| log.prune_through(last.last))?;
+    }
     Ok(Pruned { segments: expired.len(), checkpoints: surplus.len() })
 }
 

@@ -16,7 +16,9 @@ pub fn sized_for(memory: usize) -> Options {
     blocks.set_partition_filters(true);
     blocks.set_pin_top_level_index_and_filter(true);
 
-    let mut options = Options::default();
+    // Otherwise every file, and so every backup, carries the name of the host.
+    let named = Options::default().get_options_from_string("db_host_id=zipper");
+    let mut options = named.expect("a known option");
     options.set_block_based_table_factory(&blocks);
     // A restart replays at most what the memtables held.
     options.set_write_buffer_size((memory / 16).min(64 << 20));
