@@ -20,6 +20,8 @@ pub struct S3 {
     pub endpoint: String,
     server: Child,
     dir: tempfile::TempDir,
+    /// The server puts these in `/tmp` whatever it is told.
+    sockets: Vec<String>,
 }
 
 impl S3 {
@@ -43,15 +45,17 @@ impl S3 {
         command.args(["-master.volumeSizeLimitMB=64", "-volume.max=32", "-volume.minFreeSpace=0"]);
         command.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"]);
         command.args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
+        let mut sockets = Vec::new();
         for (part, pair) in ["s3", "filer", "master", "volume"].iter().zip(ports.chunks(2)) {
             command.arg(format!("-{part}.port={}", pair[0]));
             command.arg(format!("-{part}.port.grpc={}", pair[1]));
+            sockets.push(format!("/tmp/seaweedfs-{part}-grpc-{}.sock", pair[1]));
         }
         let log = File::create(dir.path().join("log")).unwrap();
         command.env_clear().env("HOME", dir.path()).env("TMPDIR", dir.path());
         command.current_dir(dir.path()).stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
         let endpoint = format!("http://127.0.0.1:{}", ports[0]);
-        let mut s3 = S3 { endpoint, server: command.spawn().unwrap(), dir };
+        let mut s3 = S3 { endpoint, server: command.spawn().unwrap(), dir, sockets };
 
         // To the filer, a bucket is a folder.
         let http = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
@@ -102,6 +106,7 @@ impl Drop for S3 {
     fn drop(&mut self) {
         let _ = self.server.kill();
         let _ = self.server.wait();
+        self.sockets.iter().for_each(|socket| drop(fs::remove_file(socket)));
     }
 }
 

@@ -3,4 +3,10 @@
 #[path = "../common/mod.rs"]
 mod common;
 
-mod s3;
+mod backup;
+mod crashes;
+mod damage;
+mod kafka;
+mod rig;
+mod runbooks;
+mod saved;
