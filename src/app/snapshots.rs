@@ -79,8 +79,11 @@ impl Snapshot {
 }
 
 fn judge(table: &str, snapshot: &Noted, verdict: Verdict) -> Vec<Action> {
-    let verdict =
-        snapshot.event.position.map(|position| SnapshotVerdict { position, kind: verdict.into() });
+    let verdict = snapshot.event.position.map(|position| SnapshotVerdict {
+        position,
+        kind: verdict.into(),
+        source: snapshot.event.source.clone(),
+    });
     Vec::from_iter(
         verdict.map(|verdict| Action {
             table: table.into(),

@@ -86,6 +86,7 @@ pub fn rebuild(
         Some(act(action::Kind::Snapshot(SnapshotVerdict {
             position: noted.event.position?,
             kind: noted.verdict?,
+            source: noted.event.source.clone(),
         })))
     });
     spool.push(operation(verdicts.collect(), Some(entry))?)?;

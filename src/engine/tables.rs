@@ -195,7 +195,9 @@ impl Tables {
             action::Kind::Complete(time) => table.complete = table.complete.max(Some(*time)),
             action::Kind::Snapshot(verdict) => {
                 let judged = |noted: &&mut Noted| {
-                    noted.verdict.is_some() && noted.event.position == Some(verdict.position)
+                    noted.verdict.is_some()
+                        && noted.event.position == Some(verdict.position)
+                        && noted.event.source == verdict.source
                 };
                 table
                     .sweeps

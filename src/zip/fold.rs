@@ -144,7 +144,10 @@ impl<'a> Fold<'a> {
                 self.sweep(sweep, emit)?;
             } else if let Some(census) = &mut self.census {
                 let is_open = self.waiting.last().map_or(self.alive, |last| !last.is_sweep);
-                census.brought += u64::from(is_open && census.serial == sweep.stamp.serial);
+                let is_own =
+                    sweep.shard.as_ref().is_none_or(|own| own == lens.source(entry.layout));
+                census.brought +=
+                    u64::from(is_open && is_own && census.serial == sweep.stamp.serial);
             }
         }
         self.previous = Some((entry.layout, entry.confirmed));
