@@ -7,7 +7,7 @@ use crate::model::cell::{Cell, Cells, Differences, Token};
 use crate::model::change::{Change, Op};
 use crate::model::key::{self, MAX_KEY_BYTES};
 use crate::model::reading::Reading;
-use crate::model::sql_type::SqlType;
+use crate::model::sql_type::{Family, SqlType};
 use crate::model::time::Zone;
 use crate::model::value::Value;
 use crate::proto::{Column, Dialect, Layout, Settings};
@@ -34,6 +34,27 @@ struct Scratch {
     differences: Vec<u8>,
 }
 
+/// What a pipeline has seen of a table, which the catalog may not hold yet.
+#[derive(Clone, Default)]
+pub struct Recent {
+    /// The layout of the row that created the table.
+    pub first: Option<Layout>,
+    /// Columns' old and new names, oldest first.
+    pub renames: Vec<(String, String)>,
+}
+
+impl Recent {
+    /// Whether the column that was `name` has been called `sent` since.
+    fn became(&self, name: &str, sent: &str) -> bool {
+        let mut current = name;
+        self.renames.iter().any(|(old, new)| {
+            let follows = same_name(old, current);
+            current = if follows { new } else { current };
+            follows && same_name(new, sent)
+        })
+    }
+}
+
 impl Feeder {
     /// `known` is the table's columns so far. An error is a dead letter's cause.
     pub fn new(
@@ -41,12 +62,24 @@ impl Feeder {
         shape: &Shape,
         known: Option<&Columns>,
     ) -> Result<Feeder, String> {
+        Feeder::after(&Recent::default(), settings, shape, known)
+    }
+
+    pub fn after(
+        recent: &Recent,
+        settings: Settings,
+        shape: &Shape,
+        known: Option<&Columns>,
+    ) -> Result<Feeder, String> {
         let Settings { spec, tuning } = &settings;
+        let first = known.and_then(|known| known.layout(0)).or(recent.first.as_ref());
         let means = |name: &str, column: &Column| {
             let same_column = |known: &Columns| {
                 known.find(name).is_some_and(|id| known.named(&column.name).contains(&id))
             };
-            same_name(name, &column.name) || known.is_some_and(same_column)
+            same_name(name, &column.name)
+                || known.is_some_and(same_column)
+                || recent.became(name, &column.name)
         };
         let sent = &shape.layout.columns;
         let excluded = |index: &usize| tuning.exclude.iter().any(|name| means(name, &sent[*index]));
@@ -66,16 +99,39 @@ impl Feeder {
         let zone = Zone::named(&tuning.source_time_zone).unwrap_or(Zone::UTC);
         let mut key = Vec::new();
         for (part, (name, sql_type)) in spec.key.iter().zip(&spec.key_types).enumerate() {
-            // A key column may have been renamed by DDL that has not arrived yet.
+            // A key column may have been renamed by DDL that has not arrived yet. Then its old and
+            // new names have never been in one row.
             let renamed = shape.key.get(part).filter(|new| {
-                let is_new = known.is_some_and(|known| known.named(new).is_empty());
-                is_new && shape.key.len() == spec.key.len()
+                let has_both = |layout: &Layout| {
+                    [name, *new].iter().all(|name| column_of(layout, name).is_some())
+                };
+                let was_dropped = |known: &Columns| {
+                    known.find(name).is_some_and(|id| known.all[id].dropped.is_some())
+                };
+                let mut layouts = known.into_iter().flat_map(Columns::layouts).chain(first);
+                first.is_some()
+                    && shape.key.len() == spec.key.len()
+                    && !layouts.any(has_both)
+                    && !known.is_some_and(was_dropped)
             });
             let find = |name: &String| columns.iter().position(|column| means(name, column));
             let Some(index) = find(name).or_else(|| find(renamed?)) else {
                 return Err(missing_key_column(&spec.name, name, sent, &tuning.exclude));
             };
             let sql_type = sql_type.parse::<SqlType>().ok();
+            if let Some(first) = first.filter(|_| sql_type.is_none()) {
+                let sent = &columns[index];
+                let learnt = known.and_then(|known| known.all[known.find(name)?].sql_type.as_ref());
+                if let Some(of) = respelt_type(first.dialect(), dialect, sent, learnt) {
+                    return Err(format!(
+                        "{table} was started with no type for its key column {name}, and as {of} \
+                         this row's key may be spelt otherwise than the stored one\n\
+                         hint: set `types = {{ {name} = \"{of}\" }}` under [tables.\"{table}\"], \
+                         run `zipper rebuild {table}`, and try again",
+                        table = spec.name
+                    ));
+                }
+            }
             key.push((index, Reading::new(dialect, &columns[index], sql_type.as_ref(), &zone)));
         }
         let checked = columns.iter().enumerate().filter_map(|(index, column)| {
@@ -167,6 +223,30 @@ impl Feeder {
         }
         Ok(())
     }
+}
+
+fn column_of<'a>(layout: &'a Layout, name: &str) -> Option<&'a Column> {
+    layout.columns.iter().find(|column| same_name(&column.name, name))
+}
+
+/// A key column's type, if it would part one row's history between two keys. With no type at the
+/// table's start, keys were kept as `first` spelt them: a file's `12.50` is not DECIMAL's `12.5`.
+fn respelt_type(
+    first: Dialect,
+    dialect: Dialect,
+    sent: &Column,
+    learnt: Option<&SqlType>,
+) -> Option<SqlType> {
+    let own = sent.sql_type().parse::<SqlType>().ok();
+    let is_typed = own.is_some();
+    let counts_days = first == Dialect::Debezium || (dialect == Dialect::Debezium && !is_typed);
+    let of = own.or(learnt.cloned()).filter(|_| is_typed || first != dialect)?;
+    let is_plain = match of.family {
+        Family::Integer | Family::Text | Family::Year | Family::Enum => true,
+        Family::Date => !counts_days,
+        _ => false,
+    };
+    (!is_plain).then_some(of)
 }
 
 fn cell_of<'a>(image: &'a [Cell<'a>], place: Option<usize>, source: Cell<'a>) -> Cell<'a> {

@@ -8,8 +8,9 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
+use super::feeder::Recent;
 use super::naming::{shadowed_table, table_for};
-use super::settings::{self, Hints, Overrides};
+use super::settings::{self, Hints, Overrides, same_name};
 use super::{Feeder, Node};
 use crate::decode::{Decoder, Failure, RowChange, Shape, Sink, Skip};
 use crate::deltas::{FrameBuilder, Sealed};
@@ -17,7 +18,7 @@ use crate::model::record::{Chunk, Record};
 use crate::model::time::{DAY, Micros, Utc, now};
 use crate::progress::Ticker;
 use crate::proto::table_event::Kind;
-use crate::proto::{Count, DeadLetter, DeclaredType, Noted, Settings, TableEvent};
+use crate::proto::{Count, DeadLetter, DeclaredType, Noted, Settings, TableEvent, alteration};
 
 /// The outcomes of a record other than a `Skip`.
 pub const CHANGES: &str = "changes";
@@ -44,6 +45,7 @@ pub struct Pending {
     redefinitions: u64,
     created: HashMap<String, Settings>,
     hints: HashMap<String, Hints>,
+    recent: HashMap<String, Recent>,
 }
 
 /// One worker's share of the decoding.
@@ -179,11 +181,9 @@ impl FrameSink<'_> {
     fn route(&mut self, shape: &Shape) -> Result<Option<Feeder>, Failure> {
         let Router { node, overrides, .. } = self.router;
         let Some(name) = table_for(&node.config, &shape.layout.source) else { return Ok(None) };
-        let mut settings = self.router.settings(&name);
-        if settings.is_none() {
-            (self.take_turn)();
-            settings = self.router.settings(&name);
-        }
+        // An earlier chunk may create the table, or rename a column of it.
+        (self.take_turn)();
+        let settings = self.router.settings(&name);
         let catalog = node.catalog();
         let known = catalog.tables.get(&name);
         let columns = known.filter(|state| state.has_rows()).map(|state| &state.writing().columns);
@@ -193,7 +193,10 @@ impl FrameSink<'_> {
             {
                 return Err(Failure::Park(self.refusal.insert(refusal).to_string()));
             }
-            return Feeder::new(settings, shape, columns).map(Some).map_err(Failure::Park);
+            let recent = self.router.pending.lock().recent.get(&name).cloned().unwrap_or_default();
+            return Feeder::after(&recent, settings, shape, columns)
+                .map(Some)
+                .map_err(Failure::Park);
         }
 
         let mut pending = self.router.pending.lock();
@@ -210,6 +213,7 @@ impl FrameSink<'_> {
         let feeder = settings
             .and_then(|settings| Feeder::new(settings, shape, None))
             .map_err(Failure::Park)?;
+        pending.recent.entry(name.clone()).or_default().first = Some(feeder.layout.clone());
         pending.created.insert(name, feeder.settings.clone());
         Ok(Some(feeder))
     }
@@ -260,9 +264,20 @@ impl Sink for FrameSink<'_> {
             self.router.pending.lock().hints.entry(name.clone()).or_default().learn(&event);
             settings::announced(config, &name)
         });
+        self.router.pending.lock().note_renames(&name, &event);
         self.taken = true;
         self.builder.notice(&settings, self.origin, self.offset, event);
         Ok(())
+    }
+}
+
+impl Pending {
+    fn note_renames(&mut self, table: &str, event: &TableEvent) {
+        for step in event.alterations.iter().filter(|step| step.kind() == alteration::Kind::Rename)
+        {
+            let renames = &mut self.recent.entry(table.into()).or_default().renames;
+            renames.push((step.column.clone(), step.new_name().into()));
+        }
     }
 }
 
@@ -273,6 +288,7 @@ impl Router<'_> {
         let redefinitions = self.node.redefinitions.load(Ordering::SeqCst);
         if std::mem::replace(&mut pending.redefinitions, redefinitions) != redefinitions {
             pending.created.clear();
+            pending.recent.values_mut().for_each(|recent| recent.first = None);
         }
         let catalog = self.node.catalog();
         let stored = catalog.tables.get(name).filter(|state| state.has_rows());
@@ -285,12 +301,13 @@ impl Hints {
         if !event.key.is_empty() {
             self.key.clone_from(&event.key);
         }
-        self.types.extend(event.alterations.iter().filter_map(|alteration| {
-            Some(DeclaredType {
-                column: alteration.column.clone(),
-                sql_type: alteration.sql_type.clone()?,
-            })
-        }));
+        for step in &event.alterations {
+            let column = step.new_name.as_ref().unwrap_or(&step.column);
+            let before = self.types.iter().rfind(|known| same_name(&known.column, &step.column));
+            let sql_type = step.sql_type.clone().or(before.map(|known| known.sql_type.clone()));
+            self.types
+                .extend(sql_type.map(|sql_type| DeclaredType { column: column.clone(), sql_type }));
+        }
     }
 }
 

@@ -221,6 +221,10 @@ impl Columns {
         self.changes.len()
     }
 
+    pub fn layouts(&self) -> &[Layout] {
+        &self.layouts
+    }
+
     pub fn layout(&self, layout: u32) -> Option<&Layout> {
         self.layouts.get(layout as usize)
     }
