@@ -113,6 +113,7 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
     for added in tallies {
         progress.tallies[ids.binary_search(&added.table).map_err(|_| Malformed)?].add(&added);
     }
+    super::alarms::withdraw(store, catalog, &tables, &mut progress.tallies)?;
     records.insert(keys::PROGRESS.to_vec(), Some(progress.encode_to_vec()));
     for (key, value) in &records {
         last.set(key, value.as_deref())?;

@@ -1,5 +1,6 @@
 //! The single writer: from records to frames, from frames to the state.
 
+mod alarms;
 mod apply;
 mod data_dir;
 mod feeder;

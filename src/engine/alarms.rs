@@ -1,0 +1,69 @@
+//! Withdraws the lost-event alarms that DDL explains when it arrives after the rows around it.
+//!
+//! Without the DDL, a DATETIME that went from milliseconds to microseconds, or a column that was
+//! dropped and added again, looks like a before image that differs from the stored row.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use crate::proto::{Noted, Tally};
+use crate::store::{Catalog, Store, TableState};
+use crate::zip::entry::{Entry, entries};
+use crate::zip::images::continues;
+
+/// `before` and the store are as the last commit left them, and `after` is this commit's tables.
+pub fn withdraw(
+    store: &Store,
+    before: &Catalog,
+    after: &BTreeMap<String, Arc<TableState>>,
+    tallies: &mut [Tally],
+) -> Result<()> {
+    for (name, new) in after {
+        let is_edited =
+            |old: &&Arc<TableState>| !Arc::ptr_eq(old, new) && old.table.id == new.table.id;
+        let Some(old) = before.tables.get(name).filter(is_edited) else { continue };
+        let so_far = before.tally(&old.table);
+        let is_late = |noted: &Noted| {
+            (noted.event.snapshot || Some(noted.event.time) <= so_far.newest)
+                && !old.table.schema_changes.contains(noted)
+        };
+        // It takes a scan of the table, so it is kept for when it can matter.
+        if so_far.open_gaps() > 0
+            && new.table.schema_changes.iter().any(is_late)
+            && let Some(tally) = tallies.iter_mut().find(|tally| tally.table == new.table.id)
+        {
+            tally.gaps_filled += explained(store, old, new)?.min(tally.open_gaps());
+        }
+    }
+    Ok(())
+}
+
+fn explained(store: &Store, old: &TableState, new: &TableState) -> Result<u64> {
+    let is_explained = |previous: &Entry, entry: &Entry| {
+        let differs =
+            |state: &TableState| continues(state.writing(), Some(previous), entry) == Some(false);
+        entry.gap && differs(old) && !differs(new)
+    };
+    let snapshot = store.snapshot();
+    let mut cursor = snapshot.timelines(old.table.id);
+    cursor.seek(&[]);
+    let (mut count, mut carried, mut last) = (0, Vec::new(), Vec::new());
+    while cursor.key()?.is_some() {
+        carried.clear();
+        cursor.pages(|_, page| {
+            let mut previous = None;
+            for entry in entries(&carried).chain(entries(page.entries)) {
+                let entry = entry?;
+                let before = previous.replace(entry);
+                count += u64::from(before.is_some_and(|before| is_explained(&before, &entry)));
+            }
+            last.clear();
+            previous.iter().for_each(|entry| entry.pack(&mut last));
+            std::mem::swap(&mut carried, &mut last);
+            Ok(())
+        })?;
+    }
+    Ok(count)
+}
