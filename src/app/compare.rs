@@ -123,7 +123,8 @@ fn readings(lens: &Lens, part: &Part, zone: &Zone) -> Vec<(String, Option<usize>
     let readings = part.layout.columns.iter().map(|column| {
         let id = lens.columns.find(&column.name);
         let sql_type = id.and_then(|id| lens.columns.all[id].sql_type.as_ref());
-        (column.name.clone(), id, Reading::new(Dialect::Mysql, column, sql_type, zone))
+        let name = id.map_or(&column.name, |id| &lens.columns.all[id].name);
+        (name.clone(), id, Reading::new(Dialect::Mysql, column, sql_type, zone))
     });
     readings.collect()
 }
