@@ -3,6 +3,7 @@
 
 mod changelog;
 mod changes;
+pub mod check;
 mod checkpoints;
 mod command;
 mod compare;

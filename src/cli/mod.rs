@@ -52,6 +52,9 @@ enum Task {
     /// Consume Kafka
     #[command(after_help = "Example:\n  zipper run --brokers localhost:9092 --topic '^cdc.*'")]
     Run(Run),
+    /// Sample the topics and say what they hold, storing nothing
+    #[command(after_help = "Example:\n  zipper check --brokers localhost:9092 --topic '^cdc.*'")]
+    Check(Topics),
     #[command(flatten)]
     OnDirectory(Command),
     /// Fill an empty data directory from a backup
@@ -136,6 +139,15 @@ fn run(Arguments { task, config, data_dir, server, format }: Arguments) -> Resul
             topics.apply(&mut config);
             config.listen = listen.unwrap_or(config.listen);
             serve(Arc::new(config), until_caught_up)
+        }
+        Task::Check(topics) => {
+            let mut config = load()?;
+            topics.apply(&mut config);
+            anyhow::ensure!(
+                !config.kafka.topics.is_empty(),
+                "there are no topics to check\nhint: pass --topic, or set `topics` under [kafka]"
+            );
+            crate::app::check::check(&config, &mut Out::new(format, &mut print))
         }
         Task::OnDirectory(command) => {
             let config = Arc::new(load()?);
