@@ -1,0 +1,13 @@
+//! Every producer's output and people's files, through the binary.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod adoption;
+mod captures;
+mod check;
+mod files;
+mod producers;
+mod rig;
+mod schemas;
+mod sources;

@@ -1,0 +1,199 @@
+//! DDL, whether it arrives in its place, before all rows or after them.
+
+use serde_json::{Value, json};
+
+use crate::common::Home;
+use crate::rig::*;
+
+fn row(key: &str, day: u64, before: Value, after: Value) -> Value {
+    keyed("cdc.db.t", key, debezium(day, before, after))
+}
+
+fn statement(day: u64, sql: &str) -> Value {
+    keyed("cdc", "databaseName", ddl(day, sql))
+}
+
+/// Checks each order of arrival, in one commit and in two. Returns the last.
+#[track_caller]
+fn in_any_order(records: &[Value], expected: &[&str]) -> Home {
+    let (ddl, rows): (Vec<_>, Vec<_>) =
+        records.iter().cloned().partition(|record| record["topic"] == "cdc");
+    let orders = [
+        vec![records.to_vec()],
+        vec![[&rows[..], &ddl].concat()],
+        vec![rows.clone(), ddl.clone()],
+        vec![ddl, rows],
+    ];
+    let homes = orders.iter().enumerate().map(|(order, parts)| {
+        let home = Home::new();
+        parts.iter().for_each(|part| home.feed(part));
+        assert_eq!(home.shown("db.t"), expected, "order {order}");
+        assert_eq!(home.warnings(), [""; 0], "order {order}");
+        home
+    });
+    Vec::from_iter(homes).pop().unwrap()
+}
+
+#[test]
+fn columns_are_added_renamed_and_dropped_and_a_rewind_takes_that_back() {
+    let home = in_any_order(
+        &[
+            statement(1, "CREATE TABLE t (id INT PRIMARY KEY, city VARCHAR(9), old INT)"),
+            row("id", 2, NONE, json!({"id": 1, "city": "Oslo", "old": 5})),
+            row("id", 2, NONE, json!({"id": 2, "city": "Rome", "old": 6})),
+            statement(3, "ALTER TABLE t ADD tier INT NOT NULL DEFAULT 7"),
+            statement(4, "ALTER TABLE t RENAME COLUMN city TO town, DROP old"),
+            row(
+                "id",
+                5,
+                json!({"id": 1, "town": "Oslo", "tier": 7}),
+                json!({"id": 1, "town": "Lima", "tier": 7}),
+            ),
+        ],
+        &[
+            "id,town,old,tier,start_date,end_date",
+            "1,Oslo,5,7,02,04",
+            r"1,Lima,\N,7,05,-",
+            "2,Rome,6,7,02,-",
+        ],
+    );
+    let whole = home.shown("db.t");
+    home.ok("rewind --table db.t --to 2024-03-02 --yes");
+    assert_eq!(
+        home.shown("db.t"),
+        ["id,city,old,start_date,end_date", "1,Oslo,5,02,-", "2,Rome,6,02,-"]
+    );
+    home.ok("resume --table db.t --yes");
+    assert_eq!(home.shown("db.t"), whole);
+}
+
+#[test]
+fn a_key_column_is_renamed() {
+    in_any_order(
+        &[
+            row("id", 2, NONE, json!({"id": 1, "v": "a"})),
+            statement(3, "ALTER TABLE t CHANGE id uid BIGINT"),
+            row("uid", 4, json!({"uid": 1, "v": "a"}), json!({"uid": 1, "v": "b"})),
+        ],
+        &["uid,v,start_date,end_date", "1,a,02,03", "1,b,04,-"],
+    );
+}
+
+#[test]
+fn a_renamed_key_needs_neither_a_kafka_key_nor_one_run() {
+    let home = Home::new();
+    home.ingest(&[
+        debezium(2, NONE, json!({"id": 1, "v": "a"})),
+        ddl(3, "ALTER TABLE t RENAME COLUMN id TO uid"),
+        debezium(4, json!({"uid": 1, "v": "a"}), json!({"uid": 1, "v": "b"})),
+    ]);
+    assert_eq!(home.versions("db.t"), ["1,a,02,03", "1,b,04,-"]);
+
+    let home = Home::new();
+    for (key, day) in [("id", 2), ("uid", 4), ("uid", 5)] {
+        home.feed(&[row(key, day, NONE, json!({key: day}))]);
+    }
+    home.feed(&[statement(3, "ALTER TABLE t RENAME COLUMN id TO uid")]);
+    assert_eq!(home.versions("db.t"), ["2,02,-", "4,04,-", "5,05,-"]);
+}
+
+#[test]
+fn a_dropped_key_column_is_not_taken_for_a_renamed_one() {
+    let home = Home::with_config("[tables.'db.t']\nkey = ['mail']");
+    let rows =
+        [row("id", 2, NONE, json!({"id": 1, "mail": "a"})), row("id", 4, NONE, json!({"id": 2}))];
+    home.write("events", crate::common::lines(&rows));
+    assert!(home.refused("ingest events").contains("lacks db.t's key column mail"));
+}
+
+#[test]
+fn an_excluded_column_stays_out_of_the_deltas_when_it_is_renamed() {
+    let home = Home::with_config("[tables.'db.t']\nexclude = ['pin']");
+    home.ingest(&[
+        debezium(2, NONE, json!({"id": 1, "pin": "sesame"})),
+        ddl(3, "ALTER TABLE t RENAME COLUMN pin TO code"),
+        debezium(4, NONE, json!({"id": 2, "code": "sesame"})),
+    ]);
+    home.write("zipper.toml", "[tables.'db.t']\nexclude = []");
+    home.ingest(&[debezium(5, NONE, json!({"id": 3}))]);
+    assert!(!home.ok("query db.t").contains("sesame"));
+}
+
+#[test]
+fn widening_opens_no_version_though_debezium_changes_its_units() {
+    let (millis, micros) = (1_709_388_119_250_i64, 1_709_388_119_250_000_i64);
+    // 12.34 at scales 2 and 4.
+    let wide = |v: &str| json!({"id": 1, "at": micros, "sum": "AeII", "v": v});
+    in_any_order(
+        &[
+            statement(
+                1,
+                "CREATE TABLE t (id INT PRIMARY KEY, at DATETIME(3), sum DECIMAL(6,2), v TEXT)",
+            ),
+            row("id", 2, NONE, json!({"id": 1, "at": millis, "sum": "BNI=", "v": "a"})),
+            statement(3, "ALTER TABLE t MODIFY at DATETIME(6), MODIFY sum DECIMAL(9,4)"),
+            row("id", 4, wide("a"), wide("a")),
+            row("id", 5, wide("a"), wide("b")),
+        ],
+        &[
+            "id,at,sum,v,start_date,end_date",
+            "1,02 14:01:59.250,12.34,a,02,04",
+            "1,02 14:01:59.250000,12.3400,b,05,-",
+        ],
+    );
+}
+
+#[test]
+fn a_column_that_is_dropped_and_added_again_is_a_new_one() {
+    in_any_order(
+        &[
+            row("id", 2, NONE, json!({"id": 1, "c": "old"})),
+            statement(3, "ALTER TABLE t DROP c"),
+            statement(4, "ALTER TABLE t ADD c VARCHAR(9) DEFAULT 'x'"),
+            row("id", 5, json!({"id": 1, "c": "x"}), json!({"id": 1, "c": "y"})),
+        ],
+        &["id,c_dropped,c,start_date,end_date", "1,old,x,02,04", r"1,\N,y,05,-"],
+    );
+}
+
+#[test]
+fn ddl_that_is_not_understood_shows_in_status() {
+    let home = Home::new();
+    home.ingest(&[debezium(2, NONE, json!({"id": 1})), ddl(3, "ALTER TABLE t FROBNICATE c")]);
+    let [warning] = &home.warnings()[..] else { panic!("one warning") };
+    assert!(warning.contains("FROBNICATE"), "{warning}");
+    assert_eq!(home.versions("db.t"), ["1,02,-"]);
+}
+
+#[test]
+fn history_runs_on_across_an_online_schema_change() {
+    for (copy, old) in [("_t_gho", "_t_del"), ("_t_new", "_t_old")] {
+        let about =
+            |table, day, sql: String| keyed("cdc", "databaseName", of(table, ddl(day, &sql)));
+        let swap = format!("RENAME TABLE db.t TO db.{old}, db.{copy} TO db.t");
+        let home = in_any_order(
+            &[
+                row("id", 2, NONE, json!({"id": 1, "v": "a"})),
+                about(copy, 3, format!("CREATE TABLE {copy} LIKE t")),
+                about(copy, 4, format!("ALTER TABLE {copy} ADD n INT DEFAULT 7")),
+                keyed(
+                    "cdc.db.copy",
+                    "id",
+                    of(copy, debezium(5, NONE, json!({"id": 1, "v": "a", "n": 7}))),
+                ),
+                row("id", 6, json!({"id": 1, "v": "a"}), json!({"id": 1, "v": "b"})),
+                about(old, 7, swap.clone()),
+                about("t", 7, swap),
+                about(old, 8, format!("DROP TABLE {old}")),
+                row(
+                    "id",
+                    9,
+                    json!({"id": 1, "v": "b", "n": 7}),
+                    json!({"id": 1, "v": "c", "n": 7}),
+                ),
+            ],
+            &["id,v,n,start_date,end_date", r"1,a,\N,02,05", "1,b,7,06,08", "1,c,7,09,-"],
+        );
+        assert_eq!(home.rows("status").iter().filter(|row| row["type"] == "table").count(), 1);
+    }
+}
