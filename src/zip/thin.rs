@@ -128,7 +128,10 @@ impl Thinner<'_> {
             }
             false => sweep.brought(next) || sweep.is_confirmed(entry.confirmed),
         };
-        sweeps.iter().enumerate().take(before(next)).skip(from).all(found_row)
+        // A sweep with no position can precede an entry and not its successor. Then it is the
+        // entry that gives the sweep its place.
+        middle <= before(next)
+            && sweeps.iter().enumerate().take(before(next)).skip(from).all(found_row)
     }
 
     /// A later change of the same day leaves the same row with or without it.

@@ -13,10 +13,10 @@ use crate::rig::{Rig, moves};
 
 const PARTITIONS: i32 = 3;
 const PLAIN: &str = "changelog.topic = 'versions'";
-const MARKED: &str = "changelog = { topic = 'versions', mark_removals = true }";
+pub const MARKED: &str = "changelog = { topic = 'versions', mark_removals = true }";
 const CATCH_UP: &str = "run --until-caught-up";
 
-fn rig(settings: &str) -> Rig {
+pub fn rig(settings: &str) -> Rig {
     let rig = Rig::new(settings);
     rig.broker.create_topic("versions", PARTITIONS).unwrap();
     rig
@@ -50,7 +50,7 @@ fn messages(broker: &Embedded) -> Vec<(String, Option<Value>)> {
 }
 
 /// The rows of a reader that deletes by tombstones. One that goes by marks must agree.
-fn replica(broker: &Embedded) -> Vec<String> {
+pub fn replica(broker: &Embedded) -> Vec<String> {
     let (mut rows, mut by_marks) = (BTreeMap::new(), BTreeMap::new());
     for (key, value) in messages(broker) {
         let Some(Value::Object(mut row)) = value else {
@@ -65,7 +65,7 @@ fn replica(broker: &Embedded) -> Vec<String> {
     sorted(rows.into_values())
 }
 
-fn sorted(rows: impl Iterator<Item = String>) -> Vec<String> {
+pub fn sorted(rows: impl Iterator<Item = String>) -> Vec<String> {
     let mut rows: Vec<_> = rows.collect();
     rows.sort();
     rows
@@ -84,7 +84,7 @@ fn converge(rig: &Rig) -> bool {
     ran.stderr.contains("reading the changelog topic back")
 }
 
-fn ddl(time: &str, kind: &str, sql: &str) -> Value {
+pub fn ddl(time: &str, kind: &str, sql: &str) -> Value {
     let es = millis(&format!("2024-03-{time}"));
     json!({"database": "db", "table": "t", "es": es, "isDdl": true, "type": kind, "sql": sql})
 }
@@ -212,6 +212,20 @@ fn pruning_waits_for_the_topic_and_thinning_changes_nothing() {
     rig.home.ingest(&travels(3));
     rig.configure(PLAIN);
     assert!(converge(&rig));
+}
+
+#[test]
+fn thinning_keeps_the_change_that_gives_a_truncate_its_place() {
+    let rig = rig(PLAIN);
+    let day =
+        moves(1, &[("03T12:00:00", "Oslo"), ("03T23:59:00", "Lima"), ("03T23:59:50", "Rome")]);
+    let truncate = ddl("04T00:01:00", "TRUNCATE", "TRUNCATE TABLE t");
+    rig.home.ingest(&[day[0].clone(), day[2].clone(), truncate, day[1].clone()]);
+    let before = table(&rig);
+    rig.configure("backup = { retain = '1ms', checkpoint_every = '1ms' }");
+    rig.home.ok("checkpoint create");
+    assert!(rig.home.refused("rebuild db.t --grain change --yes").contains("expired"));
+    assert_eq!(table(&rig), before);
 }
 
 #[test]

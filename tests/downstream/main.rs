@@ -4,5 +4,6 @@
 mod common;
 
 mod changelog;
+mod random;
 mod rig;
 mod wait;

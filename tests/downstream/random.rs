@@ -1,0 +1,104 @@
+//! Any mix of changes, table events, operations and expiry leaves the topic equal to the table.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use clap::Parser;
+use fastrand::Rng;
+use serde_json::{Value, json};
+use zipper::app::out::{Channel, Format, Out};
+use zipper::app::{App, Command, Request};
+use zipper::config::Config;
+use zipper::engine::{Mode, upkeep};
+use zipper::sink::changelog::Changelog;
+
+use crate::changelog::{MARKED, ddl, replica, rig, sorted};
+use crate::common::events::{Change, millis};
+use crate::common::lines;
+
+#[derive(Parser)]
+struct Line {
+    #[command(subcommand)]
+    command: Command,
+}
+
+fn execute(app: &App, line: &str, input: &str) -> anyhow::Result<String> {
+    let command = Line::parse_from(["zipper"].into_iter().chain(line.split(' '))).command;
+    let (request, mut results) =
+        (Request { command, format: Format::Jsonl, user: "test".into() }, Vec::new());
+    let mut sink = |channel, bytes: &[u8]| match channel {
+        Channel::Results => results.write_all(bytes),
+        Channel::Notes => Ok(()),
+    };
+    app.execute(&request, &mut input.as_bytes(), &mut Out::new(Format::Jsonl, &mut sink))?;
+    Ok(String::from_utf8(results)?)
+}
+
+/// Near a midnight, where a small move changes the day.
+fn time(random: &mut Rng) -> String {
+    let clock = ["00:00:10", "00:01:00", "12:00:00", "23:59:00", "23:59:50"];
+    format!("{:02}T{}", random.u8(1..=5), random.choice(clock).unwrap())
+}
+
+fn change(random: &mut Rng) -> Value {
+    let (id, kind) = (random.u8(..4), random.u8(..8));
+    let mut row = || json!({"id": id, "city": random.choice(["Oslo", "Lima", "Rome"])});
+    let before = if kind < 2 { Value::Null } else { row() };
+    let after = if kind == 2 { Value::Null } else { row() };
+    let millis = millis(&format!("2024-03-{}", time(random)));
+    // The log's order strays from the clock's by up to three minutes.
+    let position = millis as u64 / 1000 + random.u64(..180);
+    let mut message =
+        Change { table: "t".into(), millis, before, after, file: 1, position }.debezium();
+    if kind == 0 {
+        (message["op"], message["source"]["snapshot"]) = (json!("r"), json!("true"));
+    }
+    message
+}
+
+fn disturb(app: &App, changelog: &Changelog, random: &mut Rng) {
+    let ingest = |messages: &[Value]| drop(execute(app, "ingest -", &lines(messages)).unwrap());
+    let day = format!("2024-03-{:02}", random.u8(1..=5));
+    let add = format!("ALTER TABLE t ADD COLUMN c{} int DEFAULT 1", random.u16(..));
+    let operation = match random.u8(..20) {
+        0 => return ingest(&[ddl(&time(random), "TRUNCATE", "TRUNCATE TABLE t")]),
+        1 => return ingest(&[ddl(&time(random), "ALTER", &add)]),
+        2 | 3 => {
+            upkeep::checkpoint(&app.node).unwrap();
+            let before = execute(app, "query db.t", "").unwrap();
+            upkeep::prune(&app.node, changelog.copied()).unwrap();
+            return assert_eq!(execute(app, "query db.t", "").unwrap(), before);
+        }
+        4 => format!("rewind --all --to {day} --method history"),
+        5 => "resume --all".into(),
+        6 => format!("resume --all --skip {day}..{day}"),
+        7 => format!("resume --all --skip {day}..{day} --column city"),
+        8 => "resume --all --discard".into(),
+        9 => "undo".into(),
+        _ => return ingest(&[change(random), change(random), change(random)]),
+    };
+    // Some are refused, as a resume is with no hold.
+    let _ = execute(app, &format!("{operation} --yes"), "");
+}
+
+#[test]
+fn the_topic_follows_any_history() {
+    for seed in 0..2 {
+        let grain = ["day", "change"][seed as usize % 2];
+        let rig = rig(&format!("{MARKED}\nhistory.grain = '{grain}'\nbackup.retain = '1ms'"));
+        let config = Config::load(Some(&rig.home.path("zipper.toml"))).unwrap();
+        let config = Config { data_dir: rig.home.path("zipper-data"), ..config };
+        let (app, mut random) =
+            (App::open(Arc::new(config), Mode::Write).unwrap(), Rng::with_seed(seed));
+        let changelog = Changelog::open(&app.node).unwrap();
+        let mut sender = changelog.sender(&app.node).unwrap();
+        execute(&app, "ingest -", &lines(&[change(&mut random)])).unwrap();
+        for round in 0..25 {
+            (0..random.u8(1..5)).for_each(|_| disturb(&app, &changelog, &mut random));
+            sender.catch_up().unwrap();
+            let table = execute(&app, "query db.t", "").unwrap();
+            let table = sorted(table.lines().map(String::from));
+            assert_eq!(replica(&rig.broker), table, "seed {seed}, round {round}");
+        }
+    }
+}
