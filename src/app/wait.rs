@@ -24,6 +24,10 @@ pub struct Wait {
     /// How long to wait; 0s looks once
     #[arg(long, value_name = "PERIOD", default_value = "2h")]
     pub timeout: Period,
+    /// Also wait until the scheduled export holds the day
+    #[arg(long)]
+    #[serde(default)]
+    pub published: bool,
 }
 
 impl Wait {
@@ -60,15 +64,29 @@ impl Wait {
         let mut rows = Vec::new();
         for state in states {
             let name = state.table.name();
+            // Asked first, as it fails at once for a table that is not published.
+            let published = self.published.then(|| app.published_through(name)).transpose()?;
             let complete = app.complete_through(&catalog, &state.table);
             let Some(complete) = complete.filter(|&complete| complete >= day) else {
                 let why = obstacle(app, live.as_ref(), &catalog, state, day);
                 bail!(NotYet(format!("{day} is not complete in {name}: {why}")));
             };
+            if published.is_some_and(|published| published < Some(day)) {
+                let why = export_obstacle(app, name);
+                bail!(NotYet(format!("{day} is complete in {name}, but not published: {why}")));
+            }
             rows.push([("table", name.into()), ("complete_through", complete.to_string().into())]);
         }
         rows.iter().try_for_each(|row| call.out.fields(row))
     }
+}
+
+fn export_obstacle(app: &App, table: &str) -> String {
+    if app.watch.is_none() {
+        return "`zipper run` is not running\nhint: start it; it publishes the export".into();
+    }
+    let status = app.export_status().into_iter().find(|status| status.table == table);
+    status.and_then(|status| status.problem).unwrap_or("the export is on its way".into())
 }
 
 fn obstacle(

@@ -84,3 +84,22 @@ fn a_hold_or_a_dead_letter_fails_at_once() {
     home.ok("dead-letters discard --yes");
     assert_eq!(look(&home, "02").0, Some(0));
 }
+
+#[test]
+fn published_waits_for_the_export_of_the_day_and_of_each_operation() {
+    let rig = Rig::new("");
+    rig.publish("cdc", 0, &moves(1, &[("01T08:00:00", "Oslo"), ("03T08:00:00", "Lima")]));
+    rig.home.ok("run --until-caught-up");
+    let look = || rig.home.attempt("wait --all --day 2024-03-02 --published --timeout 0s").status;
+    assert_eq!(look(), Some(1));
+    rig.configure("export.url = 'warehouse'");
+    assert_eq!(look(), Some(6));
+    rig.home.ok("run --until-caught-up");
+    assert_eq!(look(), Some(0));
+
+    rig.home.ok("rewind --all --to 2024-03-01 --yes");
+    rig.home.ok("resume --all --yes");
+    assert_eq!(look(), Some(6));
+    let _running = rig.home.serve("");
+    rig.home.ok("wait --all --day 2024-03-02 --published --timeout 2m");
+}
