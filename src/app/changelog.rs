@@ -42,8 +42,7 @@ pub fn keep_sending(sender: &mut Sender, pause: impl Fn(Duration) -> bool) {
     }
 }
 
-/// The last step of `--until-caught-up`, after the service's tasks have been stopped.
-pub fn finish(app: &App, sender: &mut Sender) -> Result<()> {
-    app.changelog.iter().for_each(|changelog| changelog.set_stopped(false));
+/// The last step of `--until-caught-up`, after the service's tasks have ended.
+pub fn finish(sender: &mut Sender) -> Result<()> {
     sender.catch_up().map_err(|error| anyhow!("the changelog is behind: {error:#}"))
 }

@@ -19,6 +19,7 @@ use crate::fault::Parked;
 use crate::model::time::{Micros, now};
 use crate::progress::{Ticker, counted};
 use crate::proto::Noted;
+use crate::sink::changelog::Changelog;
 use crate::source::kafka::{self, Watch};
 
 /// How long a failed checkpoint or prune waits before it is tried again.
@@ -33,9 +34,14 @@ impl App {
     }
 
     pub fn stop(&self) {
+        self.changelog.iter().for_each(Changelog::stop);
+        self.wind_down();
+    }
+
+    /// Ends the service's tasks, but lets the changelog finish what it is sending.
+    fn wind_down(&self) {
         self.ending.store(true, Ordering::SeqCst);
         self.watch.iter().for_each(Watch::stop);
-        self.changelog.iter().for_each(|changelog| changelog.set_stopped(true));
     }
 
     pub fn is_ending(&self) -> bool {
@@ -60,7 +66,7 @@ impl<'a> Service<'a> {
         let service = Service { app, watch, fatal: Mutex::new(None) };
         let parked_before = app.node.catalog().progress.last_dead_letter;
         let mut sender = app.changelog.as_ref().map(|log| log.sender(&app.node)).transpose()?;
-        let mut was_stopped = false;
+        let mut is_caught_up = false;
         let mut completer = Completer::new(app);
         let consumed = std::thread::scope(|scope| {
             scope.spawn(|| service.keep_up());
@@ -75,15 +81,18 @@ impl<'a> Service<'a> {
                 }
             });
             let consumed = service.consume(until_caught_up);
-            was_stopped = app.is_ending();
-            app.stop();
+            is_caught_up = until_caught_up && consumed.is_ok() && !app.is_ending();
+            match is_caught_up {
+                true => app.wind_down(),
+                false => app.stop(),
+            }
             consumed
         });
         let consumed = service.fatal.lock().take().map_or(consumed, Err);
         if app.node.failure().is_some() {
             return consumed;
         }
-        let is_caught_up = until_caught_up && consumed.is_ok() && !was_stopped;
+        let is_caught_up = is_caught_up && consumed.is_ok();
         let reviewed = match is_caught_up {
             true => snapshots::review(app, &snapshots::unreviewed(app))
                 .map(log_all)
@@ -95,7 +104,7 @@ impl<'a> Service<'a> {
         let copied =
             app.back_up(true).map_err(|error| anyhow::anyhow!("the backup is behind: {error:#}"));
         let sender = sender.as_mut().filter(|_| is_caught_up);
-        let sent = sender.map_or(Ok(()), |sender| changelog::finish(app, sender));
+        let sent = sender.map_or(Ok(()), changelog::finish);
         consumed.and(reviewed).and(app.node.flush()).and(copied).and(sent)?;
         let parked = app.node.catalog().progress.last_dead_letter - parked_before;
         anyhow::ensure!(!until_caught_up || parked == 0, Parked(parked));

@@ -73,8 +73,8 @@ impl Changelog {
         Some(changelog)
     }
 
-    pub fn set_stopped(&self, stopped: bool) {
-        self.stopped.store(stopped, Ordering::Relaxed);
+    pub fn stop(&self) {
+        self.stopped.store(true, Ordering::Relaxed);
     }
 
     /// The frames after this one must not be pruned.
