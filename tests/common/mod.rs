@@ -42,6 +42,7 @@ impl Home {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_zipper"));
         command.args(line.split_whitespace()).current_dir(self.dir.path()).stdin(Stdio::null());
+        zipper::source::kafka::embedded::withhold_connections(&mut command);
         command
     }
 

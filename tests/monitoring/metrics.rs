@@ -92,6 +92,9 @@ fn readiness_follows_the_broker_and_says_why() {
         })
     };
     assert_eq!(answer(200).1, "ready\n");
+    // A process that starts now must not keep the first one's connections open.
+    let other = Rig::new("");
+    let _other = other.serve();
 
     rig.broker.down().unwrap();
     let (_, reason) = answer(503);

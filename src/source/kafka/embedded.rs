@@ -3,6 +3,9 @@
 //! It is librdkafka's mock cluster, which speaks the real protocol on loopback. It keeps only the
 //! newest 5 MiB of each partition, counted after compression, and nothing once it is dropped.
 
+use std::os::fd::BorrowedFd;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -16,6 +19,7 @@ use rdkafka::producer::{
     BaseProducer, BaseRecord, DefaultProducerContext, Producer, ProducerContext,
 };
 use rdkafka::{ClientConfig, ClientContext};
+use rustix::io::{FdFlags, fcntl_setfd};
 
 use crate::model::record::MAX_RECORD_BYTES;
 use crate::proto::Header;
@@ -81,6 +85,20 @@ impl Drop for Embedded {
             drop(jobs);
             let _ = host.join();
         }
+    }
+}
+
+/// The broker's connections are not closed on exec. A child that inherited one would keep it open
+/// through [`Embedded::down`], and the client at its other end would wait on it unawares.
+pub fn withhold_connections(child: &mut Command) -> &mut Command {
+    // SAFETY: `fcntl` may be called after a fork, and only fails if the descriptor is not open.
+    unsafe {
+        child.pre_exec(|| {
+            for descriptor in 3..1024 {
+                let _ = fcntl_setfd(BorrowedFd::borrow_raw(descriptor), FdFlags::CLOEXEC);
+            }
+            Ok(())
+        })
     }
 }
 
