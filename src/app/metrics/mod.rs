@@ -136,6 +136,23 @@ fn copies(sheet: &Sheet, app: &App) -> Result<()> {
         let failing = backup.status().problem.is_some();
         sheet.flag("backup_failing", "1 if the last upload failed.", failing)?;
     }
+    let export = &app.node.config.export;
+    if export.url.is_some() {
+        let tables = app.export_status();
+        let lag = tables.iter().map(|table| table.lag).max().unwrap_or(0);
+        let help = "The age of the oldest export whose table has changed since.";
+        sheet.gauge("export_lag_seconds", help, seconds(lag))?;
+        let every = export.every.0.as_secs_f64();
+        sheet.gauge("export_every_seconds", "The `export.every` setting.", every)?;
+        let failing = tables.iter().any(|table| table.problem.is_some());
+        sheet.flag("export_failing", "1 if any table's last export failed.", failing)?;
+    }
+    if let Some(changelog) = app.changelog_status() {
+        let help = "For how long the oldest frame that the changelog lacks has waited.";
+        sheet.gauge("changelog_lag_seconds", help, seconds(changelog.lag))?;
+        let failing = changelog.problem.is_some();
+        sheet.flag("changelog_failing", "1 if the last attempt to send failed.", failing)?;
+    }
     Ok(())
 }
 
