@@ -1,7 +1,7 @@
 # Every target installs what it needs. For any other command: scripts/with-toolchain cargo ...
 RUN := scripts/with-toolchain
 
-.PHONY: build demo test test-spark lint bench
+.PHONY: build demo test test-spark lint bench check-deploy soak
 
 build:
 	$(RUN) cargo build --release --target-dir target
@@ -21,3 +21,13 @@ lint:
 
 bench:
 	$(RUN) cargo bench
+
+check-deploy:
+	$(RUN) scripts/check-deploy
+
+# make soak SOAK_LENGTH=1m SOAK_BINARY=target/debug/zipper
+SOAK_LENGTH ?= 20m
+SOAK_SEED ?= 1
+soak: $(if $(SOAK_BINARY),,build)
+	$(RUN) cargo run --example soak -- --length "$(SOAK_LENGTH)" --seed "$(SOAK_SEED)" \
+		"$(or $(SOAK_BINARY),target/release/zipper)"

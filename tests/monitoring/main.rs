@@ -3,6 +3,8 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod deploy;
 mod logs;
 mod metrics;
+mod prometheus;
 mod rig;

@@ -1,6 +1,7 @@
 //! A broker with one topic, and a look at the service that consumes it.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use zipper::source::kafka::embedded::{Embedded, Publisher};
@@ -18,6 +19,7 @@ impl Rig {
     pub fn new(config: &str) -> Rig {
         let broker = Embedded::start().unwrap();
         broker.create_topic("cdc", 2).unwrap();
+        broker.create_topic("versions", 1).unwrap();
         let publisher = Publisher::new(broker.brokers(), "none").unwrap();
         Rig { publisher, broker, home: Home::with_config(config) }
     }
@@ -96,4 +98,18 @@ impl Scrape {
     pub fn sum(&self, start: &str) -> f64 {
         self.values(start).iter().sum()
     }
+}
+
+pub fn project(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn read(path: &str) -> String {
+    std::fs::read_to_string(project(path)).unwrap()
+}
+
+/// The first group of each match.
+pub fn captures(pattern: &str, text: &str) -> Vec<String> {
+    let pattern = regex::Regex::new(pattern).unwrap();
+    pattern.captures_iter(text).map(|found| found[1].to_owned()).collect()
 }
