@@ -23,7 +23,7 @@ pub struct Entry<'a> {
     pub serial: u64,
     /// Its effective time among the key's changes, hidden ones included. Never falls.
     pub reached: Micros,
-    /// Full loads and snapshots up to this serial found the row as it is; their rows were thinned.
+    /// Full loads and snapshots below this serial found the row as it is; their rows were thinned.
     pub confirmed: u64,
     /// It looks like an earlier change, but nothing proves it a repeat.
     pub echo: bool,

@@ -134,8 +134,10 @@ impl<'a> Fold<'a> {
         let (lens, stamp) = (self.lens, Stamp::from(entry));
         let precedes = |sweep: &Sweep| sweep.stamp.precedes(&stamp, lens.skew);
         if self.previous.is_none() {
-            // With no row to delete, only the last sweep matters: time cannot fall below its.
-            self.next_sweep = lens.sweeps.partition_point(precedes).saturating_sub(1);
+            // With no row to delete, a sweep matters only if time cannot fall below its.
+            let earlier = &lens.sweeps[..lens.sweeps.partition_point(precedes)];
+            let is_past = |sweep: &Sweep| sweep.stamp.time <= entry.reached;
+            self.next_sweep = earlier.iter().rposition(is_past).unwrap_or(0);
             self.previous = Some((entry.layout, 0));
         }
         while let Some(sweep) = lens.sweeps.get(self.next_sweep).filter(|sweep| precedes(sweep)) {

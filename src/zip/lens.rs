@@ -44,7 +44,7 @@ impl Sweep {
 
     /// Whether it found the row unchanged, in an entry that has since been thinned away.
     pub fn is_confirmed(&self, confirmed: u64) -> bool {
-        matches!(self.kind, Kind::FullLoad | Kind::SnapshotEnd) && self.stamp.serial <= confirmed
+        matches!(self.kind, Kind::FullLoad | Kind::SnapshotEnd) && self.stamp.serial < confirmed
     }
 }
 

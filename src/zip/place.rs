@@ -11,6 +11,7 @@ use std::ops::RangeInclusive;
 use super::entry::Entry;
 use super::images::{continues, identical, unchanged};
 use super::lens::Lens;
+use super::stamp::ROTATIONS_IN_SKEW;
 use crate::model::change::Op;
 use crate::model::time::Micros;
 use crate::proto::{Grain, Position, Tally};
@@ -65,11 +66,15 @@ impl<'a> Timeline<'a> {
         let time = new.change.time;
         match self.positions(last, new) {
             _ if new.is_loaded() => time >= last.reached,
+            // The snapshot gives way, but only as far as the change before it.
+            _ if last.is_snapshot() && time < last.reached => false,
             Some((its, own)) => {
                 let near = its.file == own.file && time >= last.reached - self.lens.skew;
                 its.place() < own.place() && (time > last.reached || near)
             }
             None if new.is_snapshot() || last.is_snapshot() => false,
+            // The log may put it before a change that the load follows.
+            None if last.is_loaded() && new.change.position.is_some() => false,
             None if time - last.reached > self.lens.skew => true,
             None => time > last.reached && last.shares_stream(new) && !last.is_loaded(),
         }
@@ -98,9 +103,15 @@ impl<'a> Timeline<'a> {
 
     pub fn add(&mut self, mut new: Entry<'a>, tally: &mut Tally) {
         let slot = if self.plainly_follows(&new) {
-            self.entries.len()
+            new.reached =
+                self.entries.back().map_or(new.reached, |last| last.reached.max(new.reached));
+            self.moved.extend(new.is_moved().then_some(new));
+            self.entries.push_back(new);
+            self.entries.len() - 1
         } else if new.is_loaded() {
-            self.entries.partition_point(|entry| entry.reached <= new.change.time)
+            let slot = self.entries.partition_point(|entry| entry.reached <= new.change.time);
+            self.entries.insert(slot, new);
+            slot
         } else if let Some(proven) = self.twin(&new) {
             if !self.may_have_happened_again(&new, proven) {
                 tally.repeats += 1;
@@ -108,13 +119,14 @@ impl<'a> Timeline<'a> {
             }
             new.echo = true;
             tally.undecided += 1;
-            self.entries.len()
+            self.splice(self.entries.len(), new)
         } else {
             let (slot, decided) = self.slot(&new);
             tally.undecided += u64::from(!decided);
-            slot
+            self.splice(slot, new)
         };
-        self.insert(slot, new, tally);
+        self.count(slot, tally);
+        self.changed = true;
     }
 
     /// Both positions, if they are places in one log.
@@ -169,6 +181,9 @@ impl<'a> Timeline<'a> {
         let by_time = self.entries.partition_point(|entry| {
             entry.reached < time || (entry.reached == time && !entry.is_loaded())
         });
+        if self.follows_in_another_log(new) {
+            return (self.entries.len(), true);
+        }
         let Some(by_position) = self.slot_by_position(new, by_time) else {
             return self.slot_by_images(new, by_time, 0..=self.entries.len());
         };
@@ -184,22 +199,52 @@ impl<'a> Timeline<'a> {
             return (by_time, true);
         }
 
-        // The log and the clock disagree: a statement that waited, or a failover.
-        let (nearest, furthest) = match by_position < by_time {
-            true => (&self.entries[by_time - 1], &self.entries[by_position]),
-            false => (&self.entries[by_time], &self.entries[by_position - 1]),
+        self.settle_dispute(new, by_position, by_time)
+    }
+
+    /// The first change after a failover may also be older by the clock than the last before it.
+    fn follows_in_another_log(&self, new: &Entry) -> bool {
+        self.entries.iter().rfind(|entry| !entry.is_loaded()).is_some_and(|last| {
+            let positions = self.positions(last, new);
+            positions.is_some_and(|(its, own)| its.file.abs_diff(own.file) > ROTATIONS_IN_SKEW)
+                && last.shares_stream(new)
+                && new.change.time >= last.reached - self.lens.skew
+                && continues(self.lens, Some(last), new) == Some(true)
+        })
+    }
+
+    /// The log and the clock disagree: a statement that waited, or a failover.
+    fn settle_dispute(&self, new: &Entry, by_position: usize, by_time: usize) -> (usize, bool) {
+        let falls = by_position < by_time;
+        let disputed = self.entries.range(by_position.min(by_time)..by_position.max(by_time));
+        let mut streamed = disputed.filter(|entry| !entry.is_loaded());
+        let Some(furthest) =
+            (if falls { streamed.clone().next() } else { streamed.clone().next_back() })
+        else {
+            return (by_time, true);
         };
         let same_file = |entry| self.positions(entry, new).is_some_and(|(a, b)| a.file == b.file);
         let fit = self.fit(new, by_time).cmp(&self.fit(new, by_position));
-        if furthest.reached.abs_diff(time) <= self.lens.skew as u64 {
-            let is_newest = by_time == self.entries.len() && nearest.shares_stream(new);
-            let failover = is_newest && !same_file(nearest) && fit.is_gt();
-            return (if failover { by_time } else { by_position }, true);
+        // The partition's order sides with whichever makes the change the newest.
+        let ends_its_stream = |slot: usize| {
+            let last = self.entries.iter().rposition(|entry| !entry.is_loaded());
+            last.is_some_and(|last| last < slot && self.entries[last].shares_stream(new))
+        };
+        if furthest.reached.abs_diff(new.change.time) <= self.lens.skew as u64 {
+            let moved = streamed.next_back().is_some_and(|nearest| !same_file(nearest));
+            let failover = ends_its_stream(by_time) && moved && fit.is_gt();
+            return if failover { (by_time, false) } else { (by_position, true) };
+        }
+        if ends_its_stream(by_time) && fit.is_ge() {
+            return (by_time, fit.is_gt());
+        }
+        if same_file(furthest) || (!falls && streamed.all(Entry::is_snapshot)) {
+            return (by_position, true);
         }
         match fit {
             Ordering::Greater => (by_time, true),
             Ordering::Less => (by_position, true),
-            Ordering::Equal if same_file(furthest) => (by_position, false),
+            Ordering::Equal if ends_its_stream(by_position) => (by_position, true),
             Ordering::Equal => (by_time, false),
         }
     }
@@ -285,9 +330,9 @@ impl<'a> Timeline<'a> {
         links(previous, Some(new)) + links(Some(new), next) - links(previous, next)
     }
 
-    fn insert(&mut self, slot: usize, mut new: Entry<'a>, tally: &mut Tally) {
-        let lens = self.lens;
-        self.retime(slot, &mut new);
+    /// Links the new entry at `slot` to its neighbours, and counts it.
+    fn count(&mut self, slot: usize, tally: &mut Tally) {
+        let (lens, mut new) = (self.lens, self.entries[slot]);
         let previous = slot.checked_sub(1).map(|index| self.entries[index]);
         let is_covered = |entry: &Entry| !entry.is_loaded() && Some(entry.reached) <= lens.covered;
         let is_gap = |previous: &Entry, entry: &Entry| {
@@ -307,7 +352,7 @@ impl<'a> Timeline<'a> {
             tally.contested +=
                 u64::from(claimed && previous.layout != new.layout && shards[0] != shards[1]);
         }
-        if let Some(next) = self.entries.get_mut(slot) {
+        if let Some(next) = self.entries.get_mut(slot + 1) {
             let gap = is_gap(&new, next);
             tally.gaps += u64::from(gap && !next.gap);
             tally.gaps_filled += u64::from(next.gap && !gap);
@@ -322,29 +367,48 @@ impl<'a> Timeline<'a> {
         } else {
             count_versions(lens, previous.as_ref(), &mut new, tally);
         }
-        self.moved.extend(new.is_moved().then_some(new));
-        self.entries.insert(slot, new);
-        self.changed = true;
+        self.entries[slot] = new;
     }
 
-    /// Keeps `reached` from falling: a snapshot gives way to its successor, and anything else
-    /// pushes its successors forward.
-    fn retime(&mut self, slot: usize, new: &mut Entry) {
-        let next = self.entries.get(slot).filter(|_| new.is_snapshot());
-        let time = next.map_or(new.change.time, |next| next.reached.min(new.change.time));
-        let gives_way = |index: &usize| {
-            self.entries[*index].is_snapshot() && self.entries[*index].reached > time
-        };
-        let first = (0..slot).rev().take_while(gives_way).last().unwrap_or(slot);
-        new.reached = first.checked_sub(1).map_or(time, |at| time.max(self.entries[at].reached));
-        for (index, entry) in self.entries.range_mut(first..).enumerate() {
-            if first + index >= slot && entry.reached >= new.reached {
+    /// Inserts a streamed change, and returns where it ends up. `reached` must not fall: a snapshot
+    /// gives way to its successor, any other change pushes its successors forward, and a load
+    /// stays at its own time while they pass it.
+    fn splice(&mut self, slot: usize, new: Entry<'a>) -> usize {
+        self.entries.insert(slot, new);
+        let is_logged = |entry: &Entry| !entry.is_loaded() && !entry.is_snapshot();
+        let anchor = self.entries.range(..slot).rposition(is_logged);
+        let mut clock = anchor.map_or(Micros::MIN, |index| self.entries[index].reached);
+        let first = anchor.map_or(0, |index| index + 1);
+
+        // Each round takes one logged change, with the snapshots and loads before it.
+        let (mut end, mut has_loads) = (first, false);
+        while end < self.entries.len() {
+            let start = end;
+            let logged = self.entries.range(start..).position(is_logged);
+            end = logged.map_or(self.entries.len(), |offset| start + offset + 1);
+            let last_was = self.entries[end - 1].reached;
+            let mut earliest = Micros::MAX;
+            for entry in self.entries.range_mut(start..end).rev() {
+                has_loads |= entry.is_loaded();
+                if !entry.is_loaded() {
+                    let was_moved = entry.is_moved();
+                    earliest = earliest.min(entry.change.time);
+                    entry.reached = earliest.max(clock);
+                    self.moved.extend((entry.is_moved() && !was_moved).then_some(*entry));
+                }
+            }
+            clock = self.entries[end - 1].reached;
+            if end - 1 > slot && clock == last_was {
                 break;
             }
-            let was_moved = entry.is_moved();
-            entry.reached = new.reached;
-            self.moved.extend((!was_moved).then_some(*entry));
         }
+        if !has_loads {
+            return slot;
+        }
+        let disturbed = &mut self.entries.make_contiguous()[first..end];
+        disturbed.sort_by_key(|entry| (entry.reached, entry.is_loaded()));
+        let offset = disturbed.iter().position(|entry| entry.serial == new.serial);
+        offset.map_or(slot, |offset| first + offset)
     }
 }
 

@@ -8,6 +8,9 @@ use crate::model::time::Micros;
 use crate::proto::table_event::Kind;
 use crate::proto::{Noted, Position};
 
+/// No server goes through more binlog files than this within the clock skew.
+pub const ROTATIONS_IN_SKEW: u64 = 8;
+
 /// What is known of when something happened.
 #[derive(Clone, Copy, Debug)]
 pub struct Stamp {
@@ -64,17 +67,23 @@ impl Stamp {
         }
         let timeless = self.timeless || other.timeless;
         let near = timeless || self.time.abs_diff(other.time) <= skew as u64;
-        // Far apart in time and in another binlog file, a position may be another server's.
+        let one_stream = self.stream == other.stream && self.stream != NO_STREAM;
+        // A position in another binlog file may be another server's, unless the clock or the order
+        // within a partition bears it out.
+        let one_log = |own: u64, others: u64| {
+            let rotated = near && own.abs_diff(others) <= ROTATIONS_IN_SKEW;
+            timeless || own == others || rotated || (one_stream && arrived_first == (own < others))
+        };
         if let (Some(own), Some(others)) = (self.position, other.position)
             && own.same_server(&others)
-            && (near || own.file == others.file)
+            && one_log(own.file, others.file)
         {
             return match own.place().cmp(&others.place()) {
                 Ordering::Equal => self.snapshot || (!other.snapshot && arrived_first),
                 order => order.is_lt(),
             };
         }
-        if timeless || (near && self.stream == other.stream && self.stream != NO_STREAM) {
+        if timeless || (near && one_stream) {
             return arrived_first;
         }
         self.time < other.time || (self.time == other.time && arrived_first && !other.found_row)

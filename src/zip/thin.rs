@@ -24,11 +24,8 @@ impl Thinner<'_> {
             daily && self.is_superseded(previous, entry, &later[0])
         });
         let mut entries = self.retain(&entries, |previous, entry, later| {
-            // The row that follows must stand for its day, or its ignored columns could be lost.
-            let stands = later.get(1).map_or(whole, |after| {
-                !daily || !self.lens.same_day(later[0].reached, after.reached)
-            });
-            stands && previous.is_some_and(|previous| self.is_mid_run(previous, entry, &later[0]))
+            previous.is_some_and(|previous| self.is_mid_run(previous, entry, &later[0]))
+                && (!daily || self.keeps_ignored_columns(&later[0], later.get(1)))
         });
         // A key that came and went within a day leaves nothing.
         if whole && entries.len() == 1 && entries[0].change.op == Op::Delete && entries[0].opened {
@@ -56,7 +53,7 @@ impl Thinner<'_> {
                 dropped_insert = false;
             } else if let Some(previous) = kept.last_mut() {
                 let own = self.lens.sweeps.iter().filter(|sweep| sweep.brought(entry));
-                let serials = own.map(|sweep| sweep.stamp.serial).chain([entry.confirmed]);
+                let serials = own.map(|sweep| sweep.stamp.serial + 1).chain([entry.confirmed]);
                 previous.confirmed = serials.fold(previous.confirmed, u64::max);
             } else {
                 dropped_insert |= entry.change.op == Op::Insert;
@@ -140,6 +137,17 @@ impl Thinner<'_> {
         let was_dead = previous.is_none_or(|previous| previous.change.op.removes());
         self.lens.same_day(entry.reached, next.reached)
             && (!starts_afresh(entry) || starts_afresh(next) || was_dead)
+    }
+
+    /// A version shows the ignored columns of its last day, so `next` can stand in for its
+    /// predecessor only if nothing more happens to the row on its own day.
+    fn keeps_ignored_columns(&self, next: &Entry, after: Option<&Entry>) -> bool {
+        let lens = self.lens;
+        let later_that_day = |time| time >= next.reached && lens.same_day(next.reached, time);
+        let mut sweeps = lens.sweeps.iter().filter(|sweep| !sweep.brought(next));
+        !lens.ignored(next.serial).contains(&true)
+            || (after.is_some_and(|after| !later_that_day(after.reached))
+                && !sweeps.any(|sweep| later_that_day(sweep.stamp.time)))
     }
 
     /// The first and the last of a run of unchanged rows say all that the run does.
