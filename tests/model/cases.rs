@@ -1,0 +1,146 @@
+//! Single stories: what thinning must shrink, and what the messages cannot decide.
+
+use jiff::tz::TimeZone;
+
+use crate::messages::{Producer, Sender};
+use crate::plain::Table;
+use crate::rig::Rig;
+use crate::source::{DAY, Event, Key, MINUTE, Place, Row, Rows, SECOND, What};
+
+/// 2024-03-01T00:00:00Z
+const START: i64 = 19_783 * DAY;
+
+fn table(keys: Key) -> Table {
+    Table { daily: true, zone: TimeZone::UTC, ignores: false, keys }
+}
+
+fn sender(producer: Producer, keys: Key) -> Sender {
+    Sender { producer, keys, partitions: 1, padding: 600 }
+}
+
+/// One key's changes, each as its time since `START` and its new value. `-` deletes.
+fn story(key: Key, steps: impl IntoIterator<Item = (i64, char)>) -> Vec<Event> {
+    let mut row: Option<(Key, Row)> = None;
+    let events = steps.into_iter().zip(1..).map(|((time, value), nth)| {
+        let after = (value != '-').then_some((key, [value; 3]));
+        let what = What::Change { before: std::mem::replace(&mut row, after), after };
+        let place = Place { server: 1, file: 1, offset: u64::from(key) * 10_000 + nth, row: 0 };
+        Event { time: START + time, place, what }
+    });
+    events.collect()
+}
+
+/// Key 0's values, one for each version.
+fn values(rig: &Rig) -> String {
+    rig.history().get(&0).into_iter().flatten().map(|version| version.row[0]).collect()
+}
+
+/// How many changes are stored once they have all expired.
+fn thinned(rig: &mut Rig) -> usize {
+    let before = rig.history();
+    rig.expire();
+    assert_eq!(rig.history(), before);
+    rig.run("verify --deep");
+    rig.stored_changes()
+}
+
+#[test]
+fn thinning_leaves_a_hot_key_one_change_a_day() {
+    let log = story(0, (0..300).map(|nth| (nth * DAY / 100, ['a', 'b', 'c'][nth as usize % 3])));
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&sender(Producer::Debezium, 1).all(&log));
+    assert_eq!(rig.stored_changes(), 300);
+    assert_eq!(thinned(&mut rig), 3);
+    assert_eq!(values(&rig), "abc");
+}
+
+#[test]
+fn thinning_empties_a_queue_table() {
+    let job = |key| story(key, [(0, 'a'), (SECOND, 'b'), (2 * SECOND, '-')]);
+    let log: Vec<Event> = (0..50).flat_map(job).collect();
+    let mut rig = Rig::new(&table(50), 600, false);
+    rig.commit(&sender(Producer::Debezium, 50).all(&log));
+    assert_eq!(thinned(&mut rig), 0);
+}
+
+#[test]
+fn thinning_keeps_the_first_and_last_of_unchanged_full_loads() {
+    let rows: Rows = (0..5).map(|key| (key, ['a'; 3])).collect();
+    let mut rig = Rig::new(&table(5), 1, false);
+    for day in 1..=12 {
+        let what = What::Load { rows: rows.clone(), whole: true };
+        rig.load(&Event { time: START + day * DAY - 1, place: Place::default(), what });
+        if day % 6 == 0 {
+            assert_eq!(thinned(&mut rig), 2 * rows.len());
+        }
+    }
+    assert_eq!(values(&rig), "a");
+}
+
+#[test]
+fn thinning_keeps_ignored_columns_when_the_newest_day_goes_on() {
+    let mut log = story(0, [(0, 'a'), (DAY, 'a'), (2 * DAY, 'a'), (2 * DAY + MINUTE, '-')]);
+    if let What::Change { after: Some((_, row)), .. } = &mut log[1].what {
+        row[crate::source::SEEN] = 'b';
+    }
+    let messages = sender(Producer::Debezium, 1).all(&log);
+    let mut rig = Rig::new(&Table { ignores: true, ..table(1) }, 600, false);
+    rig.commit(&messages[..3]);
+    rig.expire();
+    rig.commit(&messages[3..]);
+    assert_eq!(rig.history()[&0][0].row, ['a', 'a', 'b']);
+}
+
+#[test]
+fn a_full_load_that_came_first_closes_the_keys_of_older_changes() {
+    let mut rig = Rig::new(&table(2), 600, false);
+    let what = What::Load { rows: [(1, ['a'; 3])].into(), whole: true };
+    rig.load(&Event { time: START + 3 * DAY - 1, place: Place::default(), what });
+    rig.commit(&sender(Producer::Debezium, 2).all(&story(0, [(0, 'a')])));
+    assert_eq!(rig.history()[&0][0].end, Some(START / DAY + 2));
+}
+
+#[test]
+fn a_failover_may_come_with_a_clock_that_runs_backwards() {
+    let mut log = story(0, [(0, 'a'), (DAY + MINUTE, 'b'), (DAY - MINUTE, 'c'), (2 * DAY, 'd')]);
+    log[..2].iter_mut().for_each(|event| event.place.file = 40);
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&sender(Producer::Debezium, 1).all(&log));
+    assert_eq!(values(&rig), "acd");
+}
+
+#[test]
+fn without_positions_a_change_that_waited_past_the_skew_counts_as_late() {
+    let log = story(0, [(0, 'a'), (DAY + 20 * MINUTE, 'b'), (DAY + MINUTE, 'c')]);
+    for (producer, expected) in [(Producer::Maxwell, "ab"), (Producer::MaxwellWithPositions, "ac")]
+    {
+        let mut rig = Rig::new(&table(1), 600, false);
+        rig.commit(&sender(producer, 1).all(&log));
+        assert_eq!(values(&rig), expected);
+        assert_eq!(rig.counter("lost_events") > 0, producer == Producer::Maxwell);
+    }
+}
+
+#[test]
+fn without_positions_a_change_made_twice_in_a_second_is_applied_and_counted() {
+    let log = story(0, [(0, 'a'), (DAY, 'b'), (DAY, 'a'), (DAY, 'b')]);
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&sender(Producer::Canal, 1).all(&log));
+    assert_eq!((values(&rig).as_str(), rig.counter("undecided")), ("ab", 1));
+}
+
+#[test]
+fn a_truncate_in_another_file_and_partition_and_past_the_skew_goes_by_the_clock() {
+    let place = Place { server: 1, file: 1, offset: 900, row: 0 };
+    let truncate = Event { time: START + DAY + MINUTE, place, what: What::Truncate };
+    let mut insert = story(0, [(DAY - 20 * MINUTE, 'a')]).remove(0);
+    insert.place.file = 2;
+    let log = [truncate, insert];
+    for (partition, is_open) in [(0, true), (1, false)] {
+        let mut messages = sender(Producer::Debezium, 1).all(&log);
+        messages[1].partition = partition;
+        let mut rig = Rig::new(&table(1), 600, false);
+        rig.commit(&messages);
+        assert_eq!(rig.history()[&0][0].end.is_none(), is_open);
+    }
+}

@@ -1,0 +1,184 @@
+//! Events as each producer sends them, and the orders in which they can arrive.
+
+use fastrand::Rng;
+use serde_json::{Map, Value, json};
+
+use crate::source::{COLUMNS, Event, Key, Place, Row, SECOND, What};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Producer {
+    Debezium,
+    Canal,
+    Maxwell,
+    MaxwellWithPositions,
+}
+
+#[derive(Clone, Debug)]
+pub struct Message {
+    pub event: usize,
+    /// The keys that it concerns. The last picks its partition.
+    pub keys: Vec<Key>,
+    pub partition: i32,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sender {
+    pub producer: Producer,
+    pub keys: Key,
+    pub partitions: u32,
+    /// The width of a column that never changes. Wide rows spread a key over many pages.
+    pub padding: usize,
+}
+
+type Image = Option<(Key, Row)>;
+
+impl Producer {
+    pub fn has_positions(self) -> bool {
+        matches!(self, Producer::Debezium | Producer::MaxwellWithPositions)
+    }
+}
+
+impl Sender {
+    pub fn all(&self, log: &[Event]) -> Vec<Message> {
+        log.iter().enumerate().flat_map(|(index, event)| self.send(index, event)).collect()
+    }
+
+    pub fn send(&self, index: usize, event: &Event) -> Vec<Message> {
+        let message = |keys: Vec<Key>, text: Value| Message {
+            event: index,
+            partition: (keys[keys.len() - 1] % self.partitions) as i32,
+            keys,
+            text: text.to_string(),
+        };
+        let change = |before: Image, after: Image| {
+            let keys = before.into_iter().chain(after).map(|(key, _)| key).collect();
+            message(keys, self.change(event, before, after))
+        };
+        match &event.what {
+            &What::Change { before: Some(old), after: Some(new) }
+                if old.0 != new.0 && self.producer == Producer::Debezium =>
+            {
+                vec![change(Some(old), None), change(None, Some(new))]
+            }
+            &What::Change { before, after } => vec![change(before, after)],
+            What::Truncate => vec![message((0..self.keys).collect(), self.truncate(event))],
+            What::Snapshot { rows, whole } => {
+                let read = |(nth, (&key, &row))| {
+                    let mut read = self.debezium(event, "r", None, Some((key, row)));
+                    let ends = *whole && nth + 1 == rows.len();
+                    let mark = if *whole { "true" } else { "incremental" };
+                    read["source"]["snapshot"] = if ends { "last" } else { mark }.into();
+                    read["source"]["server_id"] = 0.into();
+                    let lacked = (0..self.keys).filter(|key| ends && !rows.contains_key(key));
+                    message(lacked.chain([key]).collect(), read)
+                };
+                rows.iter().enumerate().map(read).collect()
+            }
+            What::Load { .. } => Vec::new(),
+        }
+    }
+
+    fn image(&self, image: Image) -> Option<Map<String, Value>> {
+        let (key, row) = image?;
+        let id = if self.producer == Producer::Canal { key.to_string().into() } else { key.into() };
+        let values = COLUMNS.iter().zip(row).map(|(&name, value)| (name, value.to_string().into()));
+        let all = [("id", id)].into_iter().chain(values);
+        let all = all.chain([("padding", "x".repeat(self.padding).into())]);
+        Some(all.map(|(name, value)| (name.to_owned(), value)).collect())
+    }
+
+    fn change(&self, event: &Event, before: Image, after: Image) -> Value {
+        let op = match (before, after) {
+            (None, _) => 0,
+            (_, Some(_)) => 1,
+            (_, None) => 2,
+        };
+        let old = self.image(before).zip(self.image(after)).map(|(mut old, new)| {
+            old.retain(|name, value| new[name] != *value);
+            old
+        });
+        let data = self.image(after.or(before));
+        let name = ["insert", "update", "delete"][op];
+        match self.producer {
+            Producer::Debezium => self.debezium(event, ["c", "u", "d"][op], before, after),
+            Producer::Canal => json!({
+                "data": [data], "old": old.map(|old| [old]), "database": "db", "table": "t",
+                "es": event.time / 1000, "isDdl": false, "type": name.to_uppercase(), "pkNames": ["id"],
+            }),
+            Producer::Maxwell | Producer::MaxwellWithPositions => {
+                let mut message = json!({
+                    "database": "db", "table": "t", "type": name, "ts": event.time / SECOND, "data": data,
+                });
+                if let Some(old) = old {
+                    message["old"] = old.into();
+                }
+                if self.producer.has_positions() {
+                    let Place { server, file, offset, row } = event.place;
+                    message["position"] = format!("binlog.{file:06}:{offset}").into();
+                    message["server_id"] = server.into();
+                    message["xoffset"] = row.into();
+                }
+                message
+            }
+        }
+    }
+
+    /// Maxwell does not report it.
+    fn truncate(&self, event: &Event) -> Value {
+        match self.producer {
+            Producer::Canal => json!({
+                "data": null, "database": "db", "table": "t", "es": event.time / 1000,
+                "isDdl": true, "type": "TRUNCATE", "sql": "TRUNCATE TABLE t",
+            }),
+            _ => self.debezium(event, "t", None, None),
+        }
+    }
+
+    fn debezium(&self, event: &Event, op: &str, before: Image, after: Image) -> Value {
+        let Place { server, file, offset, row } = event.place;
+        let source = json!({
+            "connector": "mysql", "ts_ms": event.time / 1000, "snapshot": "false", "db": "db", "table": "t",
+            "server_id": server, "file": format!("binlog.{file:06}"), "pos": offset, "row": row,
+        });
+        json!({"before": self.image(before), "after": self.image(after), "source": source, "op": op})
+    }
+}
+
+/// Now and then the producer restarts, and sends its last messages again: A, B, C, B, C.
+pub fn with_restarts(rng: &mut Rng, messages: &[Message]) -> Vec<Message> {
+    let mut sent = Vec::new();
+    for (index, message) in messages.iter().enumerate() {
+        sent.push(message.clone());
+        if rng.u8(..12) == 0 {
+            let back = if rng.u8(..4) == 0 { rng.usize(..=index) } else { rng.usize(..8) };
+            sent.extend_from_slice(&messages[index.saturating_sub(back)..=index]);
+        }
+    }
+    sent
+}
+
+/// Each partition keeps its order, and some fall far behind.
+pub fn interleaved(rng: &mut Rng, mut messages: Vec<Message>) -> Vec<Message> {
+    let mut read = Vec::new();
+    while !messages.is_empty() {
+        let partition = messages[rng.usize(..messages.len())].partition;
+        let own = messages.extract_if(.., |message| message.partition == partition);
+        read.extend(own.take(rng.usize(1..20)));
+    }
+    read
+}
+
+/// Late blocks, reverse arrival, or no order at all.
+pub fn disordered(rng: &mut Rng, mut messages: Vec<Message>) -> Vec<Message> {
+    match rng.u8(..3) {
+        0 => messages.reverse(),
+        1 => rng.shuffle(&mut messages),
+        _ => {
+            let mut blocks: Vec<_> = messages.chunks(rng.usize(2..20)).collect();
+            rng.shuffle(&mut blocks);
+            return blocks.concat();
+        }
+    }
+    messages
+}

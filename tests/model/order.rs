@@ -1,0 +1,197 @@
+//! However the changes arrive, the history is the source's.
+
+use fastrand::Rng;
+
+use crate::messages::Producer::{self, Canal, Debezium, Maxwell, MaxwellWithPositions};
+use crate::messages::{Message, Sender, disordered, interleaved, with_restarts};
+use crate::plain::{Step, Table};
+use crate::rig::{Rig, invent};
+use crate::source::{self, Event, Habits, MINUTE, Place, What, instant};
+use crate::{for_seeds, pick};
+
+const SEEDS: u64 = 8;
+
+struct Case {
+    table: Table,
+    log: Vec<Event>,
+    sender: Sender,
+    rig: Rig,
+}
+
+impl Case {
+    fn new(rng: &mut Rng, producer: Producer, partitions: u32, habits: Habits) -> Case {
+        let (table, log) = invent(rng, habits);
+        let padding = pick(rng, &[1, 1, 150, 2000]);
+        let sender = Sender { producer, keys: habits.keys, partitions, padding };
+        Case { rig: Rig::new(&table, padding, false), table, log, sender }
+    }
+
+    fn messages(&self, rng: &mut Rng) -> Vec<Message> {
+        with_restarts(rng, &self.sender.all(&self.log))
+    }
+
+    fn assert_exact(&self) {
+        let expected = self.table.history(&self.log, &self.table.arrivals(&self.log));
+        self.rig.assert_same(&self.log, &self.rig.history(), &expected);
+    }
+
+    /// A repeat that no position proves may add zero-length versions.
+    fn assert_lasting(&self) {
+        let Case { table, log, rig, .. } = self;
+        let expected = table.history(log, &table.arrivals(log));
+        rig.assert_same(log, &table.lasting(rig.history()), &table.lasting(expected));
+    }
+}
+
+/// Everything that positions from one server can put in order.
+fn hostile(rng: &mut Rng, producer: Producer) -> Habits {
+    let mut maybe = || producer == Debezium && rng.bool();
+    let (truncates, incremental_snapshots, whole_snapshots) = (maybe(), maybe(), maybe());
+    let wait = pick(rng, &[4 * MINUTE, 40 * MINUTE]);
+    // Far apart in time and in two binlog files, changes from two partitions go by the clock.
+    let rotates = !incremental_snapshots && wait < 5 * MINUTE && rng.bool();
+    Habits { wait, truncates, incremental_snapshots, whole_snapshots, rotates, ..Habits::PLAIN }
+}
+
+/// Within one partition, a position that falls while the clock goes on may be a failover.
+fn scattered(rng: &mut Rng, mut messages: Vec<Message>, habits: Habits) -> Vec<Message> {
+    if habits.rotates || habits.incremental_snapshots || habits.wait > 5 * MINUTE {
+        messages.iter_mut().for_each(|message| message.partition = message.event as i32);
+    }
+    disordered(rng, messages)
+}
+
+#[test]
+fn one_partition_in_any_batches_is_exact_for_every_producer() {
+    for_seeds(SEEDS, |rng| {
+        let producer = pick(rng, &[Debezium, Canal, Maxwell, MaxwellWithPositions]);
+        let truncates = matches!(producer, Debezium | Canal);
+        let wait = if producer.has_positions() { 40 * MINUTE } else { 4 * MINUTE };
+        let incremental_snapshots = producer == Debezium;
+        let habits = Habits { truncates, wait, incremental_snapshots, ..Habits::PLAIN };
+        let mut case = Case::new(rng, producer, 1, habits);
+        case.rig.consume(rng, &case.sender.all(&case.log));
+        case.assert_exact();
+    });
+}
+
+#[test]
+fn repeats_without_positions_add_nothing_that_lasts() {
+    for_seeds(SEEDS, |rng| {
+        let producer = pick(rng, &[Canal, Maxwell]);
+        let habits = Habits { truncates: producer == Canal, ..Habits::PLAIN };
+        let mut case = Case::new(rng, producer, 1, habits);
+        let messages = case.messages(rng);
+        case.rig.consume(rng, &messages);
+        case.assert_lasting();
+    });
+}
+
+#[test]
+fn with_positions_partitions_may_interleave_and_repeat() {
+    for_seeds(SEEDS, |rng| {
+        let producer = pick(rng, &[Debezium, Debezium, MaxwellWithPositions]);
+        let habits = hostile(rng, producer);
+        let mut case = Case::new(rng, producer, 3, habits);
+        let messages = case.messages(rng);
+        let messages = interleaved(rng, messages);
+        case.rig.consume(rng, &messages);
+        case.rig.accept_snapshots();
+        case.assert_exact();
+    });
+}
+
+#[test]
+fn with_positions_changes_may_arrive_in_any_order() {
+    for_seeds(SEEDS, |rng| {
+        let producer = pick(rng, &[Debezium, Debezium, MaxwellWithPositions]);
+        let habits = hostile(rng, producer);
+        let mut case = Case::new(rng, producer, 1, habits);
+        let messages = case.messages(rng);
+        let messages = scattered(rng, messages, habits);
+        case.rig.consume(rng, &messages);
+        case.rig.accept_snapshots();
+        case.assert_exact();
+    });
+}
+
+#[test]
+fn a_failover_moves_the_positions_and_repeats_under_new_ones() {
+    for_seeds(SEEDS, |rng| {
+        let habits = Habits { truncates: rng.bool(), ..Habits::PLAIN };
+        let partitions = if habits.truncates { 1 } else { 3 };
+        let mut case = Case::new(rng, Debezium, partitions, habits);
+        let failed_at = rng.usize(10..70);
+        let resumed_at = failed_at - rng.usize(..8);
+        let mut messages = case.sender.all(&case.log[..failed_at]);
+        // Reading from another replica leaves the server id as it was.
+        let (server, first_file) = (rng.u64(1..=2), pick(rng, &[1, 500]));
+        for (index, event) in case.log.iter().enumerate().skip(resumed_at) {
+            let server = if index < failed_at { 1 } else { server };
+            let place = Place { server, file: event.place.file - 40 + first_file, ..event.place };
+            messages.extend(case.sender.send(index, &Event { place, ..event.clone() }));
+        }
+        let messages = interleaved(rng, messages);
+        case.rig.consume(rng, &messages);
+        case.assert_lasting();
+    });
+}
+
+/// An extract of the table at a moment that has none yet. It may have changes that the log lacks.
+pub fn extract(rng: &mut Rng, table: &Table, log: &[Event], strays: bool) -> Option<Event> {
+    let time = source::moment(rng, log, &table.zone);
+    let mut rows = table.rows_at(log, time);
+    if strays {
+        source::change(rng, &mut rows, table.keys);
+    }
+    let is_taken = |event: &Event| event.time == time && matches!(event.what, What::Load { .. });
+    let fits = !rows.is_empty() && !log.iter().any(is_taken);
+    let what = What::Load { rows, whole: rng.bool() };
+    fits.then_some(Event { time, place: Place::default(), what })
+}
+
+#[test]
+fn loads_stand_at_their_time_whenever_they_are_made() {
+    for_seeds(SEEDS, |rng| {
+        let habits = Habits { truncates: rng.bool(), waits_for_truncate: false, ..Habits::PLAIN };
+        let incremental_snapshots = !habits.truncates && rng.bool();
+        let wait = pick(rng, &[4 * MINUTE, 40 * MINUTE]);
+        let habits = Habits { incremental_snapshots, wait, rotates: false, ..habits };
+        let mut case = Case::new(rng, Debezium, 2, habits);
+        let messages = case.messages(rng);
+        let messages =
+            if rng.bool() { scattered(rng, messages, habits) } else { interleaved(rng, messages) };
+        for some in messages.chunks(messages.len() / 6) {
+            let load = extract(rng, &case.table, &case.log, true);
+            load.iter().for_each(|load| case.rig.load(load));
+            case.log.extend(load);
+            case.rig.consume(rng, some);
+        }
+        case.assert_exact();
+    });
+}
+
+#[test]
+fn a_rewind_leaves_the_changes_effective_by_then_and_resume_brings_back_the_rest() {
+    for_seeds(SEEDS, |rng| {
+        let habits = hostile(rng, Debezium);
+        let mut case = Case::new(rng, Debezium, 3, habits);
+        let messages = case.messages(rng);
+        let messages = interleaved(rng, messages);
+        let (early, late) = messages.split_at(rng.usize(5..messages.len()));
+        case.rig.consume(rng, early);
+        case.rig.run("checkpoint create");
+        case.rig.consume(rng, late);
+        case.rig.accept_snapshots();
+        for method in ["history", "replay"] {
+            let to = source::moment(rng, &case.log, &case.table.zone);
+            let line = format!("rewind --all --yes --method {method} --to {}", instant(to));
+            case.rig.run(&line);
+            let steps = [case.table.arrivals(&case.log), vec![Step::Rewind(to)]].concat();
+            let expected = case.table.history(&case.log, &steps);
+            case.rig.assert_same(&case.log, &case.rig.history(), &expected);
+            case.rig.run("resume --all --yes");
+            case.assert_exact();
+        }
+    });
+}

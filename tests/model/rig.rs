@@ -1,0 +1,299 @@
+//! A data directory with one table, `db.t`, open in this process.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use clap::Parser;
+use fastrand::Rng;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde_json::Value;
+use zipper::app::out::{Channel, Format, Out};
+use zipper::app::restore::Restore;
+use zipper::app::{App, Command, Request, row_stream};
+use zipper::config::Config;
+use zipper::engine::Mode;
+use zipper::engine::pipeline::Pipeline;
+use zipper::model::record::{Chunk, Record};
+use zipper::proto::{Origin, origin};
+use zipper::source::rows;
+use zipper::zip::entry::entries;
+
+use crate::messages::Message;
+use crate::plain::{History, Table, Version, day_number};
+use crate::source::{self, COLUMNS, Event, Habits, Key, What, instant};
+
+#[derive(Parser)]
+struct Line {
+    #[command(subcommand)]
+    command: Command,
+}
+
+pub struct Rig {
+    app: Option<App>,
+    pub table: Table,
+    pub padding: usize,
+    pub backs_up: bool,
+    retain: &'static str,
+    /// What has been done, for a failure to print.
+    pub diary: Vec<(Vec<Key>, String)>,
+    root: tempfile::TempDir,
+}
+
+#[derive(Default)]
+pub struct Printed {
+    pub results: String,
+    pub notes: String,
+}
+
+/// A table of either grain in some zone, and its log.
+pub fn invent(rng: &mut Rng, habits: Habits) -> (Table, Vec<Event>) {
+    let (zone, start) = source::setting(rng);
+    let zone = TimeZone::get(zone).unwrap();
+    let log = source::log(rng, habits, &zone, start);
+    (Table { daily: rng.bool(), zone, ignores: rng.bool(), keys: habits.keys }, log)
+}
+
+impl Rig {
+    pub fn new(table: &Table, padding: usize, backs_up: bool) -> Rig {
+        let (root, table, diary) = (tempfile::tempdir().unwrap(), table.clone(), Vec::new());
+        let mut rig = Rig { app: None, table, padding, backs_up, retain: "35d", diary, root };
+        rig.reopen();
+        rig
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.root.path().join(name)
+    }
+
+    fn config(&self) -> Arc<Config> {
+        let Table { daily, zone, ignores, .. } = &self.table;
+        let text = format!(
+            "memory = '64MiB'\nbackup.retain = '{}'\n[tables.'db.t']\nkey = ['id']\n\
+             types = {{ id = 'int' }}\ngrain = '{}'\ntime_zone = '{}'\nignore = [{}]",
+            self.retain,
+            if *daily { "day" } else { "change" },
+            zone.iana_name().unwrap(),
+            if *ignores { "'seen'" } else { "" },
+        );
+        let mut config = Config::parse(&text, &|_| None).unwrap();
+        config.data_dir = self.path("data");
+        config.backup.url = self.backs_up.then(|| self.path("backup").display().to_string());
+        Arc::new(config)
+    }
+
+    fn app(&self) -> &App {
+        self.app.as_ref().unwrap()
+    }
+
+    pub fn reopen(&mut self) {
+        self.app = None;
+        self.app = Some(App::open(self.config(), Mode::Write).unwrap());
+    }
+
+    fn note(&mut self, text: &str) {
+        self.diary.push(((0..self.table.keys).collect(), text.into()));
+    }
+
+    fn execute(&self, line: &str, mut input: &[u8]) -> Result<Printed> {
+        let command = Line::try_parse_from(["zipper"].into_iter().chain(line.split(' ')))?.command;
+        let request = Request { command, format: Format::Jsonl, user: "test".into() };
+        printed(|out| self.app().execute(&request, &mut input, out))
+    }
+
+    pub fn attempt(&mut self, line: &str) -> Result<Printed> {
+        let done = self.execute(line, &[]);
+        self.note(&format!("{line}{}", if done.is_ok() { "" } else { " (refused)" }));
+        done
+    }
+
+    pub fn run(&mut self, line: &str) -> Printed {
+        self.attempt(line).unwrap_or_else(|error| panic!("{line}: {error:#}"))
+    }
+
+    /// Commits the messages in batches of random sizes.
+    pub fn consume(&mut self, rng: &mut Rng, mut messages: &[Message]) {
+        let largest = crate::pick(rng, &[3, 20, 1000]);
+        while !messages.is_empty() {
+            self.commit(messages.split_off(..rng.usize(1..=largest).min(messages.len())).unwrap());
+        }
+    }
+
+    pub fn commit(&mut self, messages: &[Message]) {
+        let mut chunk = Chunk::default();
+        for Message { event, keys, partition, text } in messages {
+            let (kind, partition) = (origin::Kind::Kafka.into(), *partition);
+            let origin = &Arc::new(Origin { kind, topic: "cdc".into(), partition });
+            let (offset, value) = (self.diary.len() as i64, Some(text.as_bytes()));
+            chunk.push(Record { origin, offset, timestamp: None, key: None, value, headers: &[] });
+            self.diary.push((keys.clone(), format!("  event {event} in partition {partition}")));
+        }
+        let (node, overrides) = (&self.app().node, &Default::default());
+        Pipeline { node, overrides, is_stopped: &|| false, interrupt: &|| () }
+            .run(|send| send(chunk), |commit| assert_eq!(commit.dead_letters, []))
+            .unwrap();
+    }
+
+    /// Takes every complete snapshot as the whole table.
+    pub fn accept_snapshots(&mut self) {
+        self.execute("ingest -", &[]).unwrap();
+        while self.execute("status", &[]).unwrap().results.contains("snapshot accept") {
+            self.run("snapshot accept db.t --yes");
+        }
+    }
+
+    pub fn load(&mut self, event: &Event) {
+        let What::Load { rows, whole } = &event.what else { panic!("{event:?} is not a load") };
+        let padding = "x".repeat(self.padding);
+        let lines = rows.iter().map(|(key, [a, b, c])| format!("{key},{a},{b},{c},{padding}\n"));
+        let file = self.path("extract.csv");
+        let header = format!("id,{},padding\n", COLUMNS.join(","));
+        std::fs::write(&file, header + &lines.collect::<String>()).unwrap();
+        let mut input = Vec::new();
+        let mut sender = row_stream::Sender::new(&mut input);
+        rows::read(&file, &Default::default(), &["id".into()], &mut sender).unwrap();
+        sender.finish().unwrap();
+        let full = if *whole { " --full" } else { "" };
+        let line = format!("load db.t - --yes --at {}{full}", instant(event.time));
+        self.execute(&line, &input).unwrap();
+        self.note(&line);
+    }
+
+    /// Carries on from the files as they are now, without what closing would have flushed.
+    pub fn crash(&mut self) {
+        let (data, copy) = (self.path("data"), self.path("copy"));
+        // A compaction may be under way, and a crash sees the files at one moment.
+        loop {
+            let before = listing(&data);
+            let copied = before.iter().try_for_each(|(path, size)| {
+                let target = copy.join(path.strip_prefix(&data).unwrap());
+                match size {
+                    None => std::fs::create_dir(target),
+                    Some(_) => std::fs::copy(path, target).map(drop),
+                }
+            });
+            if copied.is_ok() && before == listing(&data) {
+                break;
+            }
+            std::fs::remove_dir_all(&copy).unwrap();
+        }
+        self.app = None;
+        std::fs::remove_dir_all(&data).unwrap();
+        std::fs::rename(copy, data).unwrap();
+        self.note("crash");
+        self.reopen();
+    }
+
+    /// Lets everything that has arrived pass retention.
+    pub fn expire(&mut self) {
+        self.note("expire");
+        self.retain = "0s";
+        self.reopen();
+        self.run("checkpoint create");
+        self.retain = "35d";
+        self.reopen();
+    }
+
+    /// Loses the disk.
+    pub fn restore(&mut self) {
+        self.execute("ingest -", &[]).unwrap();
+        self.app = None;
+        std::fs::remove_dir_all(self.path("data")).unwrap();
+        let from = self.path("backup").display().to_string();
+        let restore = Restore { from, to: None, up_to_damage: false, reason: None, yes: true };
+        printed(|out| restore.run(self.config(), "test", out)).unwrap();
+        self.note("restore");
+        self.reopen();
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        let status = self.execute("status", &[]).unwrap().results;
+        let mut lines = status.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        lines.find(|line| line["type"] == "table").unwrap()[name].as_u64().unwrap()
+    }
+
+    /// How many changes the timelines hold.
+    pub fn stored_changes(&self) -> usize {
+        let mut count = 0;
+        let counted = self.app().node.read(|view| {
+            let mut cursor = view.snapshot.timelines(view.catalog.table("db.t")?.table.id);
+            cursor.seek(&[]);
+            while cursor.key()?.is_some() {
+                cursor.pages(|_, page| {
+                    count += entries(page.entries).count();
+                    Ok(())
+                })?;
+            }
+            Ok(())
+        });
+        counted.map(|()| count).unwrap()
+    }
+
+    pub fn history(&self) -> History {
+        let mut history = History::new();
+        for line in self.execute("query db.t", &[]).unwrap().results.lines() {
+            let version: Value = serde_json::from_str(line).unwrap();
+            let text = |name: &str| version[name].as_str().unwrap();
+            let tick = |name| match self.table.daily {
+                _ if text(name).starts_with("9999") => None,
+                true => Some(day_number(text(name).parse().unwrap())),
+                false => Some(text(name).parse::<Timestamp>().unwrap().as_microsecond()),
+            };
+            let (start, end) = match self.table.daily {
+                true => (tick("start_date"), tick("end_date").map(|last| last + 1)),
+                false => (tick("valid_from"), tick("valid_to")),
+            };
+            history.entry(version["id"].as_u64().unwrap() as Key).or_default().push(Version {
+                row: COLUMNS.map(|name| text(name).parse().unwrap()),
+                start: start.unwrap(),
+                end,
+                seq: version["valid_seq"].as_u64().unwrap_or(0),
+            });
+        }
+        history
+    }
+
+    /// Fails with the story of the first key that differs.
+    pub fn assert_same(&self, log: &[Event], found: &History, expected: &History) {
+        let differs = |key: &&Key| found.get(key) != expected.get(key);
+        let Some(key) = found.keys().chain(expected.keys()).find(differs) else { return };
+        eprintln!("key {key}, daily {}, ignores {}", self.table.daily, self.table.ignores);
+        for (index, event) in log.iter().enumerate() {
+            if let Some(story) = event.story(*key) {
+                eprintln!("{index:4} {story}");
+            }
+        }
+        let own = self.diary.iter().filter(|(keys, _)| keys.contains(key));
+        own.for_each(|(_, text)| eprintln!("{text}"));
+        let show = |tick| instant(if self.table.daily { tick * source::DAY } else { tick });
+        for (name, ours, theirs) in [("found", found, expected), ("expected", expected, found)] {
+            for version in ours.get(key).into_iter().flatten() {
+                if theirs.get(key).is_none_or(|theirs| !theirs.contains(version)) {
+                    let (row, start) = (String::from_iter(version.row), show(version.start));
+                    eprintln!("{name} {row} from {start} to {:?}", version.end.map(show));
+                }
+            }
+        }
+        panic!("the history of key {key} is not the model's");
+    }
+}
+
+fn printed(run: impl FnOnce(&mut Out) -> Result<()>) -> Result<Printed> {
+    let mut printed = Printed::default();
+    let mut sink = |channel, bytes: &[u8]| {
+        let Printed { results, notes } = &mut printed;
+        let text = if channel == Channel::Results { results } else { notes };
+        text.push_str(str::from_utf8(bytes).unwrap());
+        Ok(())
+    };
+    run(&mut Out::new(Format::Jsonl, &mut sink))?;
+    Ok(printed)
+}
+
+/// Every path under `root`, with its size if it is a file.
+fn listing(root: &Path) -> Vec<(PathBuf, Option<u64>)> {
+    let entries = walkdir::WalkDir::new(root).sort_by_file_name().into_iter().flatten();
+    let size = |entry: &walkdir::DirEntry| entry.metadata().map_or(0, |file| file.len());
+    entries.map(|at| (at.path().into(), at.file_type().is_file().then(|| size(&at)))).collect()
+}

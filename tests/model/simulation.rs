@@ -1,0 +1,215 @@
+//! Random operations on a table that keeps receiving changes, checked after every one.
+
+use std::collections::BTreeSet;
+
+use fastrand::Rng;
+
+use crate::messages::Producer::{Canal, Debezium, Maxwell, MaxwellWithPositions};
+use crate::messages::{Message, Sender, interleaved};
+use crate::order::extract;
+use crate::plain::{self, History, Step};
+use crate::rig::{Rig, invent};
+use crate::source::{self, COLUMNS, Event, Habits, SEEN, instant};
+use crate::{for_seeds, pick};
+
+const OPERATIONS: usize = 30;
+
+struct Simulation {
+    rig: Rig,
+    log: Vec<Event>,
+    messages: Vec<Message>,
+    has_positions: bool,
+    sent: usize,
+    steps: Vec<Step>,
+    /// The targets of the rewinds that went past retention.
+    past_retention: Vec<i64>,
+    /// The messages that thinning may have forgotten, and the newest time that has expired.
+    forgotten: BTreeSet<usize>,
+    expired: i64,
+}
+
+#[test]
+fn any_sequence_of_operations_leaves_the_models_history() {
+    for_seeds(4, |rng| {
+        let mut simulation = Simulation::new(rng);
+        simulation.ingest(rng, 12);
+        for _ in 0..OPERATIONS {
+            simulation.operate(rng);
+            simulation.check();
+        }
+        simulation.rig.run("verify --deep");
+    });
+}
+
+impl Simulation {
+    fn new(rng: &mut Rng) -> Simulation {
+        let producer = pick(rng, &[Debezium, Debezium, MaxwellWithPositions, Canal, Maxwell]);
+        let truncates = matches!(producer, Debezium | Canal) && rng.bool();
+        let habits = Habits {
+            keys: 3,
+            events: 120,
+            truncates,
+            waits_for_truncate: false,
+            incremental_snapshots: producer == Debezium && !truncates,
+            ..Habits::PLAIN
+        };
+        let (table, log) = invent(rng, habits);
+        let (has_positions, padding) = (producer.has_positions(), pick(rng, &[1, 1, 150, 2000]));
+        let partitions = if has_positions { 2 } else { 1 };
+        let sender = Sender { producer, keys: habits.keys, partitions, padding };
+        Simulation {
+            rig: Rig::new(&table, padding, true),
+            messages: interleaved(rng, sender.all(&log)),
+            log,
+            has_positions,
+            sent: 0,
+            steps: Vec::new(),
+            past_retention: Vec::new(),
+            forgotten: BTreeSet::new(),
+            expired: i64::MIN,
+        }
+    }
+
+    fn operate(&mut self, rng: &mut Rng) {
+        match rng.u8(..26) {
+            0..7 => self.ingest(rng, 1),
+            7..10 => self.repeat(rng),
+            10 => self.load(rng),
+            11 => self.rig.crash(),
+            12 => drop(self.rig.run("checkpoint create")),
+            13 | 14 => self.expire(),
+            15 => self.rig.restore(),
+            16..19 => self.undo(),
+            19..24 if !self.targets().is_empty() => self.resume(rng),
+            _ => self.rewind(rng),
+        }
+    }
+
+    fn check(&self) {
+        let table = &self.rig.table;
+        let comparable = |history: History| {
+            let mut history = if self.has_positions { history } else { table.lasting(history) };
+            if table.ignores && !self.past_retention.is_empty() {
+                history.values_mut().flatten().for_each(|version| version.row[SEEN] = '?');
+            }
+            history
+        };
+        let expected = comparable(table.history(&self.log, &self.steps));
+        self.rig.assert_same(&self.log, &comparable(self.rig.history()), &expected);
+    }
+
+    fn ingest(&mut self, rng: &mut Rng, at_least: usize) {
+        let end = (self.sent + rng.usize(at_least..25)).min(self.messages.len());
+        let messages = &self.messages[std::mem::replace(&mut self.sent, end)..end];
+        self.rig.consume(rng, messages);
+        for Message { event, keys, .. } in messages {
+            self.steps.extend(keys.iter().map(|&key| Step::Arrive(*event, key)));
+        }
+    }
+
+    /// The producer restarts. It goes back past retention only for skipped and discarded changes.
+    fn repeat(&mut self, rng: &mut Rng) {
+        let oldest = self.forgotten.last().filter(|_| !self.has_positions).map_or(0, |at| at + 1);
+        let again = (rng.usize(oldest..=self.sent)..self.sent)
+            .filter(|index| !self.forgotten.contains(index))
+            .map(|index| self.messages[index].clone());
+        self.rig.commit(&again.collect::<Vec<_>>());
+    }
+
+    fn load(&mut self, rng: &mut Rng) {
+        let Some(load) = extract(rng, &self.rig.table, &self.log, true) else { return };
+        self.rig.load(&load);
+        self.steps.extend((0..self.rig.table.keys).map(|key| Step::Arrive(self.log.len(), key)));
+        self.log.push(load);
+    }
+
+    fn expire(&mut self) {
+        self.rig.expire();
+        let gone = (0..self.rig.table.keys).map(|key| plain::gone(&self.log, &self.steps, key));
+        let gone: Vec<_> = gone.collect();
+        for (index, Message { event, keys, .. }) in self.messages[..self.sent].iter().enumerate() {
+            if !keys.iter().all(|&key| gone[key as usize].contains(event)) {
+                self.forgotten.insert(index);
+            }
+        }
+        self.expired = self.arrived().iter().map(|event| event.time).max().unwrap();
+    }
+
+    fn arrived(&self) -> Vec<Event> {
+        let events = self.steps.iter().filter_map(|step| match step {
+            Step::Arrive(event, _) => Some(self.log[*event].clone()),
+            _ => None,
+        });
+        events.collect()
+    }
+
+    /// Of the rewinds that make up the open hold.
+    fn targets(&self) -> Vec<i64> {
+        let operations = self.steps.iter().rev().filter(|step| !matches!(step, Step::Arrive(..)));
+        operations
+            .map_while(|step| if let Step::Rewind(to) = step { Some(*to) } else { None })
+            .collect()
+    }
+
+    fn recent_moment(&self, rng: &mut Rng) -> i64 {
+        let arrived = self.arrived();
+        source::moment(rng, &arrived[arrived.len().saturating_sub(50)..], &self.rig.table.zone)
+    }
+
+    fn rewind(&mut self, rng: &mut Rng) {
+        let (to, method) = (self.recent_moment(rng), pick(rng, &["auto", "history", "replay"]));
+        let goes_forward = self.targets().iter().any(|&held_at| held_at < to);
+        let table = &self.rig.table;
+        let needs_deltas = method == "replay" || table.tick(to) == table.tick(to + 1);
+        match self
+            .rig
+            .attempt(&format!("rewind --all --yes --method {method} --to {}", instant(to)))
+        {
+            Ok(printed) => {
+                assert!(!goes_forward);
+                self.steps.push(Step::Rewind(to));
+                if printed.notes.contains("past retention") {
+                    assert!(to < self.expired && !needs_deltas);
+                    self.past_retention.push(to);
+                }
+            }
+            Err(error) => {
+                let cause = if goes_forward { "already held" } else { "past retention" };
+                assert!(error.to_string().contains(cause), "{error:#}");
+                assert!(goes_forward || (needs_deltas && to < self.expired));
+            }
+        }
+    }
+
+    fn resume(&mut self, rng: &mut Rng) {
+        let (a, b) = (self.recent_moment(rng), self.recent_moment(rng));
+        let (skip, column) = ((a.min(b), a.max(b)), rng.usize(..3));
+        let span = format!(" --skip {}..{}", instant(skip.0), instant(skip.1));
+        let (flags, step) = match rng.u8(..6) {
+            0 => (String::new(), Step::Resume { skip: None, column: None }),
+            1 | 2 => (span, Step::Resume { skip: Some(skip), column: None }),
+            3 => (
+                format!("{span} --column {}", COLUMNS[column]),
+                Step::Resume { skip: Some(skip), column: Some(column) },
+            ),
+            _ => (" --discard".into(), Step::Discard),
+        };
+        match self.rig.attempt(&format!("resume --all --yes{flags}")) {
+            Ok(_) => self.steps.push(step),
+            Err(error) => {
+                assert!(error.to_string().contains("past retention"), "{error:#}");
+                assert!(self.targets().iter().any(|to| self.past_retention.contains(to)));
+                assert!(!matches!(step, Step::Discard));
+            }
+        }
+    }
+
+    fn undo(&mut self) {
+        let newest = self.steps.iter().rposition(|step| !matches!(step, Step::Arrive(..)));
+        assert_eq!(self.rig.attempt("undo --yes").is_ok(), newest.is_some());
+        if let Some(Step::Rewind(to)) = newest.map(|index| self.steps.remove(index)) {
+            let listed = self.past_retention.iter().position(|&target| target == to);
+            listed.map(|index| self.past_retention.remove(index));
+        }
+    }
+}
