@@ -131,3 +131,11 @@ fn scheduled_checkpoints_keep_the_deltas_from_growing() {
     home.ok("verify --deep");
     assert_eq!(restored(&home), table(&home, ""));
 }
+
+#[test]
+fn a_restore_to_a_day_leaves_an_earlier_hold_as_it_is() {
+    let (home, other) = (three_days(BACKUP), Home::new());
+    home.ok("rewind --all --to 2024-03-01 --yes");
+    other.ok(&format!("restore --from {} --to 2024-03-02", home.path("backup").display()));
+    assert_eq!(table(&other, ""), table(&home, ""));
+}

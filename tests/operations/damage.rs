@@ -7,7 +7,8 @@ use std::process::{Command, Stdio};
 use serde_json::json;
 
 use crate::common::events::{debezium, story};
-use crate::common::{Home, lines};
+use crate::common::{Home, eventually, lines};
+use crate::kafka::{Cluster, UNTIL_CAUGHT_UP};
 use crate::rig::{BACKUP, day, files, flip, says, table, three_days, twin};
 
 /// Gives `check` a copy in which one file is damaged, for each file and each kind of damage.
@@ -134,5 +135,58 @@ fn a_full_disk_stops_it_and_it_carries_on_once_there_is_room() {
     }
     home.ok("ingest wide.jsonl");
     assert_eq!(home.rows("query db.t").len(), 53);
+
+    let cluster = Cluster::at(None, "cdc.".into());
+    home.write("zipper.toml", format!("data_dir = \"{disk}/data\"\n{}", cluster.config));
+    cluster.produce(&day(2));
+    let mut running = home.serve("");
+    eventually("the second day", || (home.rows("query db.t").len() == 56).then_some(()));
+    fs::write(format!("{disk}/ballast"), vec![0; 4 << 20]).unwrap_err();
+    let noise: String = (0..40_000).map(|_| random.alphanumeric()).collect();
+    cluster.produce(&debezium(&story(&[("03T09:00:00", json!({"id": 99, "v": noise}))])));
+    let ended = eventually("the service to stop", || running.child.try_wait().unwrap());
+    assert_eq!(ended.code(), Some(1));
+    says(&running.log(), "No space left");
+    fs::remove_file(format!("{disk}/ballast")).unwrap();
+    home.ok(UNTIL_CAUGHT_UP);
+    home.ok("verify --deep");
+    assert_eq!(home.rows("query db.t").len(), 57);
     shell.wait().unwrap();
+}
+
+#[test]
+fn a_restore_can_stop_at_the_damage() {
+    let home = three_days(BACKUP);
+    let deltas = home.path("backup/deltas");
+    flip(&deltas.join(files(&deltas).pop().unwrap()));
+    let other = Home::new();
+    let restore = format!("restore --from {}", home.path("backup").display());
+    says(&other.refused(&restore), "--up-to-damage");
+    other.ok(&format!("{restore} --up-to-damage"));
+    other.ok("verify --deep");
+    assert_eq!(other.rows("query db.t").len(), 6);
+}
+
+#[test]
+fn a_lost_checkpoint_that_replay_needs_is_named() {
+    let home = three_days("[backup]\nretain = \"0s\"");
+    let checkpoints = home.path("zipper-data/checkpoints");
+    let manifest = files(&checkpoints).remove(0);
+    fs::remove_file(checkpoints.join(&manifest)).unwrap();
+    says(&home.refused("verify --deep"), manifest.to_str().unwrap());
+    home.ok("checkpoint create");
+    home.ok("verify --deep");
+}
+
+#[test]
+fn damaged_deltas_can_be_pruned_to_start_a_new_backup() {
+    let home = three_days("");
+    let right = table(&home, "");
+    flip(&home.path("zipper-data/deltas/00000000000000000001.log"));
+    home.write("zipper.toml", "[backup]\nretain = \"0s\"");
+    home.ok("checkpoint create");
+    home.write("zipper.toml", BACKUP);
+    home.ok("checkpoint create");
+    home.ok("verify --deep");
+    assert_eq!(crate::rig::restored(&home), right);
 }
