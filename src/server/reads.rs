@@ -1,6 +1,7 @@
 //! The GET routes. Each is a command whose parameters are its flags, and whose result is gathered
 //! whole before it is sent, so that no client can keep it waiting.
 
+use std::error::Error;
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
@@ -107,7 +108,7 @@ fn command(
     let parser = Command::augment_subcommands(clap::Command::new("zipper").no_binary_name(true));
     let parsed = parser.try_get_matches_from(words).and_then(|it| Command::from_arg_matches(&it));
     parsed.map(|command| (command, limit)).map_err(|error| {
-        let whole = error.to_string();
+        let whole = error.source().map_or(error.to_string(), ToString::to_string);
         let cause = whole.split("\n\n").next().unwrap_or("").trim_start_matches("error: ");
         bad(cause.split_whitespace().collect::<Vec<_>>().join(" "))
     })

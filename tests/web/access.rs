@@ -39,6 +39,7 @@ fn only_the_admin_token_changes_replays_or_uploads() {
             "rebuild db.t --dry-run",
             "drop db.t --yes",
             "verify --deep",
+            "export db.t --out exported",
             "checkpoint create",
             "dead-letters list",
             "ingest rows.csv",

@@ -5,7 +5,7 @@ import { NeedsToken, encode, forgetToken, hasToken, setToken, status } from "./a
 import { plan } from "./plan.js";
 import { wall } from "./time.js";
 import { versions } from "./versions.js";
-import { chosen, el, empty, facts, fill, grouped, input, notice, set } from "./view.js";
+import { address, chosen, el, empty, facts, fill, grouped, input, notice, set } from "./view.js";
 
 const POLL = 5000;
 /** A live card rests this many times as long as it took, so that an open tab is a small load. */
@@ -27,7 +27,8 @@ async function update(card, table, choices, service) {
   const isNew = subject !== card.subject;
   const isStale = card.hasFailed || (card.isLive && card.changes !== table.changes);
   if (!isNew && !(isStale && Date.now() >= card.restsUntil)) return;
-  Object.assign(card, { subject, changes: table.changes, restsUntil: Infinity });
+  if (card.table !== table.table) fill(card.content);
+  Object.assign(card, { subject, table: table.table, changes: table.changes, restsUntil: Infinity });
   if (isNew) {
     card.header.replaceChildren(...card.head(table, choices));
     card.content.ariaBusy = "true";
@@ -90,6 +91,8 @@ function show() {
   document.title = table ? `${table.table} · zipper` : "zipper";
   part("table").hidden = !table;
   if (table) {
+    // The first table may be another by the time that a shared URL is opened.
+    if (!choices.table) history.replaceState(null, "", address({ table: table.table }));
     fill(part("top"), summary(table));
     cards.forEach((card) => update(card, table, choices, service));
   } else if (tables.length) {
@@ -111,7 +114,7 @@ function askForToken(error) {
   const why = notice(hasToken() ? "error" : "plain", error.message);
   forgetToken();
   rows = null;
-  cards.forEach((card) => (card.subject = null));
+  cards.forEach((card) => (card.subject = card.table = null));
   ["tables", "service", "problem"].forEach((id) => fill(part(id)));
   part("table").hidden = true;
   part("top").replaceChildren(

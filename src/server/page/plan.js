@@ -54,7 +54,7 @@ export const plan = {
   ],
 
   async body(table, { to, minute }, service) {
-    if (!to) return empty("Choose a minute above, or enter a moment, to see what a rewind would do.");
+    if (!to) return empty("Choose a minute above, or enter a moment to go back to.");
     const isUndone = minute && Date.parse(to) < Date.parse(minute);
     const [answer, resume] = await Promise.all([
       read(table, "rewind-plan", { to }),

@@ -71,7 +71,7 @@ async function history(table, key) {
   const some = rows.length > MOST_VERSIONS ? `the newest ${MOST_VERSIONS} of ` : "";
   return [
     timeline(table, rows.map((row) => split(table, row))),
-    el("p.muted", `Showing ${some}${counted(rows.length, "version")} of `, value(key.join(", ")), "."),
+    el("p.muted", `Showing ${some}${counted(rows.length, "version")} with the key `, value(key.join(", ")), "."),
   ];
 }
 
