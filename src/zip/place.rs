@@ -306,7 +306,8 @@ impl<'a> Timeline<'a> {
         let last = (by_time..*within.end()).take(REACH).take_while(passable).last();
         let (mut first, mut last) = (first.unwrap_or(by_time), last.map_or(by_time, |at| at + 1));
 
-        if self.entries.back().is_some_and(|newest| time >= newest.reached - skew) {
+        let newest = self.entries.iter().rfind(|entry| !entry.is_loaded());
+        if newest.is_some_and(|newest| time >= newest.reached - skew) {
             let own_stream = |index: &usize| {
                 self.entries[*index].shares_stream(new) && !self.entries[*index].is_loaded()
             };

@@ -101,6 +101,16 @@ fn a_full_load_that_came_first_closes_the_keys_of_older_changes() {
 }
 
 #[test]
+fn a_load_ahead_of_the_stream_leaves_the_partitions_order_alone() {
+    let log = story(0, [(0, 'a'), (DAY + 30 * SECOND, 'b'), (DAY + MINUTE, 'a'), (DAY, 'c')]);
+    let mut rig = Rig::new(&table(1), 600, false);
+    let what = What::Load { rows: [(0, ['d'; 3])].into(), whole: false };
+    rig.load(&Event { time: START + 9 * DAY, place: Place::default(), what });
+    rig.commit(&sender(Producer::Canal, 1).all(&log));
+    assert_eq!(values(&rig), "acd");
+}
+
+#[test]
 fn a_failover_may_come_with_a_clock_that_runs_backwards() {
     let mut log = story(0, [(0, 'a'), (DAY + MINUTE, 'b'), (DAY - MINUTE, 'c'), (2 * DAY, 'd')]);
     log[..2].iter_mut().for_each(|event| event.place.file = 40);
