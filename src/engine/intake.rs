@@ -1,6 +1,6 @@
 //! Decodes a chunk of records into a frame, accounting for each record.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -246,6 +246,13 @@ impl Sink for FrameSink<'_> {
     }
 
     fn table_event(&mut self, event: TableEvent) -> Result<(), Failure> {
+        if let Some(database) = event.source.strip_suffix('*') {
+            (self.take_turn)();
+            let sources = self.router.sources(database.trim_start_matches("*."));
+            return sources
+                .into_iter()
+                .try_for_each(|source| self.table_event(TableEvent { source, ..event.clone() }));
+        }
         let config = &self.router.node.config;
         let name = match shadowed_table(&event.source)
             .filter(|_| !config.tables.contains_key(&event.source))
@@ -282,6 +289,17 @@ impl Pending {
 }
 
 impl Router<'_> {
+    /// A source of each table that has one starting with `prefix`, for an event that names a
+    /// database and no table.
+    fn sources(&self, prefix: &str) -> BTreeSet<String> {
+        let (catalog, pending) = (self.node.catalog(), self.pending.lock());
+        let is_meant = |source: &&String| source.starts_with(prefix) && !source.ends_with('*');
+        let stored = catalog.with_rows().filter_map(|state| {
+            state.table.layouts.iter().map(|seen| &seen.layout.source).find(is_meant)
+        });
+        stored.chain(pending.created.keys().filter(is_meant)).cloned().collect()
+    }
+
     /// The settings of a table that has a key.
     fn settings(&self, name: &str) -> Option<Settings> {
         let mut pending = self.pending.lock();

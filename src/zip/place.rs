@@ -14,6 +14,7 @@ use super::lens::Lens;
 use super::stamp::ROTATIONS_IN_SKEW;
 use crate::model::change::Op;
 use crate::model::time::Micros;
+use crate::proto::table_event::Kind;
 use crate::proto::{Grain, Position, Tally};
 
 /// How far from its time, in changes, before images may move a change. It bounds the work on a
@@ -112,8 +113,8 @@ impl<'a> Timeline<'a> {
             let slot = self.entries.partition_point(|entry| entry.reached <= new.change.time);
             self.entries.insert(slot, new);
             slot
-        } else if let Some(proven) = self.twin(&new) {
-            if !self.may_have_happened_again(&new, proven) {
+        } else if let Some(twin) = self.twin(&new) {
+            if !self.may_have_happened_again(&new, twin) {
                 tally.repeats += 1;
                 return;
             }
@@ -142,8 +143,9 @@ impl<'a> Timeline<'a> {
         Some((at_a.place(), !a.is_snapshot()).cmp(&(at_b.place(), !b.is_snapshot())))
     }
 
-    /// Whether the timeline has a change just like this one, and if so whether their positions agree.
-    fn twin(&self, new: &Entry) -> Option<bool> {
+    /// Whether the timeline has a change just like this one, and if so whether their positions agree,
+    /// and its serial.
+    fn twin(&self, new: &Entry) -> Option<(bool, u64)> {
         let time = new.change.time;
         let from = self.entries.partition_point(|entry| entry.reached < time);
         let at_its_time = self.entries.range(from..).take_while(|entry| entry.reached == time);
@@ -152,21 +154,28 @@ impl<'a> Timeline<'a> {
             // After a failover the same change has a position in another file.
             let in_one_file = self.positions(entry, new).filter(|(its, own)| its.file == own.file);
             let elsewhere = in_one_file.is_some_and(|(its, own)| its.place() != own.place());
-            (!elsewhere && identical(self.lens, entry, new)).then_some(in_one_file.is_some())
+            (!elsewhere && identical(self.lens, entry, new))
+                .then_some((in_one_file.is_some(), entry.serial))
         });
         twins.max()
     }
 
     /// A to B, back, and to B again within a second looks just like a repeat. Taking it for new is
     /// safe: if it was a repeat, the rest of the repeat follows and ends on the same row.
-    fn may_have_happened_again(&self, new: &Entry, proven: bool) -> bool {
+    fn may_have_happened_again(&self, new: &Entry, (proven, serial): (bool, u64)) -> bool {
         let Some(last) = self.entries.back() else { return false };
         let in_reach = match proven {
             // All the rows of a compressed transaction share one position.
             true => self.log_order(last, new) == Some(Ordering::Equal),
             false => last.echo || new.change.time >= last.reached - self.lens.skew,
         };
+        // A TRUNCATE's repeat is dropped, so a repeat that spans one would not end on the same row.
+        let truncated_since = self.lens.sweeps.iter().any(|sweep| {
+            matches!(sweep.kind, Kind::Truncate | Kind::Drop)
+                && (serial + 1..=new.serial).contains(&sweep.stamp.serial)
+        });
         in_reach
+            && !truncated_since
             && !new.is_snapshot()
             && !last.is_loaded()
             && last.shares_stream(new)

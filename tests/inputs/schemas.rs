@@ -197,3 +197,29 @@ fn history_runs_on_across_an_online_schema_change() {
         assert_eq!(home.rows("status").iter().filter(|row| row["type"] == "table").count(), 1);
     }
 }
+
+#[test]
+fn dropping_a_database_warns_each_of_its_tables() {
+    let (home, mut dropped) = (Home::new(), ddl(3, "DROP DATABASE db"));
+    dropped["source"]["table"] = Value::Null;
+    home.ingest(&[debezium(2, NONE, json!({"id": 1})), dropped]);
+    let [warning] = &home.warnings()[..] else { panic!("one warning") };
+    assert!(warning.to_lowercase().contains("database"), "{warning}");
+}
+
+#[test]
+fn a_repeat_that_spans_a_truncate_changes_nothing() {
+    let row = |v: &str| json!({"id": 1, "v": v});
+    let at = |second: i64, before: Value, after: Value| {
+        let mut change = crate::rig::change(2, before, after);
+        change.millis += second * 1000;
+        change.canal()
+    };
+    let mut truncate = at(2, NONE, row("a"));
+    (truncate["type"], truncate["isDdl"]) = ("TRUNCATE".into(), true.into());
+    (truncate["sql"], truncate["data"]) = ("TRUNCATE TABLE t".into(), Value::Null);
+    let log = [at(0, NONE, row("a")), at(1, row("a"), row("b")), truncate, at(3, NONE, row("a"))];
+    let home = Home::new();
+    home.ingest(&[&log[..], &log[1..]].concat());
+    assert_eq!(home.versions("db.t"), ["1,a,02,-"]);
+}
