@@ -19,8 +19,11 @@ test-spark:
 lint:
 	$(RUN) scripts/lint
 
+# make bench BENCH="peers spark service cliffs scale"
+BENCH ?= peers service
 bench:
-	$(RUN) cargo bench
+	ZIPPER_BENCH_PYTHON="$$(scripts/tool $(if $(filter spark,$(BENCH)),pyspark,python))" \
+		$(RUN) cargo bench --bench suite -- $(BENCH)
 
 check-deploy:
 	$(RUN) scripts/check-deploy

@@ -14,7 +14,7 @@ pub mod fault;
 pub mod model;
 mod progress;
 pub mod read;
-mod server;
+pub mod server;
 pub mod sink;
 mod sorter;
 pub mod source;

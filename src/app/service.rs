@@ -105,7 +105,8 @@ impl<'a> Service<'a> {
             app.back_up(true).map_err(|error| anyhow::anyhow!("the backup is behind: {error:#}"));
         let sender = sender.as_mut().filter(|_| is_caught_up);
         let sent = sender.map_or(Ok(()), changelog::finish);
-        consumed.and(reviewed).and(app.node.flush()).and(copied).and(sent)?;
+        let closed = if until_caught_up { app.node.close() } else { app.node.flush() };
+        consumed.and(reviewed).and(closed).and(copied).and(sent)?;
         let parked = app.node.catalog().progress.last_dead_letter - parked_before;
         anyhow::ensure!(!until_caught_up || parked == 0, Parked(parked));
         Ok(())

@@ -136,7 +136,7 @@ impl Session {
             _ => self.asking(command),
         };
         match &self.place {
-            Place::Here(app, _) => done.and(app.node.flush()),
+            Place::Here(app, _) => done.and(app.node.close()),
             Place::Service(_) => done,
         }
     }

@@ -28,9 +28,10 @@ pub struct Committed {
     pub frame: Frame,
 }
 
-/// The bytes of frames that are applied at once. Two such batches can be in memory.
+/// The weight of the frames that are applied at once. A second batch waits meanwhile, but a frame
+/// never has all its weight at one time, so together they take about two thirds of `memory`.
 pub fn batch_bytes(memory: usize) -> usize {
-    memory / 4
+    memory / 16 * 7
 }
 
 /// What a frame takes in memory while it is applied.

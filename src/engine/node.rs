@@ -176,6 +176,12 @@ impl Node {
         self.log.as_ref()?.try_lock()?.failure.clone()
     }
 
+    /// Leaves the state in order, for a command that nobody is waiting to restart.
+    pub fn close(&self) -> Result<()> {
+        self.flush()?;
+        self.writer().map_or(Ok(()), |_writer| self.store().finish_overdue_compaction())
+    }
+
     /// Writes the memtables out, so that the next start has nothing to replay.
     pub fn flush(&self) -> Result<()> {
         match self.writer() {

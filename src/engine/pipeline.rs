@@ -24,7 +24,7 @@ use crate::proto::{Count, DeadLetter};
 use crate::store::add_counts;
 
 /// How long a commit waits for a source that has more.
-const LINGER: Duration = Duration::from_secs(3);
+const LINGER: Duration = Duration::from_secs(5);
 
 pub struct Pipeline<'a> {
     pub node: &'a Node,

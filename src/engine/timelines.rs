@@ -16,8 +16,6 @@ use crate::zip::entry::{Entry, Stream, entries};
 use crate::zip::lens::Lens;
 use crate::zip::place::Timeline;
 
-/// How many tails are read at once.
-const READ_AHEAD: usize = 128;
 /// A thread is worth starting for this many changes.
 const SHARE: usize = 40_000;
 
@@ -125,15 +123,12 @@ impl Writer<'_, '_> {
     fn table(&mut self, state: &TableState, arrivals: &[Arrival]) -> Result<Tally> {
         let (table, lens, store) = (state.table.id, state.writing(), self.store);
         let mut tally = Tally { table, ..Tally::default() };
-        let mut keys = arrivals.chunk_by(|a, b| a.compare_keys(b).is_eq()).peekable();
-        while keys.peek().is_some() {
-            let group: Vec<&[Arrival]> = keys.by_ref().take(READ_AHEAD).collect();
-            let tails = store.tails(group.iter().map(|of_key| (table, of_key[0].key)))?;
-            for (of_key, tail) in group.into_iter().zip(&tails) {
-                let tail = tail.as_deref().map(Tail::parse).transpose()?.unwrap_or_default();
-                self.key(lens, tail, of_key, &mut tally)?;
-            }
-        }
+        let keys = arrivals.chunk_by(|a, b| a.compare_keys(b).is_eq());
+        store.snapshot().each_tail(
+            table,
+            keys.map(|of_key| (of_key[0].key, of_key)),
+            |_, of_key, tail| self.key(lens, tail.unwrap_or_default(), of_key, &mut tally),
+        )?;
         Ok(tally)
     }
 

@@ -92,6 +92,27 @@ impl<'a> Differences<'a> {
         })
     }
 
+    /// Whether `earlier` is, byte for byte, the before image of `row`.
+    #[inline]
+    pub fn lead_back(self, row: Cells, earlier: Cells) -> bool {
+        let (mut row, mut earlier, mut column) = (Unpacker(row.0), Unpacker(earlier.0), 0);
+        for (at, old) in self.iter() {
+            let unchanged = row.0;
+            (column..at).for_each(|_| drop(Cell::unpack(&mut row)));
+            let unchanged = &unchanged[..unchanged.len() - row.0.len()];
+            let same_so_far =
+                earlier.take(unchanged.len() as u64).is_ok_and(|cells| cells == unchanged);
+            if !same_so_far
+                || Cell::unpack(&mut earlier).ok() != Some(old)
+                || Cell::unpack(&mut row).is_err()
+            {
+                return false;
+            }
+            column = at + 1;
+        }
+        row.0 == earlier.0
+    }
+
     /// The before image, given the after image.
     #[inline]
     pub fn over(self, row: Cells<'a>) -> impl Iterator<Item = Cell<'a>> + Clone {

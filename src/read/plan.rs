@@ -5,19 +5,23 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::Reader;
+use super::versions::digest;
 use crate::deltas::logged;
 use crate::engine::View;
 use crate::fault::Damaged;
 use crate::model::change::Change;
 use crate::model::key;
 use crate::model::time::Micros;
+use crate::progress::{Ticker, counted};
 use crate::proto::{Table, TableSpan};
 use crate::sorter::Sorter;
+use crate::store::Tail;
+use crate::zip::fold::Fold;
 use crate::zip::lens::Lens;
 use crate::zip::versions::{Life, Tick};
 
 const SAMPLES: usize = 5;
+const KEYS_AT_ONCE: usize = 4096;
 
 #[derive(Default)]
 pub struct Effect {
@@ -57,51 +61,47 @@ impl Planner<'_> {
     pub fn effect(&mut self, before: &Table, after: &Table, reach: Reach) -> Result<Effect> {
         let view = self.view;
         let lenses = [Lens::reading(before), Lens::reading(after)];
-        let [mut old, mut new] =
-            lenses.each_ref().map(|lens| Reader::new(view, before, lens, lens.grain));
+        let horizon = view.catalog.progress.next_serial;
         let touched = self.touched(before, reach)?;
-        let mut effect = Effect::default();
-        let (mut ticker, mut seen) = (crate::progress::Ticker::default(), 0u64);
-        let mut compare = |key: &[u8], old: &mut Reader, new: &mut Reader| {
-            let counts = |old: &Reader, new: &Reader| {
-                (old.fold.held, old.fold.applied, new.fold.held, new.fold.applied)
-            };
-            let earlier = counts(old, new);
-            let lives = [old.digests()?, new.digests()?];
-            let now = counts(old, new);
-            let same_changes =
-                (now.0 - earlier.0, now.1 - earlier.1) == (now.2 - earlier.2, now.3 - earlier.3);
-            effect.add(key, &lives[0], &lives[1], same_changes);
-            seen += 1;
-            if seen.is_multiple_of(4096) && ticker.is_due() {
-                (self.report)(format!(
-                    "planning: {} so far",
-                    crate::progress::counted(seen, "key")
-                ));
-            }
-            anyhow::Ok(())
+        let mut both = Comparison {
+            folds: lenses.each_ref().map(|lens| Fold::new(lens, lens.grain, horizon)),
+            lives: Default::default(),
+            effect: Effect::default(),
+            seen: 0,
+            ticker: Ticker::default(),
+            report: self.report,
         };
-        match touched {
-            Some(keys) => {
-                let mut last = Vec::new();
-                keys.visit(|key, _| {
-                    if last != key && old.advance_to(key)? && new.advance_to(key)? {
-                        compare(key, &mut old, &mut new)?;
-                    }
-                    key.clone_into(&mut last);
-                    Ok(())
-                })?;
+        let mut cursor = view.snapshot.timelines(before.id);
+        let Some(touched) = touched else {
+            cursor.seek(&[]);
+            while let Some(key) = cursor.key()?.map(<[u8]>::to_vec) {
+                both.key(&key, |take| cursor.pages(|_, page| take(page.entries)))?;
             }
-            None => {
-                while let Some(key) = old.key()?.map(<[u8]>::to_vec) {
-                    compare(&key, &mut old, &mut new)?;
+            return Ok(both.finish());
+        };
+        let mut compare = |keys: &[Vec<u8>]| {
+            let keys = keys.iter().map(|key| (&key[..], ()));
+            view.snapshot.each_tail(before.id, keys, |key, (), tail| match tail {
+                None => Ok(()),
+                Some(Tail { next_page: 0, entries }) => both.key(key, |take| take(entries)),
+                Some(_) => {
+                    cursor.seek(key);
+                    both.key(key, |take| cursor.pages(|_, page| take(page.entries)))
                 }
+            })
+        };
+        let mut keys: Vec<Vec<u8>> = Vec::new();
+        touched.visit(|key, _| {
+            if keys.last().is_none_or(|last| last != key) {
+                if keys.len() >= KEYS_AT_ONCE {
+                    compare(&std::mem::take(&mut keys))?;
+                }
+                keys.push(key.to_vec());
             }
-        }
-        effect.held = new.fold.held;
-        effect.released = new.fold.applied.saturating_sub(old.fold.applied);
-        effect.left_out = old.fold.held.saturating_sub(effect.held + effect.released);
-        Ok(effect)
+            Ok(())
+        })?;
+        compare(&keys)?;
+        Ok(both.finish())
     }
 
     /// The keys with a change in reach, from the deltas. `None` if any key may be affected.
@@ -151,6 +151,58 @@ impl Planner<'_> {
                 Ok(None)
             }
         }
+    }
+}
+
+/// Folds each key as the table is, and as it would be.
+struct Comparison<'a, 'r> {
+    folds: [Fold<'a>; 2],
+    lives: [Vec<(Life, u64)>; 2],
+    effect: Effect,
+    seen: u64,
+    ticker: Ticker,
+    report: &'r mut dyn FnMut(String),
+}
+
+type TakePage<'t> = dyn FnMut(&[u8]) -> Result<()> + 't;
+
+impl Comparison<'_, '_> {
+    fn key(&mut self, key: &[u8], pages: impl FnOnce(&mut TakePage) -> Result<()>) -> Result<()> {
+        let counts = |folds: &[Fold; 2]| {
+            [
+                folds[0].held.wrapping_sub(folds[1].held),
+                folds[0].applied.wrapping_sub(folds[1].applied),
+            ]
+        };
+        let earlier = counts(&self.folds);
+        self.lives.iter_mut().for_each(Vec::clear);
+        let mut fold_both = |page: Option<&[u8]>| {
+            self.folds.iter_mut().zip(&mut self.lives).try_for_each(|(fold, lives)| {
+                let emit = &mut |life, row: &_| {
+                    lives.push((life, digest(row)));
+                    Ok(())
+                };
+                match page {
+                    Some(page) => fold.page(page, emit),
+                    None => fold.finish(emit),
+                }
+            })
+        };
+        pages(&mut |page| fold_both(Some(page)))?;
+        fold_both(None)?;
+        self.effect.add(key, &self.lives[0], &self.lives[1], counts(&self.folds) == earlier);
+        self.seen += 1;
+        if self.seen.is_multiple_of(4096) && self.ticker.is_due() {
+            (self.report)(format!("planning: {} so far", counted(self.seen, "key")));
+        }
+        Ok(())
+    }
+
+    fn finish(self) -> Effect {
+        let [old, new] = &self.folds;
+        let released = new.applied.saturating_sub(old.applied);
+        let left_out = old.held.saturating_sub(new.held + released);
+        Effect { held: new.held, released, left_out, ..self.effect }
     }
 }
 

@@ -66,11 +66,7 @@ impl<'a> Reader<'a> {
     pub fn digests(&mut self) -> Result<Vec<(Life, u64)>> {
         let mut digests = Vec::new();
         self.versions(&mut |life, row| {
-            let values = (0..row.width()).map(|column| row.get(column));
-            let digest = values.fold(0, |seed: u64, value| {
-                xxh3_64_with_seed(value.text.as_bytes(), seed ^ value.kind as u64)
-            });
-            digests.push((life, digest));
+            digests.push((life, digest(row)));
             Ok(())
         })?;
         Ok(digests)
@@ -85,6 +81,11 @@ impl<'a> Reader<'a> {
         })?;
         Ok(versions)
     }
+}
+
+pub(super) fn digest(row: &Row) -> u64 {
+    let values = (0..row.width()).map(|column| row.get(column));
+    values.fold(0, |seed, value| xxh3_64_with_seed(value.text.as_bytes(), seed ^ value.kind as u64))
 }
 
 /// A key, or its first columns, as an operator typed it.

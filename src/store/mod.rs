@@ -102,6 +102,17 @@ impl Store {
         self.db.flush().map_err(|error| self.explain(error))
     }
 
+    /// Closing abandons a compaction. So that a series of short commands cannot put it off for
+    /// ever, this waits for one that is overdue.
+    pub fn finish_overdue_compaction(&self) -> Result<()> {
+        if self.figure("rocksdb.num-files-at-level0") < options::COMPACT_AT_FILES as u64 * 3 / 2 {
+            return Ok(());
+        }
+        tracing::info!("compacting the state");
+        let waited = self.db.wait_for_compact(&rocksdb::WaitForCompactOptions::default());
+        waited.map_err(|error| self.explain(error))
+    }
+
     /// Hard-links the state into a new directory.
     pub fn link_into(&self, dir: &Path) -> Result<()> {
         self.flush()?;

@@ -4,11 +4,13 @@ use rocksdb::{
     BlockBasedIndexType, BlockBasedOptions, Cache, DBCompressionType, LogLevel, Options,
 };
 
-/// RocksDB gets three eighths of `memory`. The rest is for batches on their way to it.
+pub const COMPACT_AT_FILES: i32 = 24;
+
+/// RocksDB gets a quarter of `memory`. The rest is for batches on their way to it.
 pub fn sized_for(memory: usize) -> Options {
     let mut blocks = BlockBasedOptions::default();
-    blocks.set_block_cache(&Cache::new_lru_cache(memory / 4));
-    blocks.set_block_size(8 << 10);
+    blocks.set_block_cache(&Cache::new_lru_cache(memory / 8));
+    blocks.set_block_size(16 << 10);
     blocks.set_bloom_filter(10.0, false);
     // Indexes and filters grow with the keys, so they are paged through the cache like the rest.
     blocks.set_cache_index_and_filter_blocks(true);
@@ -24,7 +26,12 @@ pub fn sized_for(memory: usize) -> Options {
     options.set_write_buffer_size((memory / 16).min(64 << 20));
     options.set_max_write_buffer_number(2);
     options.set_compression_type(DBCompressionType::Lz4);
-    options.set_level_zero_file_num_compaction_trigger(8);
+    // A large commit adds a few files that span every key, so each compaction rewrites much of the
+    // state. Letting several commits gather first is what keeps that cheap.
+    options.set_level_zero_file_num_compaction_trigger(COMPACT_AT_FILES);
+    options.set_level_zero_slowdown_writes_trigger(COMPACT_AT_FILES * 3);
+    options.set_level_zero_stop_writes_trigger(COMPACT_AT_FILES * 4);
+    options.set_max_bytes_for_level_base(2 << 30);
     options.set_max_background_jobs(
         std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8) as i32,
     );

@@ -2,7 +2,7 @@
 //! sheds goes into numbered pages that only a late change touches again.
 
 use anyhow::Result;
-use rocksdb::{DBPinnableSlice, DBRawIterator};
+use rocksdb::{DBRawIterator, ReadOptions};
 
 use super::{Snapshot, Store, keys, scan_options};
 use crate::model::packed::{Malformed, Unpacker, put_uint};
@@ -10,6 +10,9 @@ use crate::zip::entry::Entry;
 
 const TAIL_BYTES: usize = 512;
 const PAGE_BYTES: usize = 16 << 10;
+/// A lookup costs about as much as this many steps of a scan.
+const STEPS_PER_LOOKUP: i32 = 12;
+const LOOKUPS_AT_ONCE: usize = 128;
 
 #[derive(Clone, Copy, Default)]
 pub struct Tail<'a> {
@@ -66,21 +69,6 @@ pub fn paginate<'e>(
 }
 
 impl Store {
-    /// The tails of some keys, which must be in order.
-    pub fn tails<'k>(
-        &self,
-        keys: impl Iterator<Item = (u32, &'k [u8])>,
-    ) -> Result<Vec<Option<DBPinnableSlice<'_>>>> {
-        let (mut stored, mut ends) = (Vec::new(), vec![0]);
-        for (table, key) in keys {
-            keys::push_page(&mut stored, table, key, None);
-            ends.push(stored.len());
-        }
-        let stored = ends.windows(2).map(|ends| &stored[ends[0]..ends[1]]);
-        let found = self.db.batched_multi_get_cf(self.family(), stored, true);
-        found.into_iter().map(|tail| tail.map_err(|error| self.explain(error))).collect()
-    }
-
     /// A key's older pages with their numbers, newest first, up to one that is `enough`.
     pub fn older_pages(
         &self,
@@ -118,6 +106,55 @@ impl Snapshot<'_> {
         let cursor = self.snapshot.raw_iterator_opt(scan_options(&keys::timelines(table)));
         Cursor { store: self.store, table, cursor }
     }
+
+    /// Visits the tails of some keys, which must be in order. Keys that lie close together are
+    /// found by scanning, which is several times cheaper than looking each one up.
+    pub fn each_tail<'k, T: 'k>(
+        &self,
+        table: u32,
+        keys: impl Iterator<Item = (&'k [u8], T)>,
+        mut visit: impl FnMut(&[u8], T, Option<Tail>) -> Result<()>,
+    ) -> Result<()> {
+        let (mut keys, mut stored) = (keys.peekable(), Vec::new());
+        let mut scan = self.timelines(table);
+        keys.peek().into_iter().for_each(|(first, _)| scan.seek(first));
+        let mut credit = STEPS_PER_LOOKUP * 4;
+        while let Some((key, item)) = keys.next_if(|_| credit > 0) {
+            stored.clear();
+            keys::push_page(&mut stored, table, key, None);
+            let cursor = &mut scan.cursor;
+            credit = (credit + STEPS_PER_LOOKUP).min(STEPS_PER_LOOKUP * 64);
+            while cursor.key().is_some_and(|at| at < &stored[..]) {
+                credit -= 1;
+                if credit > 0 { cursor.next() } else { cursor.seek(&stored) }
+            }
+            let tail = scan.cursor.item().filter(|(at, _)| *at == stored).map(|(_, tail)| tail);
+            if tail.is_none() {
+                scan.key()?;
+            }
+            visit(key, item, tail.map(Tail::parse).transpose()?)?;
+        }
+
+        let mut options = ReadOptions::default();
+        options.set_snapshot(&self.snapshot);
+        while keys.peek().is_some() {
+            let group: Vec<_> = keys.by_ref().take(LOOKUPS_AT_ONCE).collect();
+            let mut ends = vec![0];
+            stored.clear();
+            for (key, _) in &group {
+                keys::push_page(&mut stored, table, key, None);
+                ends.push(stored.len());
+            }
+            let wanted = ends.windows(2).map(|ends| &stored[ends[0]..ends[1]]);
+            let Store { db, .. } = self.store;
+            let found = db.batched_multi_get_cf_opt(self.store.family(), wanted, true, &options);
+            for ((key, item), tail) in group.into_iter().zip(found) {
+                let tail = tail.map_err(|error| self.store.explain(error))?;
+                visit(key, item, tail.as_deref().map(Tail::parse).transpose()?)?;
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Cursor<'_> {
@@ -126,13 +163,12 @@ impl Cursor<'_> {
         self.cursor.seek([&keys::timelines(self.table), key].concat());
     }
 
-    /// The same, for a key that is not below the current one: a few steps cost less than a seek.
+    /// The same, after a `seek` to a lower key: a few steps cost less than a seek.
     pub fn advance_to(&mut self, key: &[u8]) {
-        for _ in 0..24 {
+        for _ in 0..32 {
             match self.cursor.key().and_then(keys::split_page) {
-                Some((at, _)) if at >= key => return,
-                Some(_) => self.cursor.next(),
-                None => break,
+                Some((at, _)) if at < key => self.cursor.next(),
+                _ => return,
             }
         }
         self.seek(key);

@@ -18,7 +18,8 @@ pub fn continues(lens: &Lens, previous: Option<&Entry>, next: &Entry) -> Option<
         Op::Load | Op::Adopt | Op::Retire => return None,
     };
     Some(alive.is_some_and(|previous| {
-        agree(lens, (previous, Differences::default()), (next, before), &[], alike)
+        (previous.layout == next.layout && before.lead_back(next.change.row, previous.change.row))
+            || agree(lens, (previous, Differences::default()), (next, before), &[], alike)
     }))
 }
 

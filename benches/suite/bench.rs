@@ -1,0 +1,129 @@
+//! Times whole processes.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use crate::workload::{Event, Workload};
+
+pub struct Bench {
+    dir: tempfile::TempDir,
+    pub runs: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Taken {
+    pub seconds: f64,
+    pub peak_mib: u64,
+}
+
+pub fn median(mut figures: Vec<f64>) -> f64 {
+    figures.sort_by(f64::total_cmp);
+    figures[figures.len() / 2]
+}
+
+pub fn peak_mib(pid: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let kib: u64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kib / 1024)
+}
+
+pub fn size_of(path: &Path) -> u64 {
+    let files = walkdir::WalkDir::new(path)
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.file_type().is_file());
+    files.map(|entry| entry.metadata().unwrap().len()).sum()
+}
+
+impl Bench {
+    pub fn new() -> Bench {
+        let runs = std::env::var("ZIPPER_BENCH_RUNS").map_or(3, |runs| runs.parse().unwrap());
+        Bench { dir: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(), runs }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.dir.path().join(name)
+    }
+
+    pub fn remove(&self, name: &str) {
+        let _ = fs::remove_dir_all(self.path(name)).or_else(|_| fs::remove_file(self.path(name)));
+    }
+
+    /// Writes the events to a file, on disk before anything is timed.
+    pub fn generate(&self, name: &str, workload: Workload, events: impl Iterator<Item = Event>) {
+        let mut out = BufWriter::with_capacity(1 << 20, File::create(self.path(name)).unwrap());
+        let mut line = String::new();
+        for event in events {
+            line.clear();
+            workload.write(event, &mut line);
+            line.push('\n');
+            out.write_all(line.as_bytes()).unwrap();
+        }
+        out.into_inner().unwrap().sync_all().unwrap();
+    }
+
+    /// `line` is split at spaces.
+    pub fn zipper(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_zipper"));
+        zipper::source::kafka::embedded::withhold_connections(&mut command);
+        command.args(line.split_whitespace()).current_dir(self.dir.path()).stdin(Stdio::null());
+        command.stdout(Stdio::null()).stderr(File::create(self.path("stderr")).unwrap());
+        command
+    }
+
+    pub fn time(&self, line: &str) -> Taken {
+        self.time_command(self.zipper(line))
+    }
+
+    pub fn time_command(&self, mut command: Command) -> Taken {
+        let started = Instant::now();
+        let mut child = command.spawn().unwrap();
+        let pid = child.id();
+        std::thread::scope(|scope| {
+            let waiter = scope.spawn(|| (child.wait().unwrap(), started.elapsed().as_secs_f64()));
+            let mut peak = 0;
+            while !waiter.is_finished() {
+                peak = peak_mib(pid).unwrap_or(peak);
+                std::thread::sleep(Duration::from_millis(10));
+            }
+            let (status, seconds) = waiter.join().unwrap();
+            assert!(
+                status.success(),
+                "{command:?}: {}",
+                fs::read_to_string(self.path("stderr")).unwrap()
+            );
+            Taken { seconds, peak_mib: peak }
+        })
+    }
+
+    /// The median time, and the highest peak.
+    pub fn repeat(&self, mut run: impl FnMut() -> Taken) -> Taken {
+        let all: Vec<Taken> = (0..self.runs).map(|_| run()).collect();
+        let peak_mib = all.iter().map(|taken| taken.peak_mib).max().unwrap();
+        Taken { seconds: median(all.iter().map(|taken| taken.seconds).collect()), peak_mib }
+    }
+
+    /// Ingests a file into an empty directory, with default settings.
+    pub fn ingest(&self, file: &str, data_dir: &str, flags: &str) -> Taken {
+        self.remove(data_dir);
+        self.time(&format!("ingest {file} --key id --data-dir {data_dir} {flags}"))
+    }
+
+    pub fn output(&self, line: &str) -> String {
+        String::from_utf8(self.zipper(line).stdout(Stdio::piped()).output().unwrap().stdout)
+            .unwrap()
+    }
+}
+
+pub fn row(cells: &[&str]) {
+    println!("| {} |", cells.join(" | "));
+}
+
+pub fn heading(title: &str, columns: &[&str]) {
+    println!("\n### {title}\n");
+    row(columns);
+    row(&vec!["---"; columns.len()]);
+}

@@ -1,0 +1,172 @@
+//! `zipper run` against the embedded broker on loopback.
+
+use std::process::Child;
+use std::time::{Duration, Instant};
+
+use zipper::app::out::Format;
+use zipper::app::{Command, Request};
+use zipper::server::client::Client;
+use zipper::source::kafka::embedded::{Embedded, Publisher};
+
+use crate::bench::{Bench, Taken, heading, row};
+use crate::workload::{Event, REFERENCE, State};
+
+const TOPIC: &str = "cdc.shop.users";
+/// The embedded broker keeps only 5 MiB a partition.
+const PARTITIONS: i32 = 64;
+const RATE: u64 = 20_000;
+const SECONDS: u64 = 15;
+
+fn publish(publisher: &Publisher, event: Event, message: &mut String) {
+    message.clear();
+    REFERENCE.write(event, message);
+    let key = format!(r#"{{"id":{}}}"#, event.key + 1);
+    publisher.send(TOPIC, None, Some(key.as_bytes()), Some(message.as_bytes()), &[]).unwrap();
+}
+
+fn percentile(mut seconds: Vec<f64>, share: f64) -> String {
+    seconds.sort_by(f64::total_cmp);
+    format!("{:.1} ms", seconds[(seconds.len() as f64 * share) as usize] * 1000.0)
+}
+
+/// One key's history, through the service's socket.
+fn history(client: &Client, key: u64) -> String {
+    let query =
+        serde_json::json!({"query": {"table": "shop.users", "key": [(key + 1).to_string()]}});
+    let command: Command = serde_json::from_value(query).unwrap();
+    let (request, mut text) =
+        (Request { command, format: Format::Jsonl, user: "bench".into() }, Vec::new());
+    let sink = &mut |_, bytes: &[u8]| std::io::Write::write_all(&mut text, bytes);
+    client.execute(&request, Box::new(std::io::empty()), sink).unwrap();
+    String::from_utf8(text).unwrap()
+}
+
+fn start(bench: &Bench, line: &str) -> (Child, Client) {
+    let mut child = bench.zipper(line).spawn().unwrap();
+    loop {
+        if let Some(client) = Client::find(&bench.path("served")).unwrap() {
+            return (child, client);
+        }
+        assert!(child.try_wait().unwrap().is_none(), "zipper run ended");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Waits until the event shows in its key's history.
+fn wait_for(client: &Client, event: Event) {
+    let updated_at = format!(":{}000,", REFERENCE.start + u64::from(event.after.second));
+    while !history(client, event.key).contains(&updated_at) {
+        std::thread::sleep(Duration::from_millis(4));
+    }
+}
+
+pub fn run(bench: &Bench, ingest: Taken) {
+    let broker = Embedded::start().unwrap();
+    broker.create_topic(TOPIC, PARTITIONS).unwrap();
+    let (bulk, mut message) = (Publisher::bulk(broker.brokers(), "zstd").unwrap(), String::new());
+    let mut states = vec![State::default(); REFERENCE.keys as usize];
+    for event in REFERENCE.events() {
+        publish(&bulk, event, &mut message);
+        states[event.key as usize] = event.after;
+    }
+    bulk.flush().unwrap();
+    let line = format!(
+        "run --brokers {} --topic {TOPIC} --listen 127.0.0.1:0 --data-dir served",
+        broker.brokers()
+    );
+    let backlog = bench.repeat(|| {
+        bench.remove("served");
+        bench.time(&format!("{line} --until-caught-up"))
+    });
+    assert_eq!(bench.output("verify --data-dir served"), bench.output("verify --data-dir data"));
+    heading("The running service", &["", "Measured"]);
+    let Taken { seconds, peak_mib } = backlog;
+    row(&[
+        "`run --until-caught-up`",
+        &format!(
+            "{seconds:.2} s, {:.2}× the speed of `ingest`, peak {peak_mib} MiB",
+            ingest.seconds / seconds
+        ),
+    ]);
+
+    // Further updates, each a second of source time after the last, so that each can be told apart.
+    let (mut random, mut number) = (fastrand::Rng::with_seed(2), REFERENCE.count());
+    let mut next = || {
+        let key = random.u64(..REFERENCE.keys);
+        let before = states[key as usize];
+        number += 1;
+        states[key as usize] = State { revision: before.revision + 1, second: number as u32 };
+        Event { number, key, before: Some(before), after: states[key as usize] }
+    };
+    let (mut child, client) = start(bench, &line);
+    let publisher = Publisher::new(broker.brokers(), "lz4").unwrap();
+    let probe = |client: &Client, next: &mut dyn FnMut() -> Event| {
+        let event = next();
+        publish(&publisher, event, &mut String::new());
+        publisher.flush().unwrap();
+        wait_for(client, event);
+    };
+    probe(&client, &mut next);
+    let lookups = (0..2000).map(|index| {
+        let started = Instant::now();
+        assert!(!history(&client, index * 7919 % REFERENCE.keys).is_empty());
+        started.elapsed().as_secs_f64()
+    });
+    let lookups: Vec<f64> = lookups.collect();
+    row(&[
+        "One key's history",
+        &format!(
+            "median {}, 99% within {}",
+            percentile(lookups.clone(), 0.5),
+            percentile(lookups, 0.99)
+        ),
+    ]);
+
+    let (samples, sampled) = std::sync::mpsc::channel();
+    let delays = std::thread::scope(|scope| {
+        let client = &client;
+        let watcher = scope.spawn(move || {
+            let delay = |(event, sent): (Event, Instant)| {
+                wait_for(client, event);
+                sent.elapsed().as_secs_f64()
+            };
+            sampled.into_iter().map(delay).collect::<Vec<f64>>()
+        });
+        let started = Instant::now();
+        for index in 0..RATE * SECONDS {
+            let due = started + Duration::from_micros(index * 1_000_000 / RATE);
+            if index % 20 == 0 {
+                std::thread::sleep(due.saturating_duration_since(Instant::now()));
+            }
+            let event = next();
+            publish(&publisher, event, &mut message);
+            if index % 400 == 0 {
+                samples.send((event, due)).unwrap();
+            }
+        }
+        publisher.flush().unwrap();
+        drop(samples);
+        watcher.join().unwrap()
+    });
+    row(&[
+        "From produced to queryable, at 20,000 events a second",
+        &format!(
+            "median {}, 99% within {}",
+            percentile(delays.clone(), 0.5),
+            percentile(delays, 0.99)
+        ),
+    ]);
+
+    child.kill().unwrap();
+    child.wait().unwrap();
+    let killed = Instant::now();
+    let (mut child, client) = start(bench, &line);
+    probe(&client, &mut next);
+    row(&[
+        "From `kill -9` after that load to a new event being queryable",
+        &format!("{:.2} s", killed.elapsed().as_secs_f64()),
+    ]);
+    child.kill().unwrap();
+    child.wait().unwrap();
+    bench.remove("served");
+}
