@@ -60,7 +60,7 @@ pub enum Command {
     Rewind(holds::Rewind),
     /// Apply the held changes, or all but some, and end the hold
     #[command(after_help = "Examples:\n  zipper resume --all\n  zipper resume --table shop.users \
-                            --skip 2024-03-02T14:02:00Z..2024-03-02T14:02:59Z --column balance")]
+                            --skip 2024-03-02T14:02:00Z..2024-03-02T14:02:59.999999Z --column balance")]
     Resume(holds::Resume),
     /// Take back the newest rewind or resume
     #[command(after_help = "Example:\n  zipper undo --reason \"rewound the wrong table\"")]

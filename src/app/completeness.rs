@@ -10,11 +10,12 @@ use crate::config::{Completeness, Config};
 use crate::engine::{View, table_for};
 use crate::model::time::{Day, Micros, SECOND, Utc, Zone, now};
 use crate::progress::{Ticker, counted};
+use crate::proto::Tally;
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::{Action, DeadLetter, Operation, PartitionClock, Table, action};
 use crate::source::kafka::{self, PartitionView};
 use crate::store::{Catalog, keys};
-use crate::zip::rules::open_hold;
+use crate::zip::rules::{Hold, holds, open_hold};
 
 /// How far a record may trail one that its producer sent later to another partition.
 const IN_FLIGHT: Micros = 5 * SECOND;
@@ -24,12 +25,22 @@ fn last_whole_day(zone: &Zone, time: Micros) -> Day {
     Day(zone.day_of(time.saturating_add(1)).0.saturating_sub(1))
 }
 
+/// The table's newest source time, leaving out what was discarded.
+fn newest_kept(table: &Table, tally: &Tally) -> Option<Micros> {
+    let discards = |hold: &&Hold| hold.end.as_ref().is_some_and(|end| end.resume.discard);
+    let holds = holds(&table.steps);
+    let newest_was_discarded =
+        holds.iter().filter(discards).filter(|hold| Some(hold.newest) >= tally.newest);
+    let kept = newest_was_discarded.map(|hold| hold.to).min();
+    tally.newest.min(kept.map_or(tally.newest, |to| tally.newest_since_rewind.max(Some(to))))
+}
+
 impl App {
     /// The newest day that is complete in this catalog.
     pub fn complete_through(&self, catalog: &Catalog, table: &Table) -> Option<Day> {
         let time = match table.partitions.is_empty() {
             // Files have no end to reach, so only their times tell.
-            true => catalog.tally(table).newest?.min(now()),
+            true => newest_kept(table, &catalog.tally(table))?.min(now()),
             false => table.complete?,
         };
         let time = open_hold(table).map_or(time, |hold| time.min(hold.to));

@@ -9,7 +9,7 @@ use super::out::{Field, Format};
 use super::query::{grain_of, note_hold};
 use super::{App, Call};
 use crate::config::FileFormat;
-use crate::model::time::Moment;
+use crate::model::time::{Day, Moment};
 use crate::progress::{counted, grouped};
 use crate::proto::Grain;
 use crate::sink::export::{Job, Outcome, target, threads};
@@ -88,14 +88,27 @@ impl Export {
             let by_day =
                 settings.grain.filter(|&grain| grain == Grain::Day && self.as_of.is_none());
             let (grain, zone) = (grain_of(state, self.grain.or(by_day))?, &state.reading().zone);
+            let as_of = self.as_of.map(|moment| moment.end(zone));
+            // Within retention every change is known, so an instant is exact at day grain too.
+            let mid_day = as_of.filter(|&time| state.reading().same_day(time, time + 1));
+            ensure!(
+                state.table.spec.grain() == Grain::Change
+                    || mid_day.is_none()
+                    || state.table.expired <= mid_day,
+                "{} keeps only whole days that far back\nhint: give --as-of a date",
+                self.table
+            );
+            let grain = if mid_day.is_some() { Grain::Change } else { grain };
+            let complete = app.complete_through(view.catalog, &state.table);
+            let last_day = as_of.map(|time| Day(zone.day_of(time + 1).0 - 1));
             let job = Job {
                 view,
                 state,
                 settings,
                 format: self.file_format.unwrap_or(settings.file_format),
                 grain,
-                as_of: self.as_of.map(|moment| tick(grain, zone, moment.end(zone))),
-                complete_through: app.complete_through(view.catalog, &state.table),
+                as_of: as_of.map(|time| tick(grain, zone, time)),
+                complete_through: complete.min(last_day.or(complete)),
                 tmp: &node.dir.tmp(),
                 memory: node.config.memory,
                 threads: threads(node.config.memory),

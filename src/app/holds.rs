@@ -7,7 +7,7 @@ use super::out::Field;
 use super::{Call, Consent};
 use crate::engine::View;
 use crate::engine::replay::replay;
-use crate::model::time::{Micros, Moment, Utc, now};
+use crate::model::time::{Micros, Moment, SECOND, Utc, now};
 use crate::progress::counted;
 use crate::proto::{self, Action, Grain, Operation, Step, Table, TimeSpan, action, step};
 use crate::read::Added;
@@ -164,6 +164,7 @@ fn going_on(effect: &Effect) -> Vec<(&'static str, u64)> {
     vec![
         ("changes_applied", effect.released),
         ("changes_left_out", effect.left_out),
+        ("values_skipped", effect.values_skipped),
         ("versions_added", effect.added),
         ("rows_closed", effect.closed),
         ("versions_amended", effect.amended),
@@ -307,6 +308,12 @@ impl Resume {
             let plans = states.iter().zip(resumes).map(|(state, resume)| {
                 let plan = plan(call, view, &state.table, action::Kind::Resume(resume))?;
                 plan.print(call, Vec::new(), &going_on(&plan.effect))?;
+                if !self.skip.is_empty() && plan.effect.left_out + plan.effect.values_skipped == 0 {
+                    call.out.note(format!(
+                        "warning: --skip matches no held row change of {}",
+                        state.table.name()
+                    ))?;
+                }
                 Ok(plan)
             });
             plans.collect::<Result<Vec<_>>>()
@@ -367,6 +374,16 @@ impl Resume {
              hint: `zipper resume --discard` carries on without them, and `zipper undo` takes the \
              rewind back with nothing lost"
         );
+        if self.discard && hold.past_retention {
+            call.out.note("warning: some of the discarded changes are too old for their repeats to be recognised, so do not ingest their messages again")?;
+        }
+        let has_fractions = call
+            .app
+            .node
+            .catalog()
+            .tally(&state.table)
+            .newest
+            .is_some_and(|time| time % SECOND != 0 && state.writing().same_day(time, time + 1));
         let mut skips = Vec::new();
         for (from, to) in &self.skip {
             let span = TimeSpan { from: from.start(zone), to: to.end(zone) };
@@ -376,6 +393,12 @@ impl Resume {
                     "warning: {name} is held from {} on; the part of --skip {from}..{to} before that \
                      stays applied unless you rewind further",
                     Utc(hold.to)
+                ))?;
+            }
+            if has_fractions && span.to % SECOND == 0 {
+                call.out.note(format!(
+                    "warning: the times of {name} have fractions, and --skip ends at the start of its last second; {} is that second's end",
+                    Utc(span.to + SECOND - 1)
                 ))?;
             }
             skips.push(span);

@@ -7,10 +7,15 @@ use super::{Call, Consent};
 use crate::config::nearest;
 use crate::engine::rebuild::{check_reach, rebuild};
 use crate::engine::settings::{self, Overrides, SOURCE_COLUMN};
-use crate::model::time::Zone;
+use crate::engine::{Node, View};
+use crate::model::key;
+use crate::model::time::{Micros, Zone};
 use crate::progress::{Ticker, counted};
-use crate::proto::{Action, Operation, Settings, Spec, action};
+use crate::proto::{Action, Grain, Operation, Settings, Spec, action};
+use crate::read::Reader;
+use crate::sorter::Sorter;
 use crate::store::TableState;
+use crate::zip::rules::Hold;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 pub struct Rebuild {
@@ -52,6 +57,11 @@ impl Rebuild {
         settings::check_spec(&node.config, &settings.spec, None).map_err(|_| {
             anyhow::anyhow!("the configuration says otherwise of {name}\nhint: change it there, restart `zipper run` if it is running, and leave the flags out")
         })?;
+        ensure!(
+            call.app.watch.is_none() || settings.spec != state.table.spec,
+            "{name} already has these settings\nhint: `zipper run` reads the configuration only at its start, so stop it and rebuild, or give the new setting as a flag"
+        );
+        node.read(|view| check_key(node, view, state, &settings.spec.key))?;
         let changes = catalog.tally(&state.table).changes();
         let (old, new) = (describe(&state.table.spec), describe(&settings.spec));
         call.out.card(&[
@@ -97,8 +107,13 @@ impl Rebuild {
             .grain
             .or(settings::configured_grain(config, name))
             .unwrap_or(old.grain());
-        let mut spec =
-            Spec { name: name.clone(), grain: grain.into(), time_zone, ..Spec::default() };
+        let mut spec = Spec {
+            name: name.clone(),
+            grain: grain.into(),
+            time_zone,
+            source_key: old.source_key.clone(),
+            ..Spec::default()
+        };
         let columns = &state.writing().columns;
         for part in key {
             let column = columns.find(part).map(|id| &columns.all[id]);
@@ -120,6 +135,56 @@ impl Rebuild {
         }
         Ok(spec)
     }
+}
+
+/// Refuses a key under which rows would merge, or a column skip would lose its hold on a row.
+fn check_key(node: &Node, view: &View, state: &TableState, key: &[String]) -> Result<()> {
+    let (table, name, lens) = (&state.table, state.table.name(), state.reading());
+    let without_source = |key: &[String]| {
+        let mut selected = lens.columns.select(key);
+        lens.columns.named(SOURCE_COLUMN).iter().for_each(|&id| selected[id] = false);
+        selected
+    };
+    let masks = |hold: &Hold| hold.end.as_ref().is_some_and(|end| !end.resume.columns.is_empty());
+    ensure!(
+        without_source(key) == without_source(&table.spec.key) || !lens.holds.iter().any(masks),
+        "{name} has a column skip, which follows rows by their present key\nhint: nothing was \
+         changed; `zipper export` it, `zipper drop` it, and `zipper load --history` the export"
+    );
+    let (old, new) = (lens.columns.select(&table.spec.key), lens.columns.select(key));
+    if old.iter().zip(&new).all(|(&old, &new)| new || !old) {
+        return Ok(());
+    }
+    ensure!(
+        !lens.is_held(),
+        "{name} is held, so its new key cannot be checked\nhint: `zipper resume` first"
+    );
+
+    let columns: Vec<usize> = key.iter().filter_map(|part| lens.columns.find(part)).collect();
+    let mut lives = Sorter::new(&node.dir.tmp(), node.config.memory / 4);
+    let mut reader = Reader::new(view, table, lens, Grain::Change);
+    while reader.key()?.is_some() {
+        reader.versions(&mut |life, row| {
+            let mut order = Vec::new();
+            columns.iter().for_each(|&id| key::push_part(&mut order, &row.get(id).key_text()));
+            let times = [life.start, life.end.unwrap_or(Micros::MAX)];
+            order.extend(times.map(|time| (time as u64 ^ 1 << 63).to_be_bytes()).as_flattened());
+            lives.push(&order, &[])
+        })?;
+    }
+    let mut last: Option<(Vec<u8>, Vec<u8>)> = None;
+    lives.visit(|order, _| {
+        let (packed, times) = order.split_at(order.len() - 16);
+        let (start, end) = times.split_at(8);
+        ensure!(
+            !last.as_ref().is_some_and(|(other, until)| other == packed && start < &until[..]),
+            "{} is not unique in {name}: two rows had {} at once\nhint: nothing was changed",
+            key.join(","),
+            key::show(packed)
+        );
+        last = Some((packed.to_vec(), end.to_vec()));
+        Ok(())
+    })
 }
 
 impl Drop {

@@ -159,7 +159,10 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
         for notice in &frame.notices {
             let stream = *streams.get(notice.origin as usize).ok_or(Malformed)?;
             let serial = header.first_serial + notice.after;
-            self.tables.note(name(notice.table)?, &notice.event, serial, stream);
+            // An earlier notice may have removed an online schema change's copy.
+            let settings = frame.tables.get(notice.table as usize).ok_or(Malformed)?;
+            self.tables.settle(settings, header, &mut self.progress.next_table);
+            self.tables.note(&settings.spec.name, &notice.event, serial, stream);
         }
 
         // A route is made for each pair of feed and origin as it is first met.
@@ -200,7 +203,7 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
         self.park(store, committed)?;
         if let Some(operation) = &frame.operation {
             for action in &operation.actions {
-                self.tables.act(action, header, &self.progress);
+                self.tables.act(action, header, &mut self.progress);
             }
             if let Some(entry) = &operation.entry {
                 self.records

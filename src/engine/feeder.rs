@@ -10,7 +10,7 @@ use crate::model::reading::Reading;
 use crate::model::sql_type::{Family, SqlType};
 use crate::model::time::Zone;
 use crate::model::value::Value;
-use crate::proto::{Column, Dialect, Layout, Settings};
+use crate::proto::{Column, Dialect, Layout, Settings, Spec};
 use crate::zip::columns::Columns;
 
 pub struct Feeder {
@@ -22,6 +22,8 @@ pub struct Feeder {
     /// Places in `layout`.
     key: Vec<(usize, Reading)>,
     checked: Vec<(usize, Reading)>,
+    /// Its rows may lack columns that the table has.
+    pub is_partial: bool,
     scratch: Scratch,
 }
 
@@ -146,9 +148,29 @@ impl Feeder {
             reading.can_fail().then_some((index, reading))
         });
         let checked = checked.collect();
+        let is_partial = dialect != Dialect::Debezium
+            && first.is_some_and(|first| first.columns.len() > columns.len());
         let layout =
             Layout { source: shape.layout.source.clone(), dialect: dialect.into(), columns };
-        Ok(Feeder { settings, layout, kept, key, checked, scratch: Scratch::default() })
+        Ok(Feeder { settings, layout, kept, key, checked, is_partial, scratch: Scratch::default() })
+    }
+
+    /// Refuses rows that the table's key may no longer tell apart, as the source's has changed.
+    pub fn check_source_key(&self, named: &[String]) -> Result<(), String> {
+        let Spec { name, key, source_key, .. } = &self.settings.spec;
+        let relied_on = !source_key.is_empty()
+            && source_key.iter().all(|part| key.iter().any(|own| same_name(own, part)));
+        let is_in_key = |part: &String| {
+            self.key.iter().any(|(index, _)| same_name(&self.layout.columns[*index].name, part))
+        };
+        if !relied_on || named.iter().all(is_in_key) {
+            return Ok(());
+        }
+        let (old, new) = (key.join(","), named.join(","));
+        Err(format!(
+            "the source's key is now {new}, and {name} is keyed by {old}\nhint: run `zipper rebuild \
+             {name} --key {new}`, or if {old} is still unique, set `key` under [tables.\"{name}\"]; then retry"
+        ))
     }
 
     /// Gives `take` the change with its key, or two changes if the key itself changed.

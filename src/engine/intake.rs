@@ -14,6 +14,8 @@ use super::settings::{self, Hints, Overrides, same_name};
 use super::{Feeder, Node};
 use crate::decode::{Decoder, Failure, RowChange, Shape, Sink, Skip};
 use crate::deltas::{FrameBuilder, Sealed};
+use crate::model::cell::Token;
+use crate::model::change::Op;
 use crate::model::record::{Chunk, Record};
 use crate::model::time::{DAY, Micros, Utc, now};
 use crate::progress::Ticker;
@@ -27,6 +29,9 @@ pub const PARKED: &str = "parked";
 #[derive(Debug, thiserror::Error)]
 #[error("stopped while waiting: {0}")]
 pub struct Stopped(String);
+
+const LACKS_VALUES: &str = "on this day a row came under a new key without some of its values, \
+                            which read as NULL; have MySQL log full row images";
 
 const MOST_SHAPES: usize = 4096;
 /// No MySQL has logged a change before 1970, so an older time is a producer's fault.
@@ -194,9 +199,12 @@ impl FrameSink<'_> {
                 return Err(Failure::Park(self.refusal.insert(refusal).to_string()));
             }
             let recent = self.router.pending.lock().recent.get(&name).cloned().unwrap_or_default();
-            return Feeder::after(&recent, settings, shape, columns)
-                .map(Some)
-                .map_err(Failure::Park);
+            let feeder = Feeder::after(&recent, settings, shape, columns).map_err(Failure::Park)?;
+            let configured = node.config.tables.get(&name).is_some_and(|table| table.key.is_some());
+            if !configured && overrides.key.is_empty() {
+                feeder.check_source_key(&shape.key).map_err(Failure::Park)?;
+            }
+            return Ok(Some(feeder));
         }
 
         let mut pending = self.router.pending.lock();
@@ -237,9 +245,24 @@ impl Sink for FrameSink<'_> {
             self.taken = true;
             let feed = *feed
                 .get_or_insert_with(|| self.builder.feed(&feeder.settings, feeder.layout.clone()));
-            let fed = feeder.feed(change, |key, change| {
-                self.builder.change(feed, self.origin, self.offset, key, change)
+            let (is_partial, mut lacks_values) = (feeder.is_partial, false);
+            let fed = feeder.feed(change, |key, packed| {
+                // A new key has no stored values that those which were not sent could keep.
+                lacks_values |= packed.op == Op::Insert
+                    && ((is_partial && change.op == Op::Update)
+                        || change.row.iter().any(|cell| cell.token == Token::Absent));
+                self.builder.change(feed, self.origin, self.offset, key, packed)
             });
+            if lacks_values {
+                let event = TableEvent {
+                    kind: Kind::Warning.into(),
+                    source: shape.layout.source.clone(),
+                    time: change.time - change.time % DAY,
+                    warning: Some(LACKS_VALUES.into()),
+                    ..TableEvent::default()
+                };
+                self.builder.notice(&feeder.settings, self.origin, self.offset, event);
+            }
             fed.map_err(Failure::Park)
         };
         take().inspect_err(|_| self.blamed = Some(shape.layout.source.clone()))

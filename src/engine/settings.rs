@@ -76,6 +76,7 @@ pub fn created(
 ) -> Result<Settings, String> {
     let Settings { mut spec, tuning } = announced(config, name);
     let own = section(config, name);
+    spec.source_key.clone_from(&hints.key);
     spec.set_grain(own.grain.or(overrides.grain).unwrap_or(spec.grain()));
     let asked = Some(&overrides.key).filter(|key| applies(key, layout) || hints.key.is_empty());
     let key = [own.key.as_ref(), asked, Some(&hints.key)]

@@ -122,15 +122,17 @@ impl Tables {
 
     pub fn note(&mut self, name: &str, event: &TableEvent, serial: u64, stream: Stream) {
         let mut noted = Noted { event: event.clone(), serial, stream, verdict: None };
-        let is_shadow = shadowed_table(&event.source).is_some();
-        if is_shadow && event.kind() == Kind::Drop {
+        // A table with a copy's name is a real one if the configuration has let its rows in.
+        let is_copy = shadowed_table(&event.source).is_some()
+            && self.get(&event.source).is_none_or(|table| table.spec.key.is_empty());
+        if is_copy && event.kind() == Kind::Drop {
             self.remove(name);
             return;
         }
         // An online schema change alters a copy and swaps it in: the table changes at the swap.
-        if event.kind() == Kind::Rename && is_shadow {
-            let Some(copy) = self.get(&event.source).filter(|copy| copy.layouts.is_empty()) else {
-                return;
+        if event.kind() == Kind::Rename && is_copy {
+            let Some(copy) = self.get(&event.source) else {
+                return self.miss_swap(name, event);
             };
             let changes = copy.schema_changes.iter().flat_map(|noted| &noted.event.alterations);
             noted.event = TableEvent {
@@ -171,17 +173,31 @@ impl Tables {
         }
     }
 
-    pub fn act(&mut self, action: &Action, header: &FrameHeader, progress: &Progress) {
+    fn miss_swap(&mut self, name: &str, TableEvent { time, source, .. }: &TableEvent) {
+        let is_it = |noted: &Noted| (noted.event.time, &noted.event.source) == (*time, source);
+        if let Some(table) = self.edit(name).filter(|table| !table.schema_changes.iter().any(is_it))
+        {
+            let what =
+                "was swapped in before its DDL was seen, so defaults and renames are not followed";
+            warn(table, format!("{}: {source} {what}", Utc(*time)));
+        }
+    }
+
+    pub fn act(&mut self, action: &Action, header: &FrameHeader, progress: &mut Progress) {
         let Some(kind) = &action.kind else { return };
         if let action::Kind::Drop(_) = kind {
             self.remove(&action.table);
         }
         let Some(table) = self.edit(&action.table) else { return };
-        let tally = progress.tallies.iter().find(|tally| tally.table == table.id);
+        let mut tally = progress.tallies.iter_mut().find(|tally| tally.table == table.id);
+        if let (action::Kind::Rewind(_), Some(tally)) = (kind, &mut tally) {
+            tally.newest_since_rewind = None;
+        }
+        let newest = tally.and_then(|tally| tally.newest).unwrap_or(Micros::MIN);
         let step = |kind| Step {
             sequence: header.sequence,
             serial: header.first_serial,
-            newest: tally.and_then(|tally| tally.newest).unwrap_or(Micros::MIN),
+            newest,
             time: header.arrived,
             kind: Some(kind),
         };

@@ -53,7 +53,6 @@ pub fn thin_keys(store: &Store, state: &TableState, thin: &Thin, edits: &mut Edi
     let (table, snapshot) = (state.table.id, store.snapshot());
     let mut cursor = snapshot.timelines(table);
     let (mut expired, mut buffer) = (Expired::default(), Vec::new());
-    cursor.seek(&[]);
     for key in &thin.keys {
         cursor.advance_to(key);
         if cursor.key()? != Some(key) {

@@ -37,6 +37,7 @@ pub struct Effect {
     pub released: u64,
     /// The changes that were held, and afterwards are neither held nor applied.
     pub left_out: u64,
+    pub values_skipped: u64,
     pub ticks: Option<(Tick, Tick)>,
     pub samples: Vec<String>,
 }
@@ -202,7 +203,8 @@ impl Comparison<'_, '_> {
         let [old, new] = &self.folds;
         let released = new.applied.saturating_sub(old.applied);
         let left_out = old.held.saturating_sub(new.held + released);
-        Effect { held: new.held, released, left_out, ..self.effect }
+        let values_skipped = new.skipped_values.saturating_sub(old.skipped_values);
+        Effect { held: new.held, released, left_out, values_skipped, ..self.effect }
     }
 }
 

@@ -115,6 +115,7 @@ impl Tally {
         add!(inserts, updates, deletes, snapshot_rows, loaded_rows, repeats, late, undecided);
         add!(gaps, gaps_filled, opened, closed, held, covered, contested, after_complete);
         self.newest = self.newest.max(other.newest);
+        self.newest_since_rewind = self.newest_since_rewind.max(other.newest);
     }
 
     /// Row changes received, repeats included.

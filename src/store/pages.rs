@@ -99,12 +99,14 @@ pub struct Cursor<'a> {
     store: &'a Store,
     table: u32,
     cursor: DBRawIterator<'a>,
+    /// Tells a cursor past the end from one that has not been placed yet.
+    placed: bool,
 }
 
 impl Snapshot<'_> {
     pub fn timelines(&self, table: u32) -> Cursor<'_> {
         let cursor = self.snapshot.raw_iterator_opt(scan_options(&keys::timelines(table)));
-        Cursor { store: self.store, table, cursor }
+        Cursor { store: self.store, table, cursor, placed: false }
     }
 
     /// Visits the tails of some keys, which must be in order. Keys that lie close together are
@@ -160,14 +162,16 @@ impl Snapshot<'_> {
 impl Cursor<'_> {
     /// Moves to the first timeline whose key is not below `key`.
     pub fn seek(&mut self, key: &[u8]) {
+        self.placed = true;
         self.cursor.seek([&keys::timelines(self.table), key].concat());
     }
 
-    /// The same, after a `seek` to a lower key: a few steps cost less than a seek.
+    /// The same, for a key above the last one asked for: a few steps cost less than a seek.
     pub fn advance_to(&mut self, key: &[u8]) {
         for _ in 0..32 {
             match self.cursor.key().and_then(keys::split_page) {
                 Some((at, _)) if at < key => self.cursor.next(),
+                None if !self.placed => break,
                 _ => return,
             }
         }

@@ -44,6 +44,8 @@ pub struct Fold<'a> {
     /// Running counts of row changes.
     pub applied: u64,
     pub held: u64,
+    /// Values that a column skip took out.
+    pub skipped_values: u64,
     pub census: Option<Census>,
 }
 
@@ -97,6 +99,7 @@ impl<'a> Fold<'a> {
             unsettled: None,
             applied: 0,
             held: 0,
+            skipped_values: 0,
             census: None,
         }
     }
@@ -285,6 +288,7 @@ impl<'a> Fold<'a> {
             };
             if let Some(old) = old.filter(|old| !self.spare.is_absent(*column) && !unchanged(old)) {
                 let skipped = holds.iter().any(|hold| self.gate.masking.contains(hold));
+                self.skipped_values += u64::from(skipped);
                 *good = good.take().or(Some(old)).filter(|_| skipped);
             }
             if let Some(good) = good {

@@ -237,3 +237,36 @@ fn compare_counts_differences_by_column() {
         ["equal,,2,,,", "different,end_date,1,2,2024-03-05,9999-12-31"]
     );
 }
+
+#[test]
+fn discarded_days_are_not_complete_until_they_are_loaded_again() {
+    let home = Home::new();
+    let load = |day: u32| {
+        home.write("day.csv", format!("id,v\n1,{day}\n"));
+        home.ok(&format!("load db.t day.csv --key id --date 2024-03-0{day}"));
+    };
+    let is_complete = |day: u32| {
+        home.attempt(&format!("wait --all --day 2024-03-0{day} --timeout 0s")).status == Some(0)
+    };
+    (1..=3).for_each(load);
+    home.ok("rewind --all --to 2024-03-01 --yes");
+    home.ok("resume --all --discard --yes");
+    assert_eq!([1, 2, 3].map(is_complete), [true, false, false]);
+    load(2);
+    assert_eq!([1, 2, 3].map(is_complete), [true, true, false]);
+}
+
+#[test]
+fn a_snapshot_is_exact_to_the_instant_and_replaces_no_history() {
+    let home = Home::new();
+    for (value, time) in [("good", "10"), ("bad", "15")] {
+        home.write("at.csv", format!("id,v\n1,{value}\n"));
+        home.ok(&format!("load db.t at.csv --key id --at 2024-03-02T{time}:00:00Z"));
+    }
+    home.ok("export db.t --out noon --as-of 2024-03-02T12:00:00Z");
+    home.ok("compare db.t noon --as-of 2024-03-02T12:00:00Z");
+    home.ok("export db.t --out whole");
+    assert!(
+        home.refused("export db.t --out whole --as-of 2024-03-02").contains("holds the history")
+    );
+}

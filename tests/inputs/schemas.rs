@@ -223,3 +223,59 @@ fn a_repeat_that_spans_a_truncate_changes_nothing() {
     home.ingest(&[&log[..], &log[1..]].concat());
     assert_eq!(home.versions("db.t"), ["1,a,02,-"]);
 }
+
+fn named(table: &str, day: u64, sql: &str) -> Value {
+    crate::rig::of(table, ddl(day, sql))
+}
+
+#[test]
+fn a_real_table_with_a_copys_name_keeps_its_history_when_dropped() {
+    let home = Home::with_config("[tables.'db._t_old']");
+    let insert = crate::rig::of("_t_old", debezium(2, NONE, json!({"id": 1})));
+    home.ingest(&[insert, named("_t_old", 4, "DROP TABLE _t_old")]);
+    assert_eq!(home.versions("db._t_old"), ["1,02,03"]);
+}
+
+#[test]
+fn a_copy_that_was_dropped_first_still_brings_its_ddl_and_a_missing_one_is_told() {
+    let swap = |day| named("t", day, "RENAME TABLE t TO _t_del, _t_gho TO t");
+    let home = Home::new();
+    home.ingest(&[
+        debezium(2, NONE, json!({"id": 1})),
+        named("_t_gho", 3, "DROP TABLE IF EXISTS _t_gho"),
+        named("_t_gho", 4, "ALTER TABLE _t_gho ADD x INT DEFAULT 7"),
+        swap(5),
+        swap(5),
+    ]);
+    assert_eq!((home.versions("db.t"), home.warnings()), (vec!["1,7,02,-".into()], vec![]));
+    home.ingest(&[swap(6)]);
+    assert!(home.warnings()[0].contains("before its DDL"));
+}
+
+#[test]
+fn rows_wait_when_the_primary_key_grows() {
+    let insert = |day, v: &str, key: Value| {
+        let mut message = crate::rig::change(day, NONE, json!({"id": 1, "v": v})).canal();
+        message["pkNames"] = key;
+        message
+    };
+    let home = Home::new();
+    home.write(
+        "in",
+        crate::common::lines(&[insert(2, "a", json!(["id"])), insert(3, "b", json!(["id", "v"]))]),
+    );
+    assert!(home.refused("ingest in").contains("rebuild db.t --key id,v"));
+    home.ok("rebuild db.t --key id,v --yes");
+    home.ok("dead-letters retry");
+    assert_eq!(home.versions("db.t"), ["1,a,02,-", "1,b,03,-"]);
+    assert!(home.refused("rebuild db.t --key id --yes").contains("id is not unique"));
+}
+
+#[test]
+fn a_key_change_that_lacks_values_is_told() {
+    let home = Home::new();
+    let insert = crate::rig::change(2, NONE, json!({"id": 1, "v": "a"}));
+    let moved = crate::rig::change(3, json!({"id": 1}), json!({"id": 2}));
+    home.ingest(&[insert.maxwell(), moved.maxwell()]);
+    assert!(home.warnings()[0].contains("full row images"));
+}

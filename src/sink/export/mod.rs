@@ -77,6 +77,12 @@ impl<'a> Job<'a> {
         let (name, began) = (self.state.table.name(), now());
         let typing = hash(&format!("{:?}", (self.format, self.settings.dates_as_strings)));
         let before = earlier.as_ref().map(|earlier| &earlier.manifest);
+        ensure!(
+            before.is_none_or(|before| before.is_snapshot == self.as_of.is_some()),
+            "{} holds {} of {name}\nhint: give each export a place of its own",
+            target.location(),
+            if self.as_of.is_some() { "the history" } else { "a snapshot" }
+        );
         let typed = before.filter(|before| before.typing == typing);
         let mut layout = Layout::new(self, typed.map_or(&[], |before| &before.columns));
         ensure!(!layout.columns.is_empty(), "{name} has no column to export");
