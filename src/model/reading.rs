@@ -280,6 +280,12 @@ impl Reading {
             _ if token == Token::Nested => {
                 out.push_str(&serde_json::from_str::<Vec<String>>(text).ok()?.join(","));
             }
+            // MySQL prints members in the order of their declaration, whatever order a file has.
+            _ if text.split(',').all(|member| of.labels.iter().any(|label| label == member)) => {
+                let is_member = |label: &&String| text.split(',').any(|member| member == *label);
+                let members = of.labels.iter().filter(is_member).map(String::as_str);
+                out.push_str(&members.collect::<Vec<_>>().join(","));
+            }
             _ => out.push_str(text),
         }
         Some(Kind::Text)

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::versions::digest;
 use crate::deltas::logged;
@@ -21,7 +21,9 @@ use crate::zip::lens::Lens;
 use crate::zip::versions::{Life, Tick};
 
 const SAMPLES: usize = 5;
-const KEYS_AT_ONCE: usize = 4096;
+const KEY_BYTES_AT_ONCE: usize = 2 << 20;
+/// A thread is worth starting for this many keys.
+const LEAST_SHARE: usize = 1024;
 
 #[derive(Default)]
 pub struct Effect {
@@ -60,49 +62,57 @@ pub struct Planner<'a> {
 
 impl Planner<'_> {
     pub fn effect(&mut self, before: &Table, after: &Table, reach: Reach) -> Result<Effect> {
-        let view = self.view;
+        let (view, table) = (self.view, before.id);
         let lenses = [Lens::reading(before), Lens::reading(after)];
-        let horizon = view.catalog.progress.next_serial;
         let touched = self.touched(before, reach)?;
-        let mut both = Comparison {
-            folds: lenses.each_ref().map(|lens| Fold::new(lens, lens.grain, horizon)),
-            lives: Default::default(),
-            effect: Effect::default(),
-            seen: 0,
-            ticker: Ticker::default(),
-            report: self.report,
+        let (mut seen, mut ticker) = (0, Ticker::default());
+        let mut report = |keys: usize| {
+            seen += keys as u64;
+            if seen % 1024 < keys as u64 && ticker.is_due() {
+                (self.report)(format!("planning: {} so far", counted(seen, "key")));
+            }
         };
-        let mut cursor = view.snapshot.timelines(before.id);
         let Some(touched) = touched else {
+            let (mut both, mut cursor) =
+                (Comparison::new(view, &lenses), view.snapshot.timelines(table));
             cursor.seek(&[]);
             while let Some(key) = cursor.key()?.map(<[u8]>::to_vec) {
                 both.key(&key, |take| cursor.pages(|_, page| take(page.entries)))?;
+                report(1);
             }
             return Ok(both.finish());
         };
-        let mut compare = |keys: &[Vec<u8>]| {
-            let keys = keys.iter().map(|key| (&key[..], ()));
-            view.snapshot.each_tail(before.id, keys, |key, (), tail| match tail {
-                None => Ok(()),
-                Some(Tail { next_page: 0, entries }) => both.key(key, |take| take(entries)),
-                Some(_) => {
-                    cursor.seek(key);
-                    both.key(key, |take| cursor.pages(|_, page| take(page.entries)))
+
+        let mut effect = Effect::default();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        let mut compare = |keys: Vec<Vec<u8>>| {
+            let shares = keys.chunks(keys.len().div_ceil(cores).max(LEAST_SHARE));
+            let on_keys = |share| Comparison::new(view, &lenses).keys(view, table, share);
+            std::thread::scope(|scope| {
+                for thread in
+                    Vec::from_iter(shares.map(|share| scope.spawn(move || on_keys(share))))
+                {
+                    effect
+                        .merge(thread.join().map_err(|_| anyhow!("a planning thread panicked"))??);
                 }
+                report(keys.len());
+                anyhow::Ok(())
             })
         };
-        let mut keys: Vec<Vec<u8>> = Vec::new();
+        let (mut keys, mut bytes) = (Vec::<Vec<u8>>::new(), 0);
         touched.visit(|key, _| {
             if keys.last().is_none_or(|last| last != key) {
-                if keys.len() >= KEYS_AT_ONCE {
-                    compare(&std::mem::take(&mut keys))?;
+                if bytes >= KEY_BYTES_AT_ONCE {
+                    compare(std::mem::take(&mut keys))?;
+                    bytes = 0;
                 }
+                bytes += key.len() + size_of::<Vec<u8>>();
                 keys.push(key.to_vec());
             }
             Ok(())
         })?;
-        compare(&keys)?;
-        Ok(both.finish())
+        compare(keys)?;
+        Ok(effect)
     }
 
     /// The keys with a change in reach, from the deltas. `None` if any key may be affected.
@@ -156,18 +166,35 @@ impl Planner<'_> {
 }
 
 /// Folds each key as the table is, and as it would be.
-struct Comparison<'a, 'r> {
+struct Comparison<'a> {
     folds: [Fold<'a>; 2],
     lives: [Vec<(Life, u64)>; 2],
     effect: Effect,
-    seen: u64,
-    ticker: Ticker,
-    report: &'r mut dyn FnMut(String),
 }
 
 type TakePage<'t> = dyn FnMut(&[u8]) -> Result<()> + 't;
 
-impl Comparison<'_, '_> {
+impl<'a> Comparison<'a> {
+    fn new(view: &View, lenses: &'a [Lens; 2]) -> Self {
+        let horizon = view.catalog.progress.next_serial;
+        let folds = lenses.each_ref().map(|lens| Fold::new(lens, lens.grain, horizon));
+        Comparison { folds, lives: Default::default(), effect: Effect::default() }
+    }
+
+    fn keys(mut self, view: &View, table: u32, keys: &[Vec<u8>]) -> Result<Effect> {
+        let mut cursor = view.snapshot.timelines(table);
+        let keys = keys.iter().map(|key| (&key[..], ()));
+        view.snapshot.each_tail(table, keys, |key, (), tail| match tail {
+            None => Ok(()),
+            Some(Tail { next_page: 0, entries }) => self.key(key, |take| take(entries)),
+            Some(_) => {
+                cursor.seek(key);
+                self.key(key, |take| cursor.pages(|_, page| take(page.entries)))
+            }
+        })?;
+        Ok(self.finish())
+    }
+
     fn key(&mut self, key: &[u8], pages: impl FnOnce(&mut TakePage) -> Result<()>) -> Result<()> {
         let counts = |folds: &[Fold; 2]| {
             [
@@ -192,10 +219,6 @@ impl Comparison<'_, '_> {
         pages(&mut |page| fold_both(Some(page)))?;
         fold_both(None)?;
         self.effect.add(key, &self.lives[0], &self.lives[1], counts(&self.folds) == earlier);
-        self.seen += 1;
-        if self.seen.is_multiple_of(4096) && self.ticker.is_due() {
-            (self.report)(format!("planning: {} so far", counted(self.seen, "key")));
-        }
         Ok(())
     }
 
@@ -209,6 +232,33 @@ impl Comparison<'_, '_> {
 }
 
 impl Effect {
+    /// Adds the effect on later keys.
+    fn merge(&mut self, other: Effect) {
+        macro_rules! add {
+            ($($count:ident),*) => { $(self.$count += other.$count;)* };
+        }
+        add!(
+            keys,
+            dropped,
+            added,
+            reopened,
+            closed,
+            amended,
+            held,
+            released,
+            left_out,
+            values_skipped
+        );
+        other.ticks.into_iter().flat_map(<[Tick; 2]>::from).for_each(|tick| self.reach(tick));
+        self.samples.extend(other.samples);
+        self.samples.truncate(SAMPLES);
+    }
+
+    fn reach(&mut self, tick: Tick) {
+        self.ticks =
+            Some(self.ticks.map_or((tick, tick), |(from, to)| (from.min(tick), to.max(tick))));
+    }
+
     fn add(&mut self, key: &[u8], old: &[(Life, u64)], new: &[(Life, u64)], same_changes: bool) {
         let start = |life: &Life| (life.start, life.seq);
         let find = |lives: &[(Life, u64)], life: &Life| {
@@ -244,10 +294,7 @@ impl Effect {
             self.added += 1;
             ticks.extend([Some(life.start), life.end]);
         }
-        for &tick in ticks.iter().flatten() {
-            self.ticks =
-                Some(self.ticks.map_or((tick, tick), |(from, to)| (from.min(tick), to.max(tick))));
-        }
+        ticks.iter().flatten().for_each(|&tick| self.reach(tick));
         if !ticks.is_empty() {
             self.keys += 1;
             self.samples.extend((self.samples.len() < SAMPLES).then(|| key::show(key)));

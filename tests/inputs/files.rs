@@ -270,3 +270,34 @@ fn a_snapshot_is_exact_to_the_instant_and_replaces_no_history() {
         home.refused("export db.t --out whole --as-of 2024-03-02").contains("holds the history")
     );
 }
+
+#[test]
+fn the_order_of_a_sets_members_opens_no_version() {
+    let home = Home::with_config("[tables.'db.t']\ntypes = { s = \"set('a','b')\" }");
+    for (day, members) in [(2, "b,a"), (3, "a,b")] {
+        home.write("day.csv", format!("id,s\n1,\"{members}\"\n"));
+        home.ok(&format!("load db.t day.csv --key id --date 2024-03-0{day}"));
+    }
+    assert_eq!(home.versions("db.t"), ["1,\"a,b\",02,-"]);
+}
+
+#[test]
+fn a_plan_counts_the_keys_of_every_thread() {
+    let home = Home::new();
+    for (day, keys) in [(1, 2500), (2, 3000)] {
+        home.write(
+            "day.csv",
+            (1..=keys).fold("id,v\n".to_owned(), |csv, id| csv + &format!("{id},{day}\n")),
+        );
+        home.ok(&format!("load db.t day.csv --key id --date 2024-03-0{day}"));
+    }
+    let plan = &home.rows("rewind --all --to 2024-03-01 --dry-run")[0];
+    assert_eq!(
+        ["versions_dropped", "rows_reopened", "changes_held"].map(|name| &plan[name]),
+        [3000, 2500, 3000]
+    );
+    assert_eq!(
+        [&plan["sample_keys"], &plan["dates_affected"]],
+        ["1, 2, 3, 4, 5", "2024-03-02..2024-03-02"]
+    );
+}
