@@ -388,6 +388,13 @@ impl Resume {
         for (from, to) in &self.skip {
             let span = TimeSpan { from: from.start(zone), to: to.end(zone) };
             ensure!(span.from <= span.to, "--skip {from}..{to} ends before it starts");
+            if let Some(expired) = state.table.expired.filter(|&expired| expired >= span.from) {
+                bail!(
+                    "cannot skip {from}..{to} exactly: the deltas of {name} up to {} are past \
+                     retention\nhint: nothing was changed; start the span after that",
+                    Utc(expired)
+                );
+            }
             if span.from <= hold.to {
                 call.out.note(format!(
                     "warning: {name} is held from {} on; the part of --skip {from}..{to} before that \

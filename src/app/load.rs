@@ -96,6 +96,13 @@ impl Load {
             (if self.dating.history { "through" } else { "as_of" }, super::out::Field::time(time)),
             ("keys_closed", self.full.then_some(closed).into()),
         ])?;
+        let expired = before.tables.get(name).and_then(|state| state.table.expired);
+        if let Some(expired) = expired.filter(|&expired| expired > time) {
+            call.out.note(format!(
+                "warning: the changes of {name} up to {} are past retention, and those that left a row as it was may be forgotten, so a loaded row can hold for too long; `zipper rewind` and `resume --discard` first replace the later days whole",
+                Utc(expired)
+            ))?;
+        }
         let question = format!(
             "This would close {} of the {} of {name}. Is the file the whole table?",
             grouped(closed),

@@ -25,8 +25,8 @@ pub struct Entry<'a> {
     pub reached: Micros,
     /// Full loads and snapshots below this serial found the row as it is; their rows were thinned.
     pub confirmed: u64,
-    /// It looks like an earlier change, but nothing proves it a repeat.
-    pub echo: bool,
+    /// The serial of an earlier change that it looks like, when nothing proves it a repeat.
+    pub echo: Option<u64>,
     /// Its before image is not its predecessor's row.
     pub gap: bool,
     /// It, or an earlier change of its day, opened a version.
@@ -48,7 +48,7 @@ impl<'a> Entry<'a> {
         serial: u64,
     ) -> Result<Self, Malformed> {
         let change = Change::unpack(packed)?;
-        let (reached, confirmed, echo, gap, opened) = (change.time, 0, false, false, false);
+        let (reached, confirmed, echo, gap, opened) = (change.time, 0, None, false, false);
         Ok(Entry { change, packed, layout, stream, serial, reached, confirmed, echo, gap, opened })
     }
 
@@ -74,7 +74,7 @@ impl<'a> Entry<'a> {
         page.push(
             flag(self.is_moved(), MOVED)
                 | flag(self.confirmed > 0, CONFIRMED)
-                | flag(self.echo, ECHO)
+                | flag(self.echo.is_some(), ECHO)
                 | flag(self.gap, GAP)
                 | flag(self.opened, OPENED),
         );
@@ -87,6 +87,9 @@ impl<'a> Entry<'a> {
         if self.confirmed > 0 {
             put_uint(page, self.confirmed);
         }
+        if let Some(twin) = self.echo {
+            put_uint(page, twin);
+        }
         put_bytes(page, self.packed);
     }
 
@@ -96,11 +99,12 @@ impl<'a> Entry<'a> {
         let (layout, stream, serial) = (page.uint()? as u32, page.uint()? as u32, page.uint()?);
         let moved = if flags & MOVED == 0 { 0 } else { page.int()? };
         let confirmed = if flags & CONFIRMED == 0 { 0 } else { page.uint()? };
+        let echo = if flags & ECHO == 0 { None } else { Some(page.uint()?) };
         let entry = Entry::new(page.bytes()?, layout, stream, serial)?;
         Ok(Entry {
             reached: entry.reached.wrapping_add(moved),
             confirmed,
-            echo: flags & ECHO != 0,
+            echo,
             gap: flags & GAP != 0,
             opened: flags & OPENED != 0,
             ..entry

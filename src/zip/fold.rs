@@ -60,7 +60,6 @@ pub struct Census {
 struct Waiting {
     moment: Moment,
     era: Era,
-    is_sweep: bool,
 }
 
 /// A column that `resume --skip … --column` named.
@@ -148,7 +147,7 @@ impl<'a> Fold<'a> {
             if !sweep.brought(entry) {
                 self.sweep(sweep, emit)?;
             } else if let Some(census) = &mut self.census {
-                let is_open = self.waiting.last().map_or(self.alive, |last| !last.is_sweep);
+                let is_open = self.waiting.last().map_or(self.alive, |last| !last.moment.is_sweep);
                 let is_own =
                     sweep.shard.as_ref().is_none_or(|own| own == lens.source(entry.layout));
                 census.brought +=
@@ -157,16 +156,13 @@ impl<'a> Fold<'a> {
         }
         self.previous = Some((entry.layout, entry.confirmed));
 
-        let (time, serial, echo) = (entry.change.time, entry.serial, entry.echo);
-        let moment = Moment { time, pulled: None, serial, streamed: !entry.is_loaded(), echo };
-        let era = lens.columns.era(&stamp);
-        if entry.is_snapshot() {
-            entry.pack(&mut self.waiting_entries);
-            self.waiting.push(Waiting { moment, era, is_sweep: false });
-            return Ok(());
-        }
-        self.release(Some(moment), emit)?;
-        self.apply(&moment, era, Some(entry), emit)
+        let moment = Moment {
+            time: entry.change.time,
+            is_sweep: false,
+            echo: entry.echo,
+            ..Moment::from(&stamp)
+        };
+        self.take(moment, lens.columns.era(&stamp), Some(entry), emit)
     }
 
     fn sweep(&mut self, sweep: &Sweep, emit: &mut Emit) -> Result<()> {
@@ -175,37 +171,60 @@ impl<'a> Fold<'a> {
         if other_shard || sweep.is_confirmed(confirmed) {
             return Ok(());
         }
-        let Stamp { time, serial, snapshot, loaded, .. } = sweep.stamp;
-        let moment = Moment { time, pulled: None, serial, streamed: !loaded, echo: false };
-        let era = self.lens.columns.era(&sweep.stamp);
-        if snapshot {
-            self.waiting.push(Waiting { moment, era, is_sweep: true });
-            return Ok(());
-        }
-        self.release(Some(moment), emit)?;
-        self.apply(&moment, era, None, emit)
+        self.take(Moment::from(&sweep.stamp), self.lens.columns.era(&sweep.stamp), None, emit)
     }
 
-    /// Applies the waiting snapshots, none of them later than what follows it.
+    fn take(
+        &mut self,
+        moment: Moment,
+        era: Era,
+        entry: Option<&Entry>,
+        emit: &mut Emit,
+    ) -> Result<()> {
+        if !self.gate.is_newcomer(&moment) {
+            if moment.snapshot {
+                self.wait(Waiting { moment, era }, entry);
+                return Ok(());
+            }
+            self.release(Some(moment), emit)?;
+        }
+        self.apply(&moment, era, entry, emit)
+    }
+
+    fn wait(&mut self, waiting: Waiting, entry: Option<&Entry>) {
+        self.waiting.push(waiting);
+        entry.inspect(|entry| entry.pack(&mut self.waiting_entries));
+    }
+
+    /// Applies the waiting snapshots, none of them later than the streamed change that follows it.
+    /// One that is later than a load was moved before it by a change that is not in view, and waits on.
     fn release(&mut self, successor: Option<Moment>, emit: &mut Emit) -> Result<()> {
         if self.waiting.is_empty() {
             return Ok(());
         }
         let mut waiting = std::mem::take(&mut self.waiting);
         let mut packed = std::mem::take(&mut self.waiting_entries);
-        let mut earliest = successor.map(|moment| (moment.time, moment.serial));
+        let load = successor.filter(|moment| !moment.streamed);
+        let mut earliest =
+            successor.filter(|moment| moment.streamed).map(|moment| (moment.time, moment.serial));
         for Waiting { moment, .. } in waiting.iter_mut().rev() {
             moment.pulled = earliest.filter(|&(time, _)| time < moment.time);
             earliest = moment.pulled.or(Some((moment.time, moment.serial)));
         }
         let mut rows = entries(&packed);
-        for Waiting { moment, era, is_sweep } in waiting.drain(..) {
-            let entry = if is_sweep { None } else { rows.next().transpose()? };
-            self.apply(&moment, era, entry.as_ref(), emit)?;
+        for Waiting { moment, era } in waiting.drain(..) {
+            let entry = if moment.is_sweep { None } else { rows.next().transpose()? };
+            if load.is_some_and(|load| load.time < moment.time_before(u64::MAX)) {
+                self.wait(Waiting { moment, era }, entry.as_ref());
+            } else {
+                self.apply(&moment, era, entry.as_ref(), emit)?;
+            }
         }
         drop(rows);
-        packed.clear();
-        (self.waiting, self.waiting_entries) = (waiting, packed);
+        if self.waiting.is_empty() {
+            packed.clear();
+            (self.waiting, self.waiting_entries) = (waiting, packed);
+        }
         Ok(())
     }
 

@@ -118,7 +118,7 @@ impl<'a> Timeline<'a> {
                 tally.repeats += 1;
                 return;
             }
-            new.echo = true;
+            new.echo = Some(twin.1);
             tally.undecided += 1;
             self.splice(self.entries.len(), new)
         } else {
@@ -167,7 +167,7 @@ impl<'a> Timeline<'a> {
         let in_reach = match proven {
             // All the rows of a compressed transaction share one position.
             true => self.log_order(last, new) == Some(Ordering::Equal),
-            false => last.echo || new.change.time >= last.reached - self.lens.skew,
+            false => last.echo.is_some() || new.change.time >= last.reached - self.lens.skew,
         };
         // A TRUNCATE's repeat is dropped, so a repeat that spans one would not end on the same row.
         let truncated_since = self.lens.sweeps.iter().any(|sweep| {

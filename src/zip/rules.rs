@@ -1,6 +1,9 @@
 //! Holds, skips and discards. None of them removes a change: each only answers "is this change
 //! hidden?", which is why any of them can be undone, and why a repeat cannot bring a change back.
 
+use std::collections::BTreeSet;
+
+use super::stamp::Stamp;
 use crate::model::time::Micros;
 use crate::proto::{Resume, Step, Table, step};
 
@@ -24,7 +27,6 @@ pub struct Hold {
 pub struct End {
     /// Changes from this serial on arrived after the resume.
     pub until: u64,
-    pub newest: Micros,
     pub resume: Resume,
 }
 
@@ -49,7 +51,7 @@ pub fn holds(steps: &[Step]) -> Vec<Hold> {
             }),
             (Some(step::Kind::Resume(resume)), Some(hold)) => {
                 let resume = resume.clone();
-                hold.end = Some(End { until: step.serial, newest: step.newest, resume });
+                hold.end = Some(End { until: step.serial, resume });
             }
             _ => {}
         }
@@ -89,13 +91,40 @@ pub struct Moment {
     pub pulled: Option<(Micros, u64)>,
     pub serial: u64,
     pub streamed: bool,
-    pub echo: bool,
+    pub snapshot: bool,
+    pub is_sweep: bool,
+    pub echo: Option<u64>,
+}
+
+impl From<&Stamp> for Moment {
+    /// A sweep's.
+    fn from(&Stamp { time, serial, snapshot, loaded, .. }: &Stamp) -> Moment {
+        Moment {
+            time,
+            pulled: None,
+            serial,
+            streamed: !loaded,
+            snapshot,
+            is_sweep: true,
+            echo: None,
+        }
+    }
 }
 
 impl Moment {
     /// Its time as it was known before `serial` arrived.
     pub fn time_before(&self, serial: u64) -> Micros {
         self.pulled.filter(|&(_, by)| by < serial).map_or(self.time, |(time, _)| time)
+    }
+
+    /// Its effective time as it was known before `serial` arrived. Moves the key's clock on, which
+    /// a snapshot row never does.
+    fn effective(&self, clock: &mut Micros, serial: u64) -> Micros {
+        let time = self.time_before(serial).max(*clock);
+        if !self.snapshot {
+            *clock = time;
+        }
+        time
     }
 }
 
@@ -117,6 +146,8 @@ pub struct Gate<'a> {
     clocks: Vec<Clocks>,
     cover_clock: Micros,
     clock: Micros,
+    /// The key's skipped and discarded changes by serial, each with the hold that did it.
+    ruled: BTreeSet<(u64, usize)>,
     /// The holds whose column skip spans the change last judged.
     pub masking: Vec<usize>,
 }
@@ -129,36 +160,51 @@ struct Clocks {
 
 const UNSET: Clocks = Clocks { at_rewind: Micros::MIN, at_resume: Micros::MIN };
 
-fn advance(clock: &mut Micros, time: Micros) -> Micros {
-    *clock = time.max(*clock);
-    *clock
-}
-
 impl<'a> Gate<'a> {
     pub fn new(holds: &'a [Hold], covered: Option<Micros>) -> Self {
-        let (clocks, masking) = (vec![UNSET; holds.len()], Vec::new());
-        Gate { holds, covered, clocks, cover_clock: Micros::MIN, clock: Micros::MIN, masking }
+        Gate {
+            holds,
+            covered,
+            clocks: vec![UNSET; holds.len()],
+            cover_clock: Micros::MIN,
+            clock: Micros::MIN,
+            ruled: BTreeSet::new(),
+            masking: Vec::new(),
+        }
     }
 
     pub fn next_key(&mut self) {
         self.clocks.fill(UNSET);
+        self.ruled.clear();
         (self.cover_clock, self.clock) = (Micros::MIN, Micros::MIN);
     }
 
+    fn open_hold(&self) -> Option<&Hold> {
+        self.holds.last().filter(|hold| hold.end.is_none())
+    }
+
+    /// Whether it arrived during a hold that is still open. It then has no effect on the others.
+    pub fn is_newcomer(&self, moment: &Moment) -> bool {
+        self.open_hold().is_some_and(|hold| moment.serial >= hold.since)
+    }
+
     pub fn judge(&mut self, moment: &Moment) -> Verdict {
-        let open = self.holds.last().filter(|hold| hold.end.is_none());
-        let time = moment.time_before(open.map_or(u64::MAX, |hold| hold.since));
-        if let Some(through) = self.covered.filter(|_| moment.streamed)
-            && advance(&mut self.cover_clock, time) <= through
-        {
-            return Verdict::Hidden;
+        let time = moment.time_before(u64::MAX);
+        if let Some(through) = self.covered.filter(|_| moment.streamed) {
+            let effective = time.max(self.cover_clock);
+            if !self.is_newcomer(moment) {
+                self.cover_clock = effective;
+            }
+            if effective <= through {
+                return Verdict::Hidden;
+            }
         }
         self.masking.clear();
         let mut tuning = moment.serial;
         for (index, (hold, clocks)) in self.holds.iter().zip(&mut self.clocks).enumerate() {
             let arrived_before = moment.serial < hold.since;
-            let undone = arrived_before
-                && advance(&mut clocks.at_rewind, moment.time_before(hold.since)) > hold.to;
+            let undone =
+                arrived_before && moment.effective(&mut clocks.at_rewind, hold.since) > hold.to;
             let held = undone || !arrived_before;
             let Some(end) = &hold.end else {
                 if held {
@@ -166,25 +212,29 @@ impl<'a> Gate<'a> {
                 }
                 continue;
             };
-            // An echo may be a producer's repeat, so it shares the fate of the changes of its time.
-            let echoes = |newest| moment.echo && moment.time > hold.to && moment.time <= newest;
-            if end.resume.discard && (undone || (!arrived_before && echoes(hold.newest))) {
-                return Verdict::Hidden;
-            }
-            let mut skipped = echoes(end.newest) && end.skips(moment.time);
+            // An echo may be a producer's repeat, so it shares the fate of the change it looks like.
+            let mut is_ruled = moment.echo.is_some_and(|twin| self.ruled.contains(&(twin, index)));
+            is_ruled |= end.resume.discard && undone;
             if moment.serial < end.until {
-                let effective = advance(&mut clocks.at_resume, moment.time_before(end.until));
+                let effective = moment.effective(&mut clocks.at_resume, end.until);
                 if held {
                     tuning = end.until;
-                    skipped |= end.skips(effective);
+                    is_ruled |= end.skips(effective);
                 }
             }
-            match (skipped, end.resume.columns.is_empty()) {
-                (true, true) => return Verdict::Hidden,
-                (true, false) => self.masking.push(index),
-                (false, _) => {}
+            if !is_ruled {
+                continue;
             }
+            // A sweep has the serial of the change that arrived next.
+            if !moment.is_sweep {
+                self.ruled.insert((moment.serial, index));
+            }
+            if end.resume.columns.is_empty() {
+                return Verdict::Hidden;
+            }
+            self.masking.push(index);
         }
-        Verdict::Applied { time: advance(&mut self.clock, time), tuning }
+        self.clock = time.max(self.clock);
+        Verdict::Applied { time: self.clock, tuning }
     }
 }

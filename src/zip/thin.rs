@@ -45,6 +45,7 @@ impl Thinner<'_> {
         for (index, entry) in entries.iter().enumerate() {
             let later = &entries[index + 1..];
             let droppable = later.first().is_some_and(|next| self.interchangeable(entry, next))
+                && !kept.last().is_some_and(is_pulled_back)
                 && self.only_own_sweeps(kept.last(), entry, &later[0])
                 && needless(kept.last(), entry, later);
             if !droppable {
@@ -68,6 +69,7 @@ impl Thinner<'_> {
         let plain = |entry: &Entry| {
             entry.serial < self.before_serial
                 && !entry.is_moved()
+                && entry.echo.is_none()
                 && !matches!(entry.change.op, Op::Adopt | Op::Retire)
                 && entry.change.row.iter().all(|cell| cell.token != Token::Absent)
         };
@@ -91,7 +93,7 @@ impl Thinner<'_> {
     /// A hidden change stays, so that its repeat is still recognised.
     fn is_ruled(&self, entry: &Entry) -> bool {
         self.lens.holds.iter().any(|hold| {
-            let undone = entry.reached > hold.to && (entry.serial < hold.since || entry.echo);
+            let undone = entry.reached > hold.to && entry.serial < hold.since;
             hold.end.as_ref().map_or(undone || entry.serial >= hold.since, |end| {
                 (end.resume.discard && undone) || end.skips(entry.reached)
             })
@@ -105,9 +107,13 @@ impl Thinner<'_> {
             ends.flat_map(|end| &end.resume.columns).flat_map(|name| columns.named(name));
         masked.any(|masked| {
             let cells = a.change.row.iter().zip(b.change.row.iter());
-            columns.mapping(a.layout, columns.era(&a.into())).is_none_or(|mapping| {
-                cells.zip(&mapping.cells).any(|((a, b), (column, _))| column == masked && a != b)
-            })
+            // A delete lifts the mask.
+            a.change.op.removes()
+                || columns.mapping(a.layout, columns.era(&a.into())).is_none_or(|mapping| {
+                    cells
+                        .zip(&mapping.cells)
+                        .any(|((a, b), (column, _))| column == masked && a != b)
+                })
         })
     }
 
@@ -144,9 +150,14 @@ impl Thinner<'_> {
     fn keeps_ignored_columns(&self, next: &Entry, after: Option<&Entry>) -> bool {
         let lens = self.lens;
         let later_that_day = |time| time >= next.reached && lens.same_day(next.reached, time);
+        // Only the log shows that the log has moved on.
+        let ends_the_day = |after: &Entry| {
+            let is_logged = !after.is_loaded() && !after.is_snapshot();
+            !later_that_day(after.reached) && (is_logged || next.is_loaded())
+        };
         let mut sweeps = lens.sweeps.iter().filter(|sweep| !sweep.brought(next));
         !lens.ignored(next.serial).contains(&true)
-            || (after.is_some_and(|after| !later_that_day(after.reached))
+            || (after.is_some_and(ends_the_day)
                 && !sweeps.any(|sweep| later_that_day(sweep.stamp.time)))
     }
 
@@ -158,4 +169,9 @@ impl Thinner<'_> {
             && unchanged(self.lens, previous, entry)
             && unchanged(self.lens, entry, next)
     }
+}
+
+/// Such a snapshot row takes its time from the change after it.
+fn is_pulled_back(entry: &Entry) -> bool {
+    entry.is_snapshot() && entry.reached < entry.change.time
 }

@@ -5,7 +5,7 @@ use jiff::tz::TimeZone;
 use crate::messages::{Producer, Sender};
 use crate::plain::Table;
 use crate::rig::Rig;
-use crate::source::{DAY, Event, Key, MINUTE, Place, Row, Rows, SECOND, What};
+use crate::source::{DAY, Event, Key, MINUTE, Place, Row, Rows, SECOND, What, instant};
 
 /// 2024-03-01T00:00:00Z
 const START: i64 = 19_783 * DAY;
@@ -153,4 +153,92 @@ fn a_truncate_in_another_file_and_partition_and_past_the_skew_goes_by_the_clock(
         rig.commit(&messages);
         assert_eq!(rig.history()[&0][0].end.is_none(), is_open);
     }
+}
+
+fn at(time: i64) -> String {
+    instant(START + time).to_string()
+}
+
+#[test]
+fn thinned_changes_cannot_be_skipped_after_an_undo() {
+    let log = story(0, [(0, 'a'), (DAY, 'b'), (DAY + MINUTE, 'c')]);
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&sender(Producer::Debezium, 1).all(&log));
+    rig.run("rewind --all --yes --to 2024-03-01");
+    rig.run("resume --all --yes");
+    assert_eq!(thinned(&mut rig), 2);
+    rig.run("undo --yes");
+    let skip = format!("resume --all --yes --skip {0}..{0}", at(DAY + MINUTE));
+    assert!(rig.attempt(&skip).is_err_and(|error| error.to_string().contains("past retention")));
+    rig.run("resume --all --yes");
+    assert_eq!(values(&rig), "ac");
+}
+
+#[test]
+fn thinning_keeps_the_delete_that_lifts_a_mask() {
+    let log = story(0, [(0, 'a'), (DAY, 'b'), (2 * DAY, '-'), (2 * DAY + MINUTE, 'b')]);
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&sender(Producer::Debezium, 1).all(&log));
+    rig.run("rewind --all --yes --to 2024-03-01");
+    rig.run("resume --all --yes --skip 2024-03-02..2024-03-02 --column city");
+    thinned(&mut rig);
+    assert_eq!(values(&rig), "aab");
+}
+
+#[test]
+fn a_possible_repeat_of_a_change_that_was_kept_is_kept() {
+    let log = story(0, [(0, 'a'), (DAY, '-'), (DAY, 'b'), (DAY, '-'), (DAY, 'b')]);
+    let messages = sender(Producer::Canal, 1).all(&log);
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&messages[..2]);
+    rig.run("rewind --all --yes --to 2024-03-01");
+    rig.commit(&messages[2..]);
+    rig.run("resume --all --yes --discard");
+    assert_eq!(values(&rig), "ab");
+}
+
+/// A row, a snapshot of it by a connector that is two days behind, and two changes after that.
+fn behind_a_snapshot(change: i64) -> Vec<Event> {
+    let mut log = story(0, [(0, 'a'), (3 * DAY, 'a'), (change, 'b'), (change + MINUTE, 'c')]);
+    log[1].what = What::Snapshot { rows: [(0, ['a'; 3])].into(), whole: false };
+    log
+}
+
+fn load_of(value: char, time: i64) -> Event {
+    let what = What::Load { rows: [(0, [value; 3])].into(), whole: false };
+    Event { time: START + time, place: Place::default(), what }
+}
+
+#[test]
+fn a_change_that_arrives_in_a_hold_does_not_move_a_snapshot_past_a_load() {
+    let messages = sender(Producer::Debezium, 1).all(&behind_a_snapshot(DAY));
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&messages[..2]);
+    rig.load(&load_of('d', 2 * DAY));
+    rig.run("rewind --all --yes --to 2024-03-09");
+    let held = rig.history();
+    assert_eq!(values(&rig), "ada");
+    rig.commit(&messages[2..]);
+    assert_eq!(rig.history(), held);
+}
+
+#[test]
+fn a_late_change_after_a_snapshot_does_not_get_earlier_ones_discarded() {
+    let messages = sender(Producer::Debezium, 1).all(&behind_a_snapshot(DAY));
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&[0, 1, 3].map(|index| messages[index].clone()));
+    rig.run("rewind --all --yes --to 2024-03-02");
+    rig.commit(&messages[2..3]);
+    assert_eq!(values(&rig), "ac");
+    rig.run("resume --all --yes --discard");
+    assert_eq!(values(&rig), "ac");
+}
+
+#[test]
+fn a_load_into_the_thinned_past_is_warned_of() {
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&sender(Producer::Debezium, 1).all(&story(0, [(0, 'a'), (2 * DAY, 'b')])));
+    rig.expire();
+    assert!(rig.load(&load_of('c', DAY)).notes.contains("past retention"));
+    assert!(!rig.load(&load_of('d', 3 * DAY)).notes.contains("past retention"));
 }

@@ -137,11 +137,12 @@ fn a_failover_moves_the_positions_and_repeats_under_new_ones() {
     });
 }
 
-/// An extract of the table at a moment that has none yet. It may have changes that the log lacks.
-pub fn extract(rng: &mut Rng, table: &Table, log: &[Event], strays: bool) -> Option<Event> {
+/// An extract of the table at a moment that has none yet. A later one than `strays_after` has a
+/// change that the log lacks.
+pub fn extract(rng: &mut Rng, table: &Table, log: &[Event], strays_after: i64) -> Option<Event> {
     let time = source::moment(rng, log, &table.zone);
     let mut rows = table.rows_at(log, time);
-    if strays {
+    if time > strays_after {
         source::change(rng, &mut rows, table.keys);
     }
     let is_taken = |event: &Event| event.time == time && matches!(event.what, What::Load { .. });
@@ -162,8 +163,8 @@ fn loads_stand_at_their_time_whenever_they_are_made() {
         let messages =
             if rng.bool() { scattered(rng, messages, habits) } else { interleaved(rng, messages) };
         for some in messages.chunks(messages.len() / 6) {
-            let load = extract(rng, &case.table, &case.log, true);
-            load.iter().for_each(|load| case.rig.load(load));
+            let load = extract(rng, &case.table, &case.log, i64::MIN);
+            load.iter().for_each(|load| drop(case.rig.load(load)));
             case.log.extend(load);
             case.rig.consume(rng, some);
         }

@@ -143,7 +143,7 @@ impl Rig {
         }
     }
 
-    pub fn load(&mut self, event: &Event) {
+    pub fn load(&mut self, event: &Event) -> Printed {
         let What::Load { rows, whole } = &event.what else { panic!("{event:?} is not a load") };
         let padding = "x".repeat(self.padding);
         let lines = rows.iter().map(|(key, [a, b, c])| format!("{key},{a},{b},{c},{padding}\n"));
@@ -156,8 +156,8 @@ impl Rig {
         sender.finish().unwrap();
         let full = if *whole { " --full" } else { "" };
         let line = format!("load db.t - --yes --at {}{full}", instant(event.time));
-        self.execute(&line, &input).unwrap();
         self.note(&line);
+        self.execute(&line, &input).unwrap()
     }
 
     /// Carries on from the files as they are now, without what closing would have flushed.

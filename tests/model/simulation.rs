@@ -116,8 +116,9 @@ impl Simulation {
         self.rig.commit(&again.collect::<Vec<_>>());
     }
 
+    /// In the thinned past only a true extract is exact.
     fn load(&mut self, rng: &mut Rng) {
-        let Some(load) = extract(rng, &self.rig.table, &self.log, true) else { return };
+        let Some(load) = extract(rng, &self.rig.table, &self.log, self.expired) else { return };
         self.rig.load(&load);
         self.steps.extend((0..self.rig.table.keys).map(|key| Step::Arrive(self.log.len(), key)));
         self.log.push(load);
@@ -198,8 +199,12 @@ impl Simulation {
             Ok(_) => self.steps.push(step),
             Err(error) => {
                 assert!(error.to_string().contains("past retention"), "{error:#}");
-                assert!(self.targets().iter().any(|to| self.past_retention.contains(to)));
-                assert!(!matches!(step, Step::Discard));
+                let went_past = self.targets().iter().any(|to| self.past_retention.contains(to));
+                match step {
+                    Step::Resume { skip: Some(_), .. } if skip.0 <= self.expired => {}
+                    Step::Resume { .. } => assert!(went_past),
+                    _ => panic!("{error:#}"),
+                }
             }
         }
     }
