@@ -163,7 +163,9 @@ impl<'a> Timeline<'a> {
     /// A to B, back, and to B again within a second looks just like a repeat. Taking it for new is
     /// safe: if it was a repeat, the rest of the repeat follows and ends on the same row.
     fn may_have_happened_again(&self, new: &Entry, (proven, serial): (bool, u64)) -> bool {
-        let Some(last) = self.entries.back() else { return false };
+        let Some(last) = self.entries.iter().rfind(|entry| !entry.is_loaded()) else {
+            return false;
+        };
         let in_reach = match proven {
             // All the rows of a compressed transaction share one position.
             true => self.log_order(last, new) == Some(Ordering::Equal),
@@ -177,7 +179,6 @@ impl<'a> Timeline<'a> {
         in_reach
             && !truncated_since
             && !new.is_snapshot()
-            && !last.is_loaded()
             && last.shares_stream(new)
             && !identical(self.lens, last, new)
             && continues(self.lens, Some(last), new) == Some(true)

@@ -141,7 +141,10 @@ impl Thinner<'_> {
     fn is_superseded(&self, previous: Option<&Entry>, entry: &Entry, next: &Entry) -> bool {
         let starts_afresh = |entry: &Entry| matches!(entry.change.op, Op::Insert | Op::Delete);
         let was_dead = previous.is_none_or(|previous| previous.change.op.removes());
+        // A change that is missing between them may yet come, and take its time from `entry`.
+        let has_gap = next.gap || (next.change.op == Op::Insert && !entry.change.op.removes());
         self.lens.same_day(entry.reached, next.reached)
+            && !has_gap
             && (!starts_afresh(entry) || starts_afresh(next) || was_dead)
     }
 

@@ -242,3 +242,24 @@ fn a_load_into_the_thinned_past_is_warned_of() {
     assert!(rig.load(&load_of('c', DAY)).notes.contains("past retention"));
     assert!(!rig.load(&load_of('d', 3 * DAY)).notes.contains("past retention"));
 }
+
+#[test]
+fn a_load_ahead_of_the_stream_does_not_hide_a_change_made_twice() {
+    let log = story(0, [(0, 'a'), (DAY, 'b'), (DAY, 'a'), (DAY, 'b')]);
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.load(&load_of('d', 9 * DAY));
+    sender(Producer::Canal, 1).all(&log).chunks(1).for_each(|message| rig.commit(message));
+    assert_eq!(values(&rig), "abd");
+}
+
+#[test]
+fn thinning_keeps_the_change_before_a_gap() {
+    let steps = [(0, 'a'), (2 * DAY, 'b'), (2 * DAY - MINUTE, '-'), (2 * DAY + MINUTE, 'c')];
+    let messages = sender(Producer::Debezium, 1).all(&story(0, steps));
+    let (deletes, others): (Vec<_>, Vec<_>) = messages.into_iter().partition(|it| it.event == 2);
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&others);
+    rig.expire();
+    rig.commit(&deletes);
+    assert_eq!(rig.history()[&0][0].end, Some(START / DAY + 2));
+}
