@@ -52,10 +52,14 @@ fn start(bench: &Bench, line: &str) -> (Child, Client) {
     }
 }
 
-/// Waits until the event shows in its key's history.
+/// Waits until the key's open row is the event's, or a later one, which may replace it within a day.
 fn wait_for(client: &Client, event: Event) {
-    let updated_at = format!(":{}000,", REFERENCE.start + u64::from(event.after.second));
-    while !history(client, event.key).contains(&updated_at) {
+    let updated_at = (REFERENCE.start + u64::from(event.after.second)) * 1000;
+    let has_come = |line: &str| {
+        let version: serde_json::Value = serde_json::from_str(line).unwrap();
+        version["updated_at"].as_u64().unwrap() >= updated_at
+    };
+    while !history(client, event.key).lines().last().is_some_and(has_come) {
         std::thread::sleep(Duration::from_millis(4));
     }
 }
