@@ -21,6 +21,7 @@ use crate::proto::{Grain, LogEntry, Operation, Origin, Settings, TableEvent, ori
 use crate::read::Reader;
 use crate::source::rows::FileOptions;
 use crate::store::TableState;
+use crate::zip::rules::thinned_through;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 #[command(group = clap::ArgGroup::new("when").required(true).args(["date", "at", "history"]))]
@@ -96,7 +97,7 @@ impl Load {
             (if self.dating.history { "through" } else { "as_of" }, super::out::Field::time(time)),
             ("keys_closed", self.full.then_some(closed).into()),
         ])?;
-        let expired = before.tables.get(name).and_then(|state| state.table.expired);
+        let expired = known.and_then(|state| thinned_through(&state.table));
         if let Some(expired) = expired.filter(|&expired| expired > time) {
             call.out.note(format!(
                 "warning: the changes of {name} up to {} are past retention, and those that left a row as it was may be forgotten, so a loaded row can hold for too long; `zipper rewind` and `resume --discard` first replace the later days whole",

@@ -25,7 +25,7 @@ pub struct Entry<'a> {
     pub reached: Micros,
     /// Full loads and snapshots below this serial found the row as it is; their rows were thinned.
     pub confirmed: u64,
-    /// The serial of an earlier change that it looks like, when nothing proves it a repeat.
+    /// The serial of the first change that it looks like, when nothing proves it a repeat.
     pub echo: Option<u64>,
     /// Its before image is not its predecessor's row.
     pub gap: bool,

@@ -113,12 +113,12 @@ impl<'a> Timeline<'a> {
             let slot = self.entries.partition_point(|entry| entry.reached <= new.change.time);
             self.entries.insert(slot, new);
             slot
-        } else if let Some(twin) = self.twin(&new) {
-            if !self.may_have_happened_again(&new, twin) {
+        } else if let Some((proven, twin)) = self.twin(&new) {
+            if !self.may_have_happened_again(&new, proven, twin.serial) {
                 tally.repeats += 1;
                 return;
             }
-            new.echo = Some(twin.1);
+            new.echo = twin.echo.or(Some(twin.serial));
             tally.undecided += 1;
             self.splice(self.entries.len(), new)
         } else {
@@ -143,9 +143,8 @@ impl<'a> Timeline<'a> {
         Some((at_a.place(), !a.is_snapshot()).cmp(&(at_b.place(), !b.is_snapshot())))
     }
 
-    /// Whether the timeline has a change just like this one, and if so whether their positions agree,
-    /// and its serial.
-    fn twin(&self, new: &Entry) -> Option<(bool, u64)> {
+    /// The newest change just like this one, and whether their positions agree.
+    fn twin(&self, new: &Entry) -> Option<(bool, Entry<'a>)> {
         let time = new.change.time;
         let from = self.entries.partition_point(|entry| entry.reached < time);
         let at_its_time = self.entries.range(from..).take_while(|entry| entry.reached == time);
@@ -155,14 +154,14 @@ impl<'a> Timeline<'a> {
             let in_one_file = self.positions(entry, new).filter(|(its, own)| its.file == own.file);
             let elsewhere = in_one_file.is_some_and(|(its, own)| its.place() != own.place());
             (!elsewhere && identical(self.lens, entry, new))
-                .then_some((in_one_file.is_some(), entry.serial))
+                .then_some((in_one_file.is_some(), *entry))
         });
-        twins.max()
+        twins.max_by_key(|(proven, twin)| (*proven, twin.serial))
     }
 
     /// A to B, back, and to B again within a second looks just like a repeat. Taking it for new is
     /// safe: if it was a repeat, the rest of the repeat follows and ends on the same row.
-    fn may_have_happened_again(&self, new: &Entry, (proven, serial): (bool, u64)) -> bool {
+    fn may_have_happened_again(&self, new: &Entry, proven: bool, serial: u64) -> bool {
         let Some(last) = self.entries.iter().rfind(|entry| !entry.is_loaded()) else {
             return false;
         };

@@ -83,6 +83,15 @@ pub fn covered_through(table: &Table, holds: &[Hold]) -> Option<Micros> {
     covers.max()
 }
 
+/// The time up to which changes may have been thinned, leaving out those since discarded.
+pub fn thinned_through(table: &Table) -> Option<Micros> {
+    let expired = table.expired?;
+    let discards = |hold: &Hold| {
+        hold.newest >= expired && hold.end.as_ref().is_some_and(|end| end.resume.discard)
+    };
+    Some(holds(&table.steps).into_iter().filter(discards).fold(expired, |time, it| time.min(it.to)))
+}
+
 /// A change or a sweep, as the rules see it.
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
@@ -214,7 +223,9 @@ impl<'a> Gate<'a> {
             };
             // An echo may be a producer's repeat, so it shares the fate of the change it looks like.
             let mut is_ruled = moment.echo.is_some_and(|twin| self.ruled.contains(&(twin, index)));
-            is_ruled |= end.resume.discard && undone;
+            // Thinning may have dropped that change, but only if it took effect at its own time.
+            let echoes_undone = moment.echo.is_some_and(|twin| twin < hold.since) && time > hold.to;
+            is_ruled |= end.resume.discard && (undone || echoes_undone);
             if moment.serial < end.until {
                 let effective = moment.effective(&mut clocks.at_resume, end.until);
                 if held {

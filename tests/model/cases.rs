@@ -241,6 +241,9 @@ fn a_load_into_the_thinned_past_is_warned_of() {
     rig.expire();
     assert!(rig.load(&load_of('c', DAY)).notes.contains("past retention"));
     assert!(!rig.load(&load_of('d', 3 * DAY)).notes.contains("past retention"));
+    rig.run("rewind --all --yes --to 2024-03-01");
+    rig.run("resume --all --yes --discard");
+    assert!(!rig.load(&load_of('e', DAY + MINUTE)).notes.contains("past retention"));
 }
 
 #[test]
@@ -262,4 +265,35 @@ fn thinning_keeps_the_change_before_a_gap() {
     rig.expire();
     rig.commit(&deletes);
     assert_eq!(rig.history()[&0][0].end, Some(START / DAY + 2));
+}
+
+#[test]
+fn a_second_repeat_shares_the_fate_of_the_changes_and_not_of_the_first_repeat() {
+    let steps =
+        [0, 30, 60, 120].map(|second| DAY + second * SECOND).into_iter().zip("baca".chars());
+    let messages = sender(Producer::Canal, 1).all(&story(0, [(0, 'a')].into_iter().chain(steps)));
+    for ending in ["--discard".into(), format!("--skip {0}..{0}", at(DAY + 2 * MINUTE))] {
+        let mut rig = Rig::new(&table(1), 600, false);
+        rig.commit(&messages);
+        rig.commit(&messages[3..]);
+        rig.run(&format!("rewind --all --yes --to {}", at(DAY + 119 * SECOND)));
+        rig.run(&format!("resume --all --yes {ending}"));
+        rig.commit(&messages[1..]);
+        assert_eq!(values(&rig), "ac");
+    }
+}
+
+#[test]
+fn a_repeat_of_a_thinned_change_is_discarded_with_it() {
+    let log = story(0, [(0, 'a'), (DAY, 'b'), (DAY + 30 * SECOND, 'a')]);
+    let messages = sender(Producer::Canal, 1).all(&log);
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&messages);
+    rig.run("rewind --all --yes --to 2024-03-01");
+    rig.run("resume --all --yes");
+    rig.commit(&messages[1..]);
+    rig.expire();
+    rig.run("undo --yes");
+    rig.run("resume --all --yes --discard");
+    assert_eq!(values(&rig), "a");
 }
