@@ -3,6 +3,7 @@
 The peers use every core, write to a database on disk, and are not charged for starting Python.
 """
 
+import os
 import shutil
 import sys
 import time
@@ -95,6 +96,7 @@ def nightly() -> float:
 
 def rollback() -> float:
     Path("rollback.db").write_bytes(Path("window.db").read_bytes())
+    os.sync()  # Or DuckDB's own sync would pay for the copy.
     swap = f"CREATE TABLE next AS {ROLLBACK}; DROP TABLE history; ALTER TABLE next RENAME TO history"
     return timed("rollback.db", [swap], fresh=False)
 
