@@ -27,7 +27,7 @@ fn last_whole_day(zone: &Zone, time: Micros) -> Day {
 
 /// The table's newest source time, leaving out what was discarded.
 fn newest_kept(table: &Table, tally: &Tally) -> Option<Micros> {
-    let discards = |hold: &&Hold| hold.end.as_ref().is_some_and(|end| end.resume.discard);
+    let discards = |hold: &&Hold| hold.is_discarded();
     let holds = holds(&table.steps);
     let newest_was_discarded =
         holds.iter().filter(discards).filter(|hold| Some(hold.newest) >= tally.newest);

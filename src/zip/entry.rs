@@ -60,6 +60,11 @@ impl<'a> Entry<'a> {
         self.change.op.is_loaded()
     }
 
+    /// It is a change from the binlog, and not a row that was read from the table.
+    pub fn is_logged(&self) -> bool {
+        !self.is_loaded() && !self.is_snapshot()
+    }
+
     /// It takes effect at another time than its own.
     pub fn is_moved(&self) -> bool {
         self.reached != self.change.time

@@ -130,6 +130,10 @@ impl<'a> Timeline<'a> {
         self.changed = true;
     }
 
+    fn last_streamed(&self) -> Option<&Entry<'a>> {
+        self.entries.iter().rfind(|entry| !entry.is_loaded())
+    }
+
     /// Both positions, if they are places in one log.
     fn positions(&self, a: &Entry, b: &Entry) -> Option<(Position, Position)> {
         let one_source =
@@ -162,7 +166,7 @@ impl<'a> Timeline<'a> {
     /// A to B, back, and to B again within a second looks just like a repeat. Taking it for new is
     /// safe: if it was a repeat, the rest of the repeat follows and ends on the same row.
     fn may_have_happened_again(&self, new: &Entry, proven: bool, serial: u64) -> bool {
-        let Some(last) = self.entries.iter().rfind(|entry| !entry.is_loaded()) else {
+        let Some(last) = self.last_streamed() else {
             return false;
         };
         let in_reach = match proven {
@@ -213,7 +217,7 @@ impl<'a> Timeline<'a> {
 
     /// The first change after a failover may also be older by the clock than the last before it.
     fn follows_in_another_log(&self, new: &Entry) -> bool {
-        self.entries.iter().rfind(|entry| !entry.is_loaded()).is_some_and(|last| {
+        self.last_streamed().is_some_and(|last| {
             let positions = self.positions(last, new);
             positions.is_some_and(|(its, own)| its.file.abs_diff(own.file) > ROTATIONS_IN_SKEW)
                 && last.shares_stream(new)
@@ -315,7 +319,7 @@ impl<'a> Timeline<'a> {
         let last = (by_time..*within.end()).take(REACH).take_while(passable).last();
         let (mut first, mut last) = (first.unwrap_or(by_time), last.map_or(by_time, |at| at + 1));
 
-        let newest = self.entries.iter().rfind(|entry| !entry.is_loaded());
+        let newest = self.last_streamed();
         if newest.is_some_and(|newest| time >= newest.reached - skew) {
             let own_stream = |index: &usize| {
                 self.entries[*index].shares_stream(new) && !self.entries[*index].is_loaded()
@@ -385,8 +389,7 @@ impl<'a> Timeline<'a> {
     /// stays at its own time while they pass it.
     fn splice(&mut self, slot: usize, new: Entry<'a>) -> usize {
         self.entries.insert(slot, new);
-        let is_logged = |entry: &Entry| !entry.is_loaded() && !entry.is_snapshot();
-        let anchor = self.entries.range(..slot).rposition(is_logged);
+        let anchor = self.entries.range(..slot).rposition(Entry::is_logged);
         let mut clock = anchor.map_or(Micros::MIN, |index| self.entries[index].reached);
         let first = anchor.map_or(0, |index| index + 1);
 
@@ -394,7 +397,7 @@ impl<'a> Timeline<'a> {
         let (mut end, mut has_loads) = (first, false);
         while end < self.entries.len() {
             let start = end;
-            let logged = self.entries.range(start..).position(is_logged);
+            let logged = self.entries.range(start..).position(Entry::is_logged);
             end = logged.map_or(self.entries.len(), |offset| start + offset + 1);
             let last_was = self.entries[end - 1].reached;
             let mut earliest = Micros::MAX;

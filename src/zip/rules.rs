@@ -63,6 +63,12 @@ pub fn open_hold(table: &Table) -> Option<Hold> {
     holds(&table.steps).pop().filter(|hold| hold.end.is_none())
 }
 
+impl Hold {
+    pub fn is_discarded(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end.resume.discard)
+    }
+}
+
 impl End {
     pub fn skips(&self, time: Micros) -> bool {
         self.resume.skips.iter().any(|span| (span.from..=span.to).contains(&time))
@@ -86,9 +92,7 @@ pub fn covered_through(table: &Table, holds: &[Hold]) -> Option<Micros> {
 /// The time up to which changes may have been thinned, leaving out those since discarded.
 pub fn thinned_through(table: &Table) -> Option<Micros> {
     let expired = table.expired?;
-    let discards = |hold: &Hold| {
-        hold.newest >= expired && hold.end.as_ref().is_some_and(|end| end.resume.discard)
-    };
+    let discards = |hold: &Hold| hold.newest >= expired && hold.is_discarded();
     Some(holds(&table.steps).into_iter().filter(discards).fold(expired, |time, it| time.min(it.to)))
 }
 

@@ -155,8 +155,7 @@ impl Thinner<'_> {
         let later_that_day = |time| time >= next.reached && lens.same_day(next.reached, time);
         // Only the log shows that the log has moved on.
         let ends_the_day = |after: &Entry| {
-            let is_logged = !after.is_loaded() && !after.is_snapshot();
-            !later_that_day(after.reached) && (is_logged || next.is_loaded())
+            !later_that_day(after.reached) && (after.is_logged() || next.is_loaded())
         };
         let mut sweeps = lens.sweeps.iter().filter(|sweep| !sweep.brought(next));
         !lens.ignored(next.serial).contains(&true)
