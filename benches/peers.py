@@ -77,7 +77,7 @@ def nightly() -> float:
     definition = ", ".join(f"{name} {kind}" for name, kind in TYPES.items())
     old = ", ".join(f"old.{name}" for name in TYPES)
     statements = [
-        f"CREATE TABLE events AS {EVENTS}",
+        f"CREATE TEMP TABLE events AS {EVENTS}",
         f"CREATE TABLE history ({definition}, start_date DATE, end_date DATE)",
     ]
     for day in DAYS:
@@ -85,9 +85,9 @@ def nightly() -> float:
             CREATE TABLE next AS
             WITH changed AS (SELECT * FROM events WHERE day = DATE '{day}' {LAST_OF_DAY})
             SELECT {old}, old.start_date,
-                   CASE WHEN changed.id IS NOT NULL AND old.end_date = {OPEN}
-                        THEN DATE '{day}' - 1 ELSE old.end_date END AS end_date
-            FROM history old LEFT JOIN changed USING (id)
+                   CASE WHEN changed.id IS NULL THEN {OPEN} ELSE DATE '{day}' - 1 END AS end_date
+            FROM history old LEFT JOIN changed USING (id) WHERE old.end_date = {OPEN}
+            UNION ALL FROM history WHERE end_date < {OPEN}
             UNION ALL SELECT {COLUMNS}, day, {OPEN} FROM changed;
             DROP TABLE history; ALTER TABLE next RENAME TO history
         """)

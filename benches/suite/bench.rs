@@ -106,6 +106,21 @@ impl Bench {
         Taken { seconds: median(all.iter().map(|taken| taken.seconds).collect()), peak_mib }
     }
 
+    /// The same, with the median seconds of a rival. They take turns, so that a slow spell of the
+    /// machine falls on both.
+    pub fn in_turn(
+        &self,
+        mut run: impl FnMut() -> Taken,
+        mut rival: impl FnMut() -> f64,
+    ) -> (Taken, f64) {
+        let mut rivals = Vec::new();
+        let taken = self.repeat(|| {
+            rivals.push(rival());
+            run()
+        });
+        (taken, median(rivals))
+    }
+
     /// Ingests a file into an empty directory, with default settings.
     pub fn ingest(&self, file: &str, data_dir: &str, flags: &str) -> Taken {
         self.remove(data_dir);

@@ -20,16 +20,16 @@ fn main() {
     throughput(&bench, "`ingest`", REFERENCE.count(), reference, "events", "data");
 
     if wanted("peers") || wanted("spark") {
-        peers::run(&bench, reference, wanted("spark"));
+        peers::run(&bench, wanted("spark"));
     }
     if wanted("service") {
-        service::run(&bench, reference);
+        service::run(&bench);
     }
     if wanted("cliffs") {
         cliffs(&bench);
     }
     if wanted("scale") {
-        scale(&bench, reference);
+        scale(&bench);
     }
 }
 
@@ -105,35 +105,38 @@ fn cliffs(bench: &Bench) {
 
 /// Rewinds and takes the rewind back, timing the first.
 fn rewind(bench: &Bench, data_dir: &str, to: &str) -> Taken {
-    bench.repeat(|| {
-        let taken = bench.time(&format!("rewind --all --to {to} --yes --data-dir {data_dir}"));
-        bench.time(&format!("undo --yes --data-dir {data_dir}"));
-        taken
-    })
+    let taken = bench.time(&format!("rewind --all --to {to} --yes --data-dir {data_dir}"));
+    bench.time(&format!("undo --yes --data-dir {data_dir}"));
+    taken
 }
 
-fn scale(bench: &Bench, reference: Taken) {
+fn scale(bench: &Bench) {
     let large =
         Workload { keys: REFERENCE.keys * 10, updates: REFERENCE.updates * 10, ..REFERENCE };
     bench.generate("large", large, large.events());
+    let before = bench.ingest("events", "data", "").seconds;
     let taken = bench.ingest("large", "scaled", "");
+    let reference = (before + bench.ingest("events", "data", "").seconds) / 2.0;
     throughput_heading("Ten times the keys and events");
     throughput(bench, "`ingest`, one run", large.count(), taken, "large", "scaled");
     bench.remove("large");
     println!(
-        "\nThat is {:.2} of the reference's throughput.",
-        reference.seconds * 10.0 / taken.seconds
+        "\nThat is {:.2} of the reference's throughput, measured before and after.",
+        reference * 10.0 / taken.seconds
     );
 
     heading("At ten times the size", &["", "Seconds", "Peak MiB"]);
     let print = |name: &str, taken: Taken| {
         row(&[name, &format!("{:.2}", taken.seconds), &taken.peak_mib.to_string()])
     };
-    print("Rewind of the reference's last day", rewind(bench, "data", "2024-03-30"));
+    print(
+        "Rewind of the reference's last day",
+        bench.repeat(|| rewind(bench, "data", "2024-03-30")),
+    );
     // A tenth of its last day holds as many changes.
     print(
         "Rewind of as many changes in the large table",
-        rewind(bench, "scaled", "2024-03-31T21:35:59Z"),
+        bench.repeat(|| rewind(bench, "scaled", "2024-03-31T21:35:59Z")),
     );
     print(
         "Rewind of 6.7 million changes in it",

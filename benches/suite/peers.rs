@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::process::Command;
 
-use crate::bench::{Bench, Taken, heading, median, row};
+use crate::bench::{Bench, Taken, heading, row};
 use crate::workload::{Event, REFERENCE, Workload};
 
 /// Runs one of `peers.py`'s jobs, which prints the seconds that its SQL took.
@@ -58,8 +58,8 @@ fn many_partitions(bench: &Bench) -> Taken {
     bench.time("export shop.users --out decade --data-dir daily")
 }
 
-pub fn run(bench: &Bench, ingest: Taken, with_spark: bool) {
-    let repeat = |job: &str| median((0..bench.runs).map(|_| peer(bench, job)).collect());
+pub fn run(bench: &Bench, with_spark: bool) {
+    let ingest = || bench.ingest("events", "data", "");
     heading("Beside the peers", &["zipper", "Seconds", "Peer", "Seconds", "Ratio"]);
     let print = |ours: &str, taken: f64, theirs: &str, seconds: f64| {
         row(&[
@@ -70,16 +70,15 @@ pub fn run(bench: &Bench, ingest: Taken, with_spark: bool) {
             &format!("{:.1}×", seconds / taken),
         ]);
     };
-    dump(bench);
-    let window = repeat("window");
-    peer(bench, "check-window");
-    print("`ingest`", ingest.seconds, "DuckDB, one window query", window);
-    let nightly = repeat("nightly");
-    peer(bench, "check-nightly");
-    print("`ingest`", ingest.seconds, "DuckDB, the nightly SQL 31 times", nightly);
+    for (job, name) in [("window", "one window query"), ("nightly", "the nightly SQL 31 times")] {
+        let (ours, theirs) = bench.in_turn(ingest, || peer(bench, job));
+        dump(bench);
+        peer(bench, &format!("check-{job}"));
+        print("`ingest`", ours.seconds, &format!("DuckDB, {name}"), theirs);
+    }
 
-    let rewind = crate::rewind(bench, "data", "2024-03-30");
-    let rollback = repeat("rollback");
+    let rewind = || crate::rewind(bench, "data", "2024-03-30");
+    let (rewind, rollback) = bench.in_turn(rewind, || peer(bench, "rollback"));
     bench.time("rewind --all --to 2024-03-30 --yes --data-dir data");
     dump(bench);
     peer(bench, "check-rollback");
@@ -95,12 +94,13 @@ pub fn run(bench: &Bench, ingest: Taken, with_spark: bool) {
     bench.time("undo --yes --data-dir data");
     dump(bench);
 
-    let full = bench.repeat(|| {
+    let export = || {
         bench.remove("export");
         bench.time("export shop.users --out export --data-dir data")
-    });
+    };
+    let (full, theirs) = bench.in_turn(export, || peer(bench, "export"));
     peer(bench, "check-export");
-    print("`export`", full.seconds, "DuckDB, the same partitions", repeat("export"));
+    print("`export`", full.seconds, "DuckDB, the same partitions", theirs);
     print(
         "The next day's `export`",
         next_days_export(bench).seconds,

@@ -14,14 +14,23 @@ use crate::workload::{Event, REFERENCE, State};
 const TOPIC: &str = "cdc.shop.users";
 /// The embedded broker keeps only 5 MiB a partition.
 const PARTITIONS: i32 = 64;
+/// The live load goes to only these. The embedded broker walks all of a partition's batches for
+/// each fetch, and with every partition busy that takes a whole core.
+const LIVE_PARTITIONS: u64 = 4;
 const RATE: u64 = 20_000;
 const SECONDS: u64 = 15;
 
-fn publish(publisher: &Publisher, event: Event, message: &mut String) {
-    message.clear();
-    REFERENCE.write(event, message);
+fn message(event: Event) -> String {
+    let mut message = String::new();
+    REFERENCE.write(event, &mut message);
+    message
+}
+
+fn publish(publisher: &Publisher, event: Event, message: &str) {
+    let is_live = event.number >= REFERENCE.count();
+    let partition = is_live.then_some((event.key % LIVE_PARTITIONS) as i32);
     let key = format!(r#"{{"id":{}}}"#, event.key + 1);
-    publisher.send(TOPIC, None, Some(key.as_bytes()), Some(message.as_bytes()), &[]).unwrap();
+    publisher.send(TOPIC, partition, Some(key.as_bytes()), Some(message.as_bytes()), &[]).unwrap();
 }
 
 fn percentile(mut seconds: Vec<f64>, share: f64) -> String {
@@ -60,17 +69,17 @@ fn wait_for(client: &Client, event: Event) {
         version["updated_at"].as_u64().unwrap() >= updated_at
     };
     while !history(client, event.key).lines().last().is_some_and(has_come) {
-        std::thread::sleep(Duration::from_millis(4));
+        std::thread::sleep(Duration::from_millis(10));
     }
 }
 
-pub fn run(bench: &Bench, ingest: Taken) {
+pub fn run(bench: &Bench) {
     let broker = Embedded::start().unwrap();
     broker.create_topic(TOPIC, PARTITIONS).unwrap();
-    let (bulk, mut message) = (Publisher::bulk(broker.brokers(), "zstd").unwrap(), String::new());
+    let bulk = Publisher::bulk(broker.brokers(), "zstd").unwrap();
     let mut states = vec![State::default(); REFERENCE.keys as usize];
     for event in REFERENCE.events() {
-        publish(&bulk, event, &mut message);
+        publish(&bulk, event, &message(event));
         states[event.key as usize] = event.after;
     }
     bulk.flush().unwrap();
@@ -78,10 +87,13 @@ pub fn run(bench: &Bench, ingest: Taken) {
         "run --brokers {} --topic {TOPIC} --listen 127.0.0.1:0 --data-dir served",
         broker.brokers()
     );
-    let backlog = bench.repeat(|| {
-        bench.remove("served");
-        bench.time(&format!("{line} --until-caught-up"))
-    });
+    let (backlog, ingest) = bench.in_turn(
+        || {
+            bench.remove("served");
+            bench.time(&format!("{line} --until-caught-up"))
+        },
+        || bench.ingest("events", "data", "").seconds,
+    );
     assert_eq!(bench.output("verify --data-dir served"), bench.output("verify --data-dir data"));
     heading("The running service", &["", "Measured"]);
     let Taken { seconds, peak_mib } = backlog;
@@ -89,7 +101,7 @@ pub fn run(bench: &Bench, ingest: Taken) {
         "`run --until-caught-up`",
         &format!(
             "{seconds:.2} s, {:.2}× the speed of `ingest`, peak {peak_mib} MiB",
-            ingest.seconds / seconds
+            ingest / seconds
         ),
     ]);
 
@@ -106,7 +118,7 @@ pub fn run(bench: &Bench, ingest: Taken) {
     let publisher = Publisher::new(broker.brokers(), "lz4").unwrap();
     let probe = |client: &Client, next: &mut dyn FnMut() -> Event| {
         let event = next();
-        publish(&publisher, event, &mut String::new());
+        publish(&publisher, event, &message(event));
         publisher.flush().unwrap();
         wait_for(client, event);
     };
@@ -126,6 +138,7 @@ pub fn run(bench: &Bench, ingest: Taken) {
         ),
     ]);
 
+    let load: Vec<_> = (0..RATE * SECONDS).map(|_| next()).map(|it| (it, message(it))).collect();
     let (samples, sampled) = std::sync::mpsc::channel();
     let delays = std::thread::scope(|scope| {
         let client = &client;
@@ -137,13 +150,12 @@ pub fn run(bench: &Bench, ingest: Taken) {
             sampled.into_iter().map(delay).collect::<Vec<f64>>()
         });
         let started = Instant::now();
-        for index in 0..RATE * SECONDS {
+        for (index, &(event, ref message)) in (0..).zip(&load) {
             let due = started + Duration::from_micros(index * 1_000_000 / RATE);
             if index % 20 == 0 {
                 std::thread::sleep(due.saturating_duration_since(Instant::now()));
             }
-            let event = next();
-            publish(&publisher, event, &mut message);
+            publish(&publisher, event, message);
             if index % 400 == 0 {
                 samples.send((event, due)).unwrap();
             }
