@@ -2,9 +2,8 @@
 
 use anyhow::Result;
 
-use crate::model::packed::put_uint;
 use crate::proto::Thin;
-use crate::store::{Cursor, Edits, Store, TableState, paginate};
+use crate::store::{Cursor, Edits, Store, TableState, Tail, paginate, squeeze};
 use crate::zip::entry::{Entry, entries};
 use crate::zip::thin::Thinner;
 
@@ -67,25 +66,18 @@ pub fn thin_keys(store: &Store, state: &TableState, thin: &Thin, edits: &mut Edi
             (Some(_), true) => std::mem::take(&mut kept),
             (Some(_), false) => kept.pop().into_iter().collect(),
         };
-        let mut pages = vec![Vec::new(); expired.numbers.len()];
-        let mut next = 0;
-        paginate(kept.iter(), &mut buffer, |page| {
-            pages[next].extend_from_slice(page);
-            next = (next + 1).min(pages.len() - 1);
-            Ok(())
-        })?;
-        for (&number, page) in expired.numbers.iter().zip(&pages) {
-            edits.set_page(
-                table,
-                key,
-                Some(number),
-                Some(&page[..]).filter(|page| !page.is_empty()),
-            )?;
+        let mut rest = &kept[..];
+        for (nth, &number) in (1..).zip(&expired.numbers) {
+            let page =
+                paginate(rest).next().filter(|_| nth < expired.numbers.len()).unwrap_or(rest);
+            rest = &rest[page.len()..];
+            buffer.clear();
+            squeeze(page, &mut buffer);
+            let stored = Some(&buffer[..]).filter(|_| !page.is_empty());
+            edits.set_page(table, key, Some(number), stored)?;
         }
         if let Some(next_page) = expired.tail {
-            buffer.clear();
-            put_uint(&mut buffer, next_page.into());
-            in_tail.iter().for_each(|entry| entry.pack(&mut buffer));
+            Tail::pack(next_page, &in_tail, &mut buffer);
             edits.set_page(table, key, None, Some(&buffer[..]).filter(|_| !in_tail.is_empty()))?;
         }
     }

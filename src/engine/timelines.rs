@@ -11,13 +11,14 @@ use crate::deltas::Logged;
 use crate::model::change::Op;
 use crate::model::packed::Malformed;
 use crate::proto::Tally;
-use crate::store::{Edits, Store, TableState, Tail};
+use crate::store::{Edits, Store, TableState, Tail, expand};
 use crate::zip::entry::{Entry, Stream, entries};
 use crate::zip::lens::Lens;
-use crate::zip::place::Timeline;
+use crate::zip::place::{Lookback, Timeline};
 
-/// A thread is worth starting for this many changes.
-const SHARE: usize = 40_000;
+/// A thread is worth starting for this many changes, or for the larger number if it adds a file.
+const SHARE: usize = 256;
+const FILE_SHARE: usize = 40_000;
 
 /// What the changes of one feed and origin have in common.
 #[derive(Clone, Copy)]
@@ -86,7 +87,7 @@ pub fn write<'s>(
     };
 
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = if large { (arrivals.len() / SHARE).clamp(1, cores.min(8)) } else { 1 };
+    let threads = (arrivals.len() / if large { FILE_SHARE } else { SHARE }).clamp(1, cores.min(8));
     let mut shares = Vec::new();
     let mut rest = &*arrivals;
     for left in (1..=threads).rev() {
@@ -143,30 +144,24 @@ impl Writer<'_, '_> {
         let routes = self.routes;
         let entry = |arrival| to_entry(arrival, routes);
         let older = OnceCell::new();
-        let mut known = VecDeque::with_capacity(arrivals.len() + 4);
-        for stored in entries(tail.entries) {
-            known.push_back(stored?);
-        }
+        // A change that plainly follows the newest entry leaves the others unread.
+        let (newest, mut carried) = tail.split_newest()?;
+        let mut known = VecDeque::with_capacity(arrivals.len() + 1);
+        known.extend(entries(newest).next().transpose()?);
         let mut timeline = Timeline::new(lens, known);
+        let has_more = tail.next_page > 0 || !carried.is_empty();
         for (index, arrival) in arrivals.iter().enumerate() {
             let new = entry(arrival)?;
             count(&new, tally);
-            if tail.next_page > 0 && older.get().is_none() && !timeline.plainly_follows(&new) {
+            if has_more && older.get().is_none() && !timeline.plainly_follows(&new) {
                 let rest = arrivals[index..].iter().filter_map(|arrival| entry(arrival).ok());
-                let lookback = timeline.lookback(rest);
-                let enough = |page: &[u8]| {
-                    entries(page)
-                        .next()
-                        .is_some_and(|first| first.is_ok_and(|first| lookback.ends_at(&first)))
-                };
-                let pages = match enough(tail.entries) {
-                    true => Vec::new(),
-                    false => self.store.older_pages(table, key, enough)?,
-                };
-                for (_, page) in older.get_or_init(|| pages) {
+                let read = Older::read(self.store, table, key, tail, timeline.lookback(rest))?;
+                let Older { in_tail, pages } = older.get_or_init(|| read);
+                for page in [in_tail].into_iter().chain(pages.iter().map(|(_, page)| page)) {
                     let page = entries(page).collect::<Result<Vec<_>, _>>()?;
                     page.into_iter().rev().for_each(|stored| timeline.prepend(stored));
                 }
+                carried = &[];
             }
             timeline.add(new, tally);
         }
@@ -174,11 +169,12 @@ impl Writer<'_, '_> {
             return Ok(());
         }
 
-        let mut replaced =
-            older.get().into_iter().flatten().rev().map(|(number, _)| *number).peekable();
+        let pages = older.get().into_iter().flat_map(|older| &older.pages);
+        let mut replaced = pages.rev().map(|(number, _)| *number).peekable();
         let first_page = replaced.peek().copied().unwrap_or(tail.next_page);
         let edits = &mut self.edits;
-        Tail::write(timeline.entries.iter(), first_page, &mut self.buffer, |number, page| {
+        let entries = timeline.entries.make_contiguous();
+        Tail::write(entries, carried, first_page, &mut self.buffer, |number, page| {
             while let Some(old) = replaced.next_if(|&old| number.is_none_or(|new| old <= new)) {
                 if Some(old) != number {
                     edits.set_page(table, key, Some(old), None)?;
@@ -186,6 +182,34 @@ impl Writer<'_, '_> {
             }
             edits.set_page(table, key, number, Some(page))
         })
+    }
+}
+
+/// The entries before a key's newest, as far back as a late change needs them.
+struct Older {
+    in_tail: Vec<u8>,
+    /// With their numbers, newest first.
+    pages: Vec<(u32, Vec<u8>)>,
+}
+
+impl Older {
+    fn read(
+        store: &Store,
+        table: u32,
+        key: &[u8],
+        tail: Tail,
+        lookback: Lookback,
+    ) -> Result<Older> {
+        let enough = |page: &[u8]| {
+            entries(page).next().is_some_and(|first| first.is_ok_and(|it| lookback.ends_at(&it)))
+        };
+        let mut buffer = Vec::new();
+        let whole = expand(tail.stored, &mut buffer)?;
+        let pages = match tail.next_page == 0 || enough(whole) {
+            true => Vec::new(),
+            false => store.older_pages(table, key, enough)?,
+        };
+        Ok(Older { in_tail: whole[..whole.len() - tail.split_newest()?.0.len()].to_vec(), pages })
     }
 }
 

@@ -47,7 +47,13 @@ impl<'a> Cell<'a> {
         out.extend_from_slice(self.bytes);
     }
 
-    #[inline]
+    #[inline(always)]
+    fn skip(packed: &mut Unpacker) -> Result<(), Malformed> {
+        let head = packed.uint()?;
+        packed.take(head >> 3).map(drop)
+    }
+
+    #[inline(always)]
     pub fn unpack(packed: &mut Unpacker<'a>) -> Result<Self, Malformed> {
         let head = packed.uint()?;
         let token = match head & 7 {
@@ -79,6 +85,7 @@ impl<'a> Cells<'a> {
 pub struct Differences<'a>(pub &'a [u8]);
 
 impl<'a> Differences<'a> {
+    #[inline]
     pub fn push(out: &mut Vec<u8>, column: usize, cell: Cell) {
         put_uint(out, column as u64);
         cell.pack(out);
@@ -92,33 +99,44 @@ impl<'a> Differences<'a> {
         })
     }
 
-    /// Whether `earlier` is, byte for byte, the before image of `row`.
-    #[inline]
-    pub fn lead_back(self, row: Cells, earlier: Cells) -> bool {
-        let (mut row, mut earlier, mut column) = (Unpacker(row.0), Unpacker(earlier.0), 0);
-        for (at, old) in self.iter() {
-            let unchanged = row.0;
-            (column..at).for_each(|_| drop(Cell::unpack(&mut row)));
-            let unchanged = &unchanged[..unchanged.len() - row.0.len()];
-            let same_so_far =
-                earlier.take(unchanged.len() as u64).is_ok_and(|cells| cells == unchanged);
-            if !same_so_far
-                || Cell::unpack(&mut earlier).ok() != Some(old)
-                || Cell::unpack(&mut row).is_err()
-            {
-                return false;
+    /// Gives `take` the packed before image of `row`, piece by piece. False if `take` refuses a
+    /// piece, or if these are not differences from `row`.
+    #[inline(always)]
+    pub fn undo(self, row: Cells, mut take: impl FnMut(&[u8]) -> bool) -> bool {
+        let (mut differences, mut row, mut column) = (Unpacker(self.0), Unpacker(row.0), 0);
+        let mut pieces = || {
+            while !differences.is_empty() {
+                let at = differences.uint()?;
+                let unchanged = row.span(|row| (column..at).try_for_each(|_| Cell::skip(row)))?;
+                Cell::skip(&mut row)?;
+                let old = differences.span(Cell::skip)?;
+                ((unchanged.is_empty() || take(unchanged)) && take(old))
+                    .then_some(())
+                    .ok_or(Malformed)?;
+                column = at.saturating_add(1);
             }
-            column = at + 1;
-        }
-        row.0 == earlier.0
+            Ok::<_, Malformed>(row.is_empty() || take(row.0))
+        };
+        pieces().unwrap_or(false)
+    }
+
+    /// Whether `earlier` is, byte for byte, the before image of `row`.
+    pub fn lead_back(self, row: Cells, earlier: Cells) -> bool {
+        let mut rest = earlier.0;
+        self.undo(row, |piece| rest.split_off(..piece.len()) == Some(piece)) && rest.is_empty()
     }
 
     /// The before image, given the after image.
     #[inline]
     pub fn over(self, row: Cells<'a>) -> impl Iterator<Item = Cell<'a>> + Clone {
-        let mut differences = self.iter().peekable();
-        row.iter().enumerate().map(move |(column, cell)| {
-            differences.next_if(|&(at, _)| at == column).map_or(cell, |(_, old)| old)
+        let mut differences = self.iter();
+        let mut next = differences.next();
+        row.iter().enumerate().map(move |(column, cell)| match next {
+            Some((at, old)) if at == column => {
+                next = differences.next();
+                old
+            }
+            _ => cell,
         })
     }
 }

@@ -74,7 +74,7 @@ impl<'a> Change<'a> {
         out.extend_from_slice(self.row.0);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn unpack(bytes: &'a [u8]) -> Result<Self, Malformed> {
         let mut packed = Unpacker(bytes);
         let flags = packed.byte()?;

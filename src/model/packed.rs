@@ -40,10 +40,14 @@ impl<'a> Unpacker<'a> {
         self.0.split_off_first().copied().ok_or(Malformed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn uint(&mut self) -> Result<u64, Malformed> {
-        let mut n = 0;
-        for shift in (0..64).step_by(7) {
+        let mut n = u64::from(self.byte()?);
+        if n < 0x80 {
+            return Ok(n);
+        }
+        n &= 0x7f;
+        for shift in (1..10).map(|nth| nth * 7) {
             let byte = self.byte()?;
             n |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
@@ -61,6 +65,17 @@ impl<'a> Unpacker<'a> {
     #[inline]
     pub fn take(&mut self, length: u64) -> Result<&'a [u8], Malformed> {
         self.0.split_off(..length as usize).ok_or(Malformed)
+    }
+
+    /// The bytes that `read` moves past.
+    #[inline(always)]
+    pub fn span<T>(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<T, Malformed>,
+    ) -> Result<&'a [u8], Malformed> {
+        let start = self.0;
+        read(self)?;
+        Ok(&start[..start.len() - self.0.len()])
     }
 
     #[inline]

@@ -15,7 +15,7 @@ use crate::model::time::Micros;
 use crate::progress::{Ticker, counted};
 use crate::proto::{Table, TableSpan};
 use crate::sorter::Sorter;
-use crate::store::Tail;
+use crate::store::{Tail, expand};
 use crate::zip::fold::Fold;
 use crate::zip::lens::Lens;
 use crate::zip::versions::{Life, Tick};
@@ -182,11 +182,13 @@ impl<'a> Comparison<'a> {
     }
 
     fn keys(mut self, view: &View, table: u32, keys: &[Vec<u8>]) -> Result<Effect> {
-        let mut cursor = view.snapshot.timelines(table);
+        let (mut cursor, mut buffer) = (view.snapshot.timelines(table), Vec::new());
         let keys = keys.iter().map(|key| (&key[..], ()));
         view.snapshot.each_tail(table, keys, |key, (), tail| match tail {
             None => Ok(()),
-            Some(Tail { next_page: 0, entries }) => self.key(key, |take| take(entries)),
+            Some(Tail { next_page: 0, stored }) => {
+                self.key(key, |take| take(expand(stored, &mut buffer)?))
+            }
             Some(_) => {
                 cursor.seek(key);
                 self.key(key, |take| cursor.pages(|_, page| take(page.entries)))

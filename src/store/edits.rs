@@ -7,6 +7,7 @@ use anyhow::Result;
 use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch, WriteOptions};
 
 use super::{Store, keys};
+use crate::model::packed::{Malformed, Unpacker, put_bytes};
 
 /// Writes in rising order of key. A large commit is written straight into table files, which
 /// costs a fraction of inserting it into a memtable and flushing that.
@@ -18,13 +19,14 @@ pub struct Edits<'a> {
 }
 
 enum Target<'a> {
-    Batch(WriteBatch),
+    /// For each write: whether it has a value, its key, and that value.
+    Batch(Vec<u8>),
     File(SstFileWriter<'a>, PathBuf),
 }
 
 impl<'a> Edits<'a> {
     pub fn small(store: &'a Store) -> Self {
-        Edits { store, target: Target::Batch(WriteBatch::default()), key: Vec::new(), count: 0 }
+        Edits { store, target: Target::Batch(Vec::new()), key: Vec::new(), count: 0 }
     }
 
     pub fn large(store: &'a Store) -> Result<Self> {
@@ -40,12 +42,9 @@ impl<'a> Edits<'a> {
     pub fn set(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<()> {
         self.count += 1;
         let written = match (&mut self.target, value) {
-            (Target::Batch(batch), Some(value)) => {
-                batch.put(key, value);
-                Ok(())
-            }
-            (Target::Batch(batch), None) => {
-                batch.delete(key);
+            (Target::Batch(batch), _) => {
+                batch.push(value.is_some().into());
+                [key].into_iter().chain(value).for_each(|bytes| put_bytes(batch, bytes));
                 Ok(())
             }
             (Target::File(file, _), Some(value)) => file.put(key, value),
@@ -68,41 +67,44 @@ impl<'a> Edits<'a> {
         self.key = stored;
         Ok(())
     }
-
-    pub(super) fn delete_range(&mut self, from: &[u8], to: &[u8]) {
-        if let Target::Batch(batch) = &mut self.target {
-            batch.delete_range(from, to);
-        }
-    }
 }
 
 impl Store {
-    /// Makes the edits visible at once. They are one small set, or large ones that do not overlap.
+    /// Makes the edits visible at once. They are all small, or all large and without overlap.
     pub fn commit(&self, all: Vec<Edits>) -> Result<()> {
-        let mut files = Vec::new();
-        let commit = || {
-            for Edits { target, count, .. } in all {
-                match target {
-                    Target::Batch(batch) => {
-                        let mut options = WriteOptions::default();
-                        options.disable_wal(true);
-                        self.db.write_opt(batch, &options)?;
-                    }
-                    Target::File(_, path) if count == 0 => drop(std::fs::remove_file(path)),
-                    Target::File(mut file, path) => {
-                        file.finish()?;
-                        files.push(path);
-                    }
+        let (mut batch, mut files) = (WriteBatch::default(), Vec::new());
+        for Edits { target, count, .. } in all {
+            match target {
+                Target::Batch(writes) => add_writes(&mut batch, Unpacker(&writes))?,
+                Target::File(_, path) if count == 0 => drop(std::fs::remove_file(path)),
+                Target::File(mut file, path) => {
+                    file.finish().map_err(|error| self.explain(error))?;
+                    files.push(path);
                 }
             }
-            if files.is_empty() {
-                return Ok(());
-            }
-            // The memtable holds the previous progress, so RocksDB flushes it before these files.
-            let mut options = IngestExternalFileOptions::default();
-            options.set_move_files(true);
-            self.db.ingest_external_file_opts(&options, files)
-        };
-        commit().map_err(|error| self.explain(error))
+        }
+        if files.is_empty() {
+            return self.write(batch);
+        }
+        // The memtable holds the previous progress, so RocksDB flushes it before these files.
+        let mut options = IngestExternalFileOptions::default();
+        options.set_move_files(true);
+        self.db.ingest_external_file_opts(&options, files).map_err(|error| self.explain(error))
     }
+
+    pub(super) fn write(&self, batch: WriteBatch) -> Result<()> {
+        let mut options = WriteOptions::default();
+        options.disable_wal(true);
+        self.db.write_opt(batch, &options).map_err(|error| self.explain(error))
+    }
+}
+
+fn add_writes(batch: &mut WriteBatch, mut writes: Unpacker) -> Result<(), Malformed> {
+    while !writes.is_empty() {
+        match (writes.byte()?, writes.bytes()?) {
+            (0, key) => batch.delete(key),
+            (_, key) => batch.put(key, writes.bytes()?),
+        }
+    }
+    Ok(())
 }

@@ -9,6 +9,7 @@ mod edits;
 pub mod keys;
 mod options;
 mod pages;
+mod squeeze;
 
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
@@ -22,7 +23,8 @@ use rocksdb::{ColumnFamily, ColumnFamilyDescriptor, DB, ErrorKind, Options, Read
 
 pub use catalog::{Catalog, FORMAT, TableState, add_counts};
 pub use edits::Edits;
-pub use pages::{Cursor, Tail, paginate};
+pub use pages::{Cursor, Page, Tail, paginate};
+pub use squeeze::{expand, squeeze};
 
 use crate::fault::Damaged;
 
@@ -132,9 +134,9 @@ impl Store {
         while let Some(table) = cursor.key().and_then(keys::table_of) {
             let (from, to) = (keys::timelines(table), keys::timelines(table + 1));
             if catalog.tables.values().all(|state| state.table.id != table) {
-                let mut edits = Edits::small(self);
-                edits.delete_range(&from, &to);
-                self.commit(vec![edits])?;
+                let mut batch = rocksdb::WriteBatch::default();
+                batch.delete_range(from, to);
+                self.write(batch)?;
                 self.db.compact_range(Some(from), Some(to));
             }
             cursor.seek(to);

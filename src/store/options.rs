@@ -9,8 +9,9 @@ pub const COMPACT_AT_FILES: i32 = 24;
 /// RocksDB gets a quarter of `memory`. The rest is for batches on their way to it.
 pub fn sized_for(memory: usize) -> Options {
     let mut blocks = BlockBasedOptions::default();
-    blocks.set_block_cache(&Cache::new_lru_cache(memory / 8));
-    blocks.set_block_size(16 << 10);
+    blocks.set_block_cache(&Cache::new_hyper_clock_cache(memory / 8, 0));
+    // Each key that is looked up costs the decompression of a block, and smaller ones slow scans.
+    blocks.set_block_size(8 << 10);
     blocks.set_bloom_filter(10.0, false);
     // Indexes and filters grow with the keys, so they are paged through the cache like the rest.
     blocks.set_cache_index_and_filter_blocks(true);

@@ -4,68 +4,95 @@
 use anyhow::Result;
 use rocksdb::{DBRawIterator, ReadOptions};
 
+use super::squeeze::{expand, split_newest, squeeze};
 use super::{Snapshot, Store, keys, scan_options};
 use crate::model::packed::{Malformed, Unpacker, put_uint};
 use crate::zip::entry::Entry;
 
-const TAIL_BYTES: usize = 512;
+/// What a tail may hold besides its newest entry, as stored.
+const TAIL_BYTES: usize = 384;
+const TAIL_ENTRIES: usize = 32;
 const PAGE_BYTES: usize = 16 << 10;
 /// A lookup costs about as much as this many steps of a scan.
 const STEPS_PER_LOOKUP: i32 = 12;
 const LOOKUPS_AT_ONCE: usize = 128;
 
+/// Some of a key's entries, whole and oldest first.
+#[derive(Clone, Copy)]
+pub struct Page<'a> {
+    /// Its own number, or for a tail the number that the key's next older page will get.
+    pub next_page: u32,
+    pub entries: &'a [u8],
+}
+
+/// A key's newest entries, as stored.
 #[derive(Clone, Copy, Default)]
 pub struct Tail<'a> {
     /// The number that the key's next older page will get.
     pub next_page: u32,
-    pub entries: &'a [u8],
+    /// For `expand`.
+    pub stored: &'a [u8],
 }
 
 impl<'a> Tail<'a> {
     #[inline]
     pub fn parse(value: &'a [u8]) -> Result<Self, Malformed> {
         let mut value = Unpacker(value);
-        Ok(Tail { next_page: value.uint()? as u32, entries: value.0 })
+        Ok(Tail { next_page: value.uint()? as u32, stored: value.0 })
     }
 
-    /// Writes entries as the pages from `first_page` on, and then as a tail.
-    pub fn write<'e>(
-        entries: impl DoubleEndedIterator<Item = &'e Entry<'e>> + Clone,
+    /// Its newest entry, and the others unread, for `write` to carry over.
+    #[inline]
+    pub fn split_newest(self) -> Result<(&'a [u8], &'a [u8]), Malformed> {
+        split_newest(self.stored)
+    }
+
+    pub fn pack(next_page: u32, entries: &[Entry], buffer: &mut Vec<u8>) {
+        buffer.clear();
+        put_uint(buffer, next_page.into());
+        squeeze(entries, buffer);
+    }
+
+    /// Writes entries as the pages from `first_page` on, and then as a tail. `carried` is what
+    /// `split_newest` left of a tail whose newest entry is the first of these.
+    pub fn write(
+        entries: &[Entry],
+        mut carried: &[u8],
         first_page: u32,
         buffer: &mut Vec<u8>,
         mut put: impl FnMut(Option<u32>, &[u8]) -> Result<()>,
     ) -> Result<()> {
-        let bytes: usize = entries.clone().map(|entry| entry.packed.len()).sum();
-        let (mut older, mut next_page) = (entries, first_page);
-        let newest = older.next_back();
-        if bytes > TAIL_BYTES {
-            paginate(older.by_ref(), buffer, |page| {
-                next_page += 1;
-                put(Some(next_page - 1), page)
-            })?;
+        let (older, newest) = entries.split_at(entries.len().saturating_sub(1));
+        if entries.len() <= TAIL_ENTRIES {
+            Tail::pack(first_page, entries, buffer);
+            buffer.extend_from_slice(carried);
+            let room = TAIL_BYTES + newest.first().map_or(0, |entry| entry.packed.len());
+            if older.is_empty() || buffer.len() <= room {
+                return put(None, buffer);
+            }
         }
-        buffer.clear();
-        put_uint(buffer, next_page.into());
-        older.chain(newest).for_each(|entry| entry.pack(buffer));
+        let mut next_page = first_page;
+        for page in paginate(older) {
+            buffer.clear();
+            squeeze(page, buffer);
+            buffer.extend_from_slice(std::mem::take(&mut carried));
+            put(Some(next_page), buffer)?;
+            next_page += 1;
+        }
+        Tail::pack(next_page, newest, buffer);
         put(None, buffer)
     }
 }
 
-pub fn paginate<'e>(
-    entries: impl Iterator<Item = &'e Entry<'e>>,
-    buffer: &mut Vec<u8>,
-    mut put: impl FnMut(&[u8]) -> Result<()>,
-) -> Result<()> {
-    let mut entries = entries.peekable();
-    buffer.clear();
-    while let Some(entry) = entries.next() {
-        entry.pack(buffer);
-        if buffer.len() >= PAGE_BYTES || entries.peek().is_none() {
-            put(buffer)?;
-            buffer.clear();
-        }
-    }
-    Ok(())
+pub fn paginate<'s, 'e>(mut entries: &'s [Entry<'e>]) -> impl Iterator<Item = &'s [Entry<'e>]> {
+    std::iter::from_fn(move || {
+        let mut bytes = 0;
+        let last = entries.iter().position(|entry| {
+            bytes += entry.packed.len();
+            bytes >= PAGE_BYTES
+        });
+        entries.split_off(..=last.or(entries.len().checked_sub(1))?)
+    })
 }
 
 impl Store {
@@ -79,9 +106,10 @@ impl Store {
         let mut cursor =
             self.db.raw_iterator_opt(scan_options(&[&keys::timelines(table), key].concat()));
         cursor.seek_to_last();
-        let mut pages = Vec::new();
+        let (mut pages, mut buffer) = (Vec::new(), Vec::new());
         while let Some((stored, page)) = cursor.item() {
             if let (_, Some(number)) = keys::split_page(stored).ok_or(Malformed)? {
+                let page = expand(page, &mut buffer)?;
                 pages.push((number, page.to_vec()));
                 if enough(page) {
                     break;
@@ -101,12 +129,13 @@ pub struct Cursor<'a> {
     cursor: DBRawIterator<'a>,
     /// Tells a cursor past the end from one that has not been placed yet.
     placed: bool,
+    buffer: Vec<u8>,
 }
 
 impl Snapshot<'_> {
     pub fn timelines(&self, table: u32) -> Cursor<'_> {
         let cursor = self.snapshot.raw_iterator_opt(scan_options(&keys::timelines(table)));
-        Cursor { store: self.store, table, cursor, placed: false }
+        Cursor { store: self.store, table, cursor, placed: false, buffer: Vec::new() }
     }
 
     /// Visits the tails of some keys, which must be in order. Keys that lie close together are
@@ -190,13 +219,14 @@ impl Cursor<'_> {
     /// Visits the current timeline's pages, oldest first, and moves to the next timeline.
     /// Each comes with its number, or with `None` and the tail's `next_page`.
     #[inline]
-    pub fn pages(&mut self, mut visit: impl FnMut(Option<u32>, Tail) -> Result<()>) -> Result<()> {
+    pub fn pages(&mut self, mut visit: impl FnMut(Option<u32>, Page) -> Result<()>) -> Result<()> {
         while let Some((stored, page)) = self.cursor.item() {
             let (_, number) = keys::split_page(stored).ok_or(Malformed)?;
-            match number {
-                Some(next_page) => visit(number, Tail { next_page, entries: page })?,
-                None => visit(None, Tail::parse(page)?)?,
-            }
+            let Tail { next_page, stored } = match number {
+                Some(next_page) => Tail { next_page, stored: page },
+                None => Tail::parse(page)?,
+            };
+            visit(number, Page { next_page, entries: expand(stored, &mut self.buffer)? })?;
             self.cursor.next();
             if number.is_none() {
                 return Ok(());

@@ -1,7 +1,7 @@
 //! A change in its key's timeline, and the pages that timelines are stored in.
 
 use crate::model::change::{Change, Op};
-use crate::model::packed::{Malformed, Unpacker, put_bytes, put_int, put_uint};
+use crate::model::packed::{Malformed, Unpacker, put_int, put_uint};
 use crate::model::time::Micros;
 
 /// Changes from one stream arrive in the source's order: a Kafka partition, or all ingested files.
@@ -40,7 +40,7 @@ const GAP: u8 = 8;
 const OPENED: u8 = 16;
 
 impl<'a> Entry<'a> {
-    #[inline]
+    #[inline(always)]
     pub fn new(
         packed: &'a [u8],
         layout: u32,
@@ -75,6 +75,13 @@ impl<'a> Entry<'a> {
     }
 
     pub fn pack(&self, page: &mut Vec<u8>) {
+        self.pack_front(page);
+        page.extend_from_slice(self.change.row.0);
+    }
+
+    /// Packs all but the row, with which an entry ends.
+    #[inline]
+    pub fn pack_front(&self, page: &mut Vec<u8>) {
         let flag = |set: bool, flag: u8| if set { flag } else { 0 };
         page.push(
             flag(self.is_moved(), MOVED)
@@ -95,10 +102,20 @@ impl<'a> Entry<'a> {
         if let Some(twin) = self.echo {
             put_uint(page, twin);
         }
-        put_bytes(page, self.packed);
+        put_uint(page, self.packed.len() as u64);
+        page.extend_from_slice(&self.packed[..self.packed.len() - self.change.row.0.len()]);
     }
 
+    /// The bytes of the entry that `page` starts with, which its front is enough to tell.
     #[inline]
+    pub fn length(page: Unpacker) -> Result<u64, Malformed> {
+        let mut rest = page;
+        let optional = (rest.byte()? & (MOVED | CONFIRMED | ECHO)).count_ones();
+        (0..3 + optional).try_for_each(|_| rest.uint().map(drop))?;
+        rest.uint()?.checked_add((page.0.len() - rest.0.len()) as u64).ok_or(Malformed)
+    }
+
+    #[inline(always)]
     fn unpack(page: &mut Unpacker<'a>) -> Result<Self, Malformed> {
         let flags = page.byte()?;
         let (layout, stream, serial) = (page.uint()? as u32, page.uint()? as u32, page.uint()?);
@@ -118,6 +135,7 @@ impl<'a> Entry<'a> {
 }
 
 /// A page's entries, oldest first.
+#[inline]
 pub fn entries(page: &[u8]) -> impl Iterator<Item = Result<Entry<'_>, Malformed>> {
     let mut page = Unpacker(page);
     std::iter::from_fn(move || {

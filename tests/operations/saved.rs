@@ -8,7 +8,7 @@ use crate::kafka::{Cluster, UNTIL_CAUGHT_UP};
 use crate::rig::{BACKUP, copy, day, files, says, status};
 
 fn history(home: &Home) -> String {
-    let tables = ["db.t", "db.canal", "db.maxwell"];
+    let tables = ["db.t", "db.canal", "db.maxwell", "db.twice"];
     tables.map(|table| home.ok(&format!("query {table} --format csv"))).concat()
 }
 
@@ -54,6 +54,13 @@ fn save() {
         "database": "db", "table": "canal", "es": changes[1].millis + 1000, "isDdl": true,
         "type": "ALTER", "sql": "ALTER TABLE canal RENAME COLUMN v TO w", "data": null,
     }));
+    // With no position to go by, the last of these is stored as a possible repeat.
+    let (first, second) = ("01T08:00:00", "02T08:00:00");
+    let twice = [(first, "a"), (second, "b"), (second, "a"), (second, "b")];
+    for mut change in story(&twice.map(|(time, v)| (time, row(v)))) {
+        change.table = "twice".into();
+        messages.push(change.canal());
+    }
     home.write("events.jsonl", lines(&messages) + "not JSON\n");
     home.refused("ingest events.jsonl --key id");
     home.ok("rewind --table db.t --to 2024-03-01 --yes");
