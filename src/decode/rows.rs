@@ -222,17 +222,22 @@ pub fn source(database: &[u8], table: &[u8]) -> Result<String, Failure> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn cell<'a>(dialect: Dialect, message: Message<'a>, item: Item) -> Cell<'a> {
     let cell = message.cell(item);
     match (dialect, item.form) {
-        (Dialect::Debezium, Form::Text) if UNAVAILABLE.contains(&cell.bytes) => Cell::ABSENT,
+        (Dialect::Debezium, Form::Text) if is_unavailable(cell.bytes) => Cell::ABSENT,
         // From Maxwell these can only be a JSON column's whole document.
         (Dialect::Maxwell, Form::True | Form::False) => {
             Cell::new(Token::Nested, message.bytes(item))
         }
         _ => cell,
     }
+}
+
+#[inline(always)]
+fn is_unavailable(text: &[u8]) -> bool {
+    text.len() >= UNAVAILABLE[0].len() && UNAVAILABLE.contains(&text)
 }
 
 /// Empties a list and keeps its allocation for cells of another lifetime.

@@ -224,13 +224,12 @@ impl Feeder {
         let mut pack_row = |op, key: &[u8], first, second, before: Option<_>| {
             cells.clear();
             differences.clear();
-            for index in 0..kept.len() {
+            for (index, &place) in kept.iter().enumerate() {
                 let new = either(first, second, index);
                 new.pack(cells);
-                if let Some(old) =
-                    before.map(|before| cell(before, index)).filter(|&old| old != new)
-                {
-                    Differences::push(differences, index, old);
+                match before.map(|before| cell_of(before, place, source)) {
+                    Some(old) if old != new => Differences::push(differences, index, old),
+                    _ => {}
                 }
             }
             let before = before.map(|_| Differences(differences));

@@ -74,32 +74,36 @@ impl Reading {
         self.typed(cell, out).unwrap_or_else(|| raw(cell, out))
     }
 
-    #[inline]
+    /// The kind of a cell that is already spelt canonically, as most are.
+    #[inline(always)]
+    pub fn as_sent(&self, cell: Cell) -> Option<Kind> {
+        let is_natural = || number::is_natural(cell.bytes);
+        Some(match (cell.token, self.sql_type.as_ref().map(|of| of.family)) {
+            (Token::Null, _) => Kind::Null,
+            (Token::Text, None | Some(Family::Text)) => Kind::Text,
+            (Token::Number, None | Some(Family::Integer)) if is_natural() => Kind::Integer,
+            (Token::Text, Some(Family::Integer)) if self.wire != Wire::Unscaled && is_natural() => {
+                Kind::Integer
+            }
+            _ => return None,
+        })
+    }
+
     fn typed(&self, cell: Cell, out: &mut String) -> Option<Kind> {
         let (Some(sql_type), Token::Number | Token::Text | Token::Nested) =
             (&self.sql_type, cell.token)
         else {
             return Some(raw(cell, out));
         };
-        let text = str::from_utf8(cell.bytes).ok()?;
-        match sql_type.family {
-            Family::Text => Some(put(Kind::Text, text, out)),
-            Family::Integer
-                if !text.starts_with('-')
-                    && number::is_integer(text)
-                    && (cell.token == Token::Number || self.wire != Wire::Unscaled) =>
-            {
-                Some(put(Kind::Integer, text, out))
-            }
-            _ => {
-                let start = out.len();
-                let kind = self.convert(sql_type, cell.token, text, out);
-                if kind.is_none() {
-                    out.truncate(start);
-                }
-                kind
-            }
+        let (start, text) = (out.len(), str::from_utf8(cell.bytes).ok()?);
+        let kind = match self.as_sent(cell) {
+            Some(kind) => Some(put(kind, text, out)),
+            None => self.convert(sql_type, cell.token, text, out),
+        };
+        if kind.is_none() {
+            out.truncate(start);
         }
+        kind
     }
 
     fn convert(&self, of: &SqlType, token: Token, text: &str, out: &mut String) -> Option<Kind> {
@@ -372,7 +376,6 @@ fn put(kind: Kind, text: &str, out: &mut String) -> Kind {
 }
 
 /// What a cell means with no type to go by.
-#[inline]
 fn raw(cell: Cell, out: &mut String) -> Kind {
     let Ok(text) = str::from_utf8(cell.bytes) else {
         return put(Kind::Text, &String::from_utf8_lossy(cell.bytes), out);

@@ -26,6 +26,8 @@ pub struct Record<'a> {
 pub struct Chunk {
     bytes: Vec<u8>,
     headers: Vec<Header>,
+    /// One for each run of records from the same place.
+    origins: Vec<Arc<Origin>>,
     records: Vec<Stored>,
     /// How far these records take each partition. Stored in the same frame as their changes.
     pub cursors: Vec<Cursor>,
@@ -36,7 +38,7 @@ pub struct Chunk {
 }
 
 struct Stored {
-    origin: Arc<Origin>,
+    origin: usize,
     offset: i64,
     timestamp: Option<Micros>,
     key: Option<Range<usize>>,
@@ -59,8 +61,11 @@ impl Chunk {
         let (key, value) = (record.key.map(&mut keep), record.value.map(&mut keep));
         let first_header = self.headers.len();
         self.headers.extend_from_slice(record.headers);
+        if !self.origins.last().is_some_and(|last| Arc::ptr_eq(last, record.origin)) {
+            self.origins.push(Arc::clone(record.origin));
+        }
         self.records.push(Stored {
-            origin: Arc::clone(record.origin),
+            origin: self.origins.len() - 1,
             offset: record.offset,
             timestamp: record.timestamp,
             key,
@@ -71,7 +76,7 @@ impl Chunk {
 
     pub fn records(&self) -> impl ExactSizeIterator<Item = Record<'_>> {
         self.records.iter().map(|stored| Record {
-            origin: &stored.origin,
+            origin: &self.origins[stored.origin],
             offset: stored.offset,
             timestamp: stored.timestamp,
             key: stored.key.clone().map(|range| &self.bytes[range]),

@@ -68,6 +68,8 @@ impl<'a> Value<'a> {
             }
             _ if self.text == other.text => true,
             (Kind::Text, Kind::Text) => false,
+            // Only zero has two spellings.
+            (Kind::Integer, Kind::Integer) if self.text.len().max(other.text.len()) > 2 => false,
             _ => self.same_spelt_differently(other),
         }
     }

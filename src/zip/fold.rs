@@ -277,12 +277,14 @@ impl<'a> Fold<'a> {
     /// Reads the entry's whole row into `spare`. What was not sent stays as it was.
     fn read(&mut self, entry: &Entry, mapping: &Mapping) {
         let (old, new) = (&self.row, &mut self.spare);
-        new.reset(self.lens.columns.all.len());
-        for (cell, (column, reading)) in entry.change.row.iter().zip(&mapping.cells) {
-            if cell.token != Token::Absent {
-                new.write(*column, |text| reading.read_or_raw(cell, text));
-            } else if self.alive {
-                new.set(*column, old.get(*column));
+        if !new.take_as_sent(self.lens.columns.all.len(), entry.change.row, &mapping.cells) {
+            for (cell, (column, reading)) in entry.change.row.iter().zip(&mapping.cells) {
+                match cell.token {
+                    _ if !new.is_absent(*column) => {}
+                    Token::Absent if self.alive => new.set(*column, old.get(*column)),
+                    Token::Absent => {}
+                    _ => new.write(*column, |text| reading.read_or_raw(cell, text)),
+                }
             }
         }
         if self.alive && entry.change.op != Op::Insert {

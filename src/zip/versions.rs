@@ -97,7 +97,8 @@ impl<'a> Zipper<'a> {
 
     fn differs(&self, state: State, row: &Row) -> bool {
         (0..row.width()).any(|column| {
-            if state.ignored[column] || row.is_absent(column) {
+            let is_identical = || self.row.bytes(column) == row.bytes(column);
+            if state.ignored[column] || row.is_absent(column) || is_identical() {
                 return false;
             }
             let (old, new) = (self.held(column), row.get(column));

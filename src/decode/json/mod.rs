@@ -15,6 +15,7 @@ pub use known::Known;
 
 use super::Failure;
 use crate::model::cell::{Cell, Token};
+pub use crate::model::spelling::digits::whole_number;
 use crate::proto::Header;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -163,7 +164,7 @@ impl<'a> Message<'a> {
         self.notes.dated_by_header
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn bytes(self, item: Item) -> &'a [u8] {
         let (start, end) = (item.start as usize, item.end as usize);
         match self.bytes.get(start..end) {
@@ -172,7 +173,7 @@ impl<'a> Message<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn cell(self, item: Item) -> Cell<'a> {
         match item.form {
             Form::Missing => Cell::ABSENT,
@@ -254,12 +255,4 @@ impl<'a> Message<'a> {
 /// A member's name, from the way it was written.
 pub fn unescape(name: &[u8]) -> Option<String> {
     serde_json::from_slice(&[b"\"", name, b"\""].concat()).ok()
-}
-
-#[inline]
-pub fn whole_number(digits: &[u8]) -> Option<u64> {
-    if !(1..20).contains(&digits.len()) {
-        return str::from_utf8(digits).ok()?.parse().ok();
-    }
-    digits.iter().try_fold(0, |n, d| d.is_ascii_digit().then(|| n * 10 + u64::from(d - b'0')))
 }

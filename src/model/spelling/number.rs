@@ -2,6 +2,8 @@
 
 use std::fmt::{Display, LowerExp, Write};
 
+use super::digits::are_digits;
+
 /// A number in decimal notation, with or without an exponent.
 #[derive(Clone, Copy, Debug)]
 pub struct Digits<'a> {
@@ -15,14 +17,19 @@ pub struct Digits<'a> {
 const MAX_EXPONENT: u32 = 400;
 
 pub fn all_digits(text: &str) -> bool {
-    text.bytes().all(|byte| byte.is_ascii_digit())
+    are_digits(text.as_bytes())
 }
 
 /// Whether `text` is an integer as JSON writes one.
 #[inline]
 pub fn is_integer(text: &str) -> bool {
-    let digits = text.strip_prefix('-').unwrap_or(text);
-    matches!(digits.as_bytes(), [b'0'] | [b'1'..=b'9', ..]) && all_digits(digits)
+    is_natural(text.strip_prefix('-').unwrap_or(text).as_bytes())
+}
+
+/// The same, with no sign.
+#[inline(always)]
+pub fn is_natural(digits: &[u8]) -> bool {
+    matches!(digits, [b'0'] | [b'1'..=b'9', ..]) && are_digits(digits)
 }
 
 impl<'a> Digits<'a> {

@@ -34,6 +34,14 @@ impl Cells {
         let cells = |width| Cells { width, levels: Vec::new(), values: Vec::new() };
         columns.iter().map(|column| cells(column.shape.width())).collect()
     }
+
+    /// Adds the value that `row` starts with, and returns the rest.
+    #[inline(always)]
+    fn take<'r>(&mut self, row: &'r [u8], length: usize) -> &'r [u8] {
+        let (value, rest) = row.split_at(length);
+        self.values.extend_from_slice(value);
+        rest
+    }
 }
 
 /// The bytes that the first of `values` takes.
@@ -76,10 +84,14 @@ impl Writer {
         while !rows.is_empty() {
             for cells in &mut self.cells {
                 let (level, rest) = (rows[0], &rows[1..]);
-                let length = if level == 0 { 0 } else { length(cells.width, rest) };
                 cells.levels.push(level.into());
-                cells.values.extend_from_slice(&rest[..length]);
-                rows = &rest[length..];
+                // A copy of a known length needs no call.
+                rows = match (level, cells.width) {
+                    (0, _) => rest,
+                    (_, Some(4)) => cells.take(rest, 4),
+                    (_, Some(8)) => cells.take(rest, 8),
+                    (_, width) => cells.take(rest, length(width, rest)),
+                };
             }
             self.rows += 1;
         }
@@ -134,7 +146,11 @@ impl Source<'_> {
         to: &mut ColumnWriterImpl<T>,
         read: impl Fn([u8; N]) -> T::T,
     ) -> Result<()> {
-        self.write(to, |start, _| read(array(&self.values[start..])))
+        let mut values = self.values.as_chunks().0;
+        self.in_batches(to, |count, batch| {
+            let some = values.split_off(..count).unwrap_or_default();
+            batch.extend(some.iter().map(|&bytes| read(bytes)));
+        })
     }
 
     /// `value` makes a value from its place.
@@ -143,14 +159,26 @@ impl Source<'_> {
         to: &mut ColumnWriterImpl<T>,
         value: impl Fn(usize, usize) -> T::T,
     ) -> Result<()> {
-        let (mut batch, mut start) = (Vec::with_capacity(BATCH), 0);
+        let mut end = 0;
+        self.in_batches(to, |count, batch| {
+            batch.extend((0..count).map(|_| {
+                let start = end;
+                end += length(self.cells.width, &self.values[start..]);
+                value(start, end)
+            }));
+        })
+    }
+
+    /// `fill` adds so many more values to a batch.
+    fn in_batches<T: DataType>(
+        &self,
+        to: &mut ColumnWriterImpl<T>,
+        mut fill: impl FnMut(usize, &mut Vec<T::T>),
+    ) -> Result<()> {
+        let mut batch = Vec::with_capacity(BATCH);
         for levels in self.cells.levels.chunks(BATCH) {
             batch.clear();
-            for _ in levels.iter().filter(|&&level| level == 1) {
-                let end = start + length(self.cells.width, &self.values[start..]);
-                batch.push(value(start, end));
-                start = end;
-            }
+            fill(levels.iter().sum::<i16>() as usize, &mut batch);
             to.write_batch(&batch, Some(levels), None)?;
         }
         Ok(())

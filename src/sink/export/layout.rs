@@ -175,8 +175,12 @@ impl<'a> Encoder<'a> {
             return Ok(None);
         }
         self.row.clear();
+        let is_parquet = layout.format == FileFormat::Parquet;
         for (index, &id) in layout.lens.columns.shown.iter().enumerate() {
-            self.source_value(index, row.get(id));
+            let shape = self.findings[index].shape;
+            if !is_parquet || shape.pack_common(row.bytes(id), &mut self.row).is_none() {
+                self.source_value(index, row.get(id));
+            }
         }
         let part = match layout.as_of {
             Some(_) => layout.open_part(),
@@ -189,7 +193,6 @@ impl<'a> Encoder<'a> {
         Ok(Some(part))
     }
 
-    #[inline]
     fn source_value(&mut self, index: usize, value: Value) {
         let (format, finding) = (self.layout.format, &mut self.findings[index]);
         let is_null = matches!(value.kind, Kind::Null | Kind::Absent);

@@ -9,6 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
+use crate::model::spelling::digits::whole_number;
 use crate::model::spelling::number::Digits;
 use crate::model::spelling::temporal::Wall;
 use crate::model::sql_type::{Family, SqlType};
@@ -98,8 +99,31 @@ impl Shape {
         }
     }
 
+    /// Appends a definition level and what `pack` would, if the value is of the commonest sorts.
+    #[inline(always)]
+    pub fn pack_common(self, (kind, text): (Kind, &[u8]), out: &mut Vec<u8>) -> Option<()> {
+        match (self, kind) {
+            (_, Kind::Null) => out.push(0),
+            (Shape::Text, Kind::Text) => {
+                let [a, b, c, d] = (text.len() as u32).to_le_bytes();
+                out.extend_from_slice(&[1, a, b, c, d]);
+                out.extend_from_slice(text);
+            }
+            (Shape::Int, Kind::Integer) => {
+                let [a, b, c, d] = i32::try_from(whole_number(text)?).ok()?.to_le_bytes();
+                out.extend_from_slice(&[1, a, b, c, d]);
+            }
+            (Shape::BigInt, Kind::Integer) => {
+                let number = i64::try_from(whole_number(text)?).ok()?;
+                out.push(1);
+                out.extend_from_slice(&number.to_le_bytes());
+            }
+            _ => return None,
+        }
+        Some(())
+    }
+
     /// Appends a value that is not NULL, in Parquet's plain encoding. `None` if it does not fit.
-    #[inline]
     pub fn pack(self, value: Value, out: &mut Vec<u8>) -> Option<()> {
         let Value { kind, text } = value;
         let is_numeric = || value.is_number() || matches!(kind, Kind::Decimal | Kind::Year);
@@ -143,7 +167,7 @@ impl Shape {
 
 #[inline]
 pub fn pack_bytes(bytes: &[u8], out: &mut Vec<u8>) {
-    out.extend((bytes.len() as u32).to_le_bytes());
+    out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
     out.extend_from_slice(bytes);
 }
 
