@@ -5,6 +5,7 @@
 
 mod fields;
 mod known;
+mod names;
 mod scan;
 mod tokens;
 
@@ -76,6 +77,7 @@ pub struct Notes {
     dated_by_header: bool,
     unescaped: Vec<u8>,
     tape: Vec<u8>,
+    names: names::Names,
 }
 
 impl Default for Notes {
@@ -94,6 +96,7 @@ impl Default for Notes {
             dated_by_header: false,
             unescaped: Vec::new(),
             tape: Vec::new(),
+            names: Default::default(),
         }
     }
 }

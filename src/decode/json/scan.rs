@@ -1,7 +1,9 @@
 //! The pass itself.
 
 use std::mem;
+use std::ops::Range;
 
+use super::names::Sort;
 use super::tokens::{Fault, Step, Tokens};
 use super::{Field, Form, Image, Item, Known, Member, Notes};
 use crate::decode::Failure;
@@ -54,23 +56,39 @@ impl Scanner<'_> {
     #[inline(always)]
     fn object(
         &mut self,
-        most: usize,
-        mut member: impl FnMut(&mut Self, Item, u8) -> Step,
+        sort: Sort,
+        mut member: impl FnMut(&mut Self, Item, Option<Field>, u8) -> Step,
     ) -> Step<Item> {
+        let most = if matches!(sort, Sort::Other) { usize::MAX } else { MAX_MEMBERS };
         let start = self.json.at;
         self.json.at += 1;
         let mut more = !self.json.eat(b'}');
-        for _ in 0..most {
+        for nth in 0..most {
             if !more {
                 break;
             }
-            let name = self.json.name()?;
+            let Tokens { bytes, at, .. } = self.json;
+            let (name, field) = match self.notes.names.guess(sort, nth, &bytes[at..]) {
+                Some(guess) => {
+                    self.json.at += guess.length;
+                    (at + 1..self.json.at - 2, guess.field)
+                }
+                None => self.unforeseen_name(sort, nth)?,
+            };
             let name = Item { form: Form::Text, start: name.start as u32, end: name.end as u32 };
             let peek = self.json.peek();
-            member(self, name, peek)?;
+            member(self, name, field, peek)?;
             more = self.json.more(b'}')?;
         }
         if more { Err(too_wide()) } else { Ok(self.since(start, Form::Object)) }
+    }
+
+    #[inline(never)]
+    fn unforeseen_name(&mut self, sort: Sort, nth: usize) -> Step<(Range<usize>, Option<Field>)> {
+        let Tokens { bytes, at, .. } = self.json;
+        let name = self.json.name()?;
+        let (spelt, length) = (&bytes[name.clone()], self.json.at - at);
+        Ok((name, self.notes.names.learn((sort, nth), spelt, &bytes[at..], length)))
     }
 
     #[inline(always)]
@@ -88,9 +106,9 @@ impl Scanner<'_> {
 
     fn envelope(&mut self, depth: usize) -> Step<Item> {
         let bytes = self.json.bytes;
-        self.object(MAX_MEMBERS, |scanner, name, peek| {
+        self.object(Sort::Envelope, |scanner, name, field, peek| {
             let spelt = &bytes[name.start as usize..name.end as usize];
-            let field = Field::outer(spelt)
+            let field = field
                 .or_else(|| Field::flattened(spelt).inspect(|_| scanner.notes.flattened = true));
             let value = match (field, peek) {
                 (Some(field), b'{' | b'[') => scanner.part(field, peek, depth)?,
@@ -140,9 +158,8 @@ impl Scanner<'_> {
     }
 
     fn metadata(&mut self, depth: usize) -> Step<Item> {
-        let bytes = self.json.bytes;
-        self.object(MAX_MEMBERS, |scanner, name, peek| {
-            match Field::inner(&bytes[name.start as usize..name.end as usize]) {
+        self.object(Sort::Metadata, |scanner, _, field, peek| {
+            match field {
                 Some(field) => scanner.notes.fields[field as usize] = scanner.value(peek, depth)?,
                 None => _ = scanner.skip(peek, depth)?,
             }
@@ -169,7 +186,7 @@ impl Scanner<'_> {
 
     fn row(&mut self, depth: usize) -> Step<Item> {
         let first = self.notes.columns.len() as u32;
-        let item = self.object(MAX_MEMBERS, |scanner, name, peek| {
+        let item = self.object(Sort::Row, |scanner, name, _, peek| {
             let value = scanner.value(peek, depth)?;
             scanner.notes.columns.push(Member { name, value });
             Ok(())
@@ -239,7 +256,9 @@ impl Scanner<'_> {
         }
         let item = match peek {
             b'[' => self.array(|scanner, peek| scanner.skip(peek, depth).map(drop)),
-            _ => self.object(usize::MAX, |scanner, _, peek| scanner.skip(peek, depth).map(drop)),
+            _ => {
+                self.object(Sort::Other, |scanner, _, _, peek| scanner.skip(peek, depth).map(drop))
+            }
         };
         Ok(item?.form)
     }

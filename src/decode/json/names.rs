@@ -1,0 +1,94 @@
+//! Guesses each member's name from the last object of its sort. Checking a guess takes one
+//! comparison, and spares both reading the name and looking up its meaning.
+
+use super::Field;
+
+/// Later members of an object are always read.
+const MOST_GUESSES: usize = 256;
+
+#[derive(Clone, Copy)]
+pub enum Sort {
+    Envelope,
+    Metadata,
+    Row,
+    Other,
+}
+
+#[derive(Clone, Default)]
+pub struct Names([Vec<Guess>; 4]);
+
+/// A name with its quotes and its colon, which together take at most 16 bytes.
+#[derive(Clone, Copy)]
+pub struct Guess {
+    bytes: u128,
+    mask: u128,
+    pub length: usize,
+    pub field: Option<Field>,
+}
+
+const NEVER_RIGHT: Guess = Guess { bytes: 1, mask: 0, length: 0, field: None };
+
+impl Names {
+    /// The guess for an object's `nth` member, if `rest` starts with it.
+    #[inline(always)]
+    pub fn guess(&self, sort: Sort, nth: usize, rest: &[u8]) -> Option<&Guess> {
+        let start = u128::from_le_bytes(*rest.first_chunk()?);
+        self.0[sort as usize].get(nth).filter(|guess| start & guess.mask == guess.bytes)
+    }
+
+    /// Gives the meaning of `name`, which was read from the first `length` bytes of `rest`.
+    #[inline]
+    pub fn learn(
+        &mut self,
+        (sort, nth): (Sort, usize),
+        name: &[u8],
+        rest: &[u8],
+        length: usize,
+    ) -> Option<Field> {
+        let field = match sort {
+            Sort::Envelope => Field::outer(name),
+            Sort::Metadata => Field::inner(name),
+            Sort::Row | Sort::Other => None,
+        };
+        let has_no_spaces = length == name.len() + 3;
+        if let Some(start) = rest.first_chunk::<16>()
+            && (has_no_spaces && length <= start.len() && nth < MOST_GUESSES)
+        {
+            let (guesses, mask) = (&mut self.0[sort as usize], u128::MAX >> (128 - 8 * length));
+            guesses.resize(guesses.len().max(nth + 1), NEVER_RIGHT);
+            guesses[nth] = Guess { bytes: u128::from_le_bytes(*start) & mask, mask, length, field };
+        }
+        field
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Known, Notes};
+
+    #[test]
+    fn what_was_read_before_never_changes_a_records_notes() {
+        let names = ["op", "o", "opp", "after", "source", "ts_ms", "db", "thirteen_long", "a\\\"b"];
+        let values =
+            ["1", "\"x\"", "null", "{\"db\":\"d\",\"op\":2}", "{\"ts_ms\" :3}", "{\"db\"}"];
+        let (mut random, mut used) = (fastrand::Rng::with_seed(1), Notes::default());
+        let found = |notes: &mut Notes, record: &str| {
+            let read = notes.read(record.as_bytes(), &[], &mut Known::new(0));
+            format!("{:?}", read.map(|it| (it.notes.fields, &it.notes.outer, &it.notes.columns)))
+        };
+        for _ in 0..5000 {
+            let members = [(); 3].map(|()| {
+                let spaces = [["", ""], ["", ""], ["", ""], [" ", ""], ["", " "]];
+                let [before, after] = random.choice(spaces).unwrap();
+                let (name, value) = (random.choice(names).unwrap(), random.choice(values).unwrap());
+                format!("{before}\"{name}\"{after}:{value}")
+            });
+            let record = format!("{{{}}}", members.join(","));
+            assert_eq!(
+                found(&mut used, &record),
+                found(&mut Notes::default(), &record),
+                "{record}"
+            );
+        }
+    }
+}
