@@ -46,6 +46,9 @@ pub struct Columns {
     /// The columns that a query shows, in the source's order.
     pub shown: Vec<usize>,
     by_name: HashMap<String, Vec<usize>>,
+    /// By name as sent: where a cell goes if another cell of its row has the better claim to its
+    /// column. That takes DDL that is missing, such as the ADD that reused a renamed column's name.
+    spares: HashMap<String, usize>,
     changes: Vec<Stamp>,
     layouts: Vec<Layout>,
     /// One for each layout and era, made when first needed.
@@ -66,6 +69,7 @@ impl Columns {
             all: Vec::new(),
             shown: Vec::new(),
             by_name: HashMap::new(),
+            spares: HashMap::new(),
             changes: changes.iter().map(|&noted| noted.into()).collect(),
             layouts: layouts.iter().map(|seen| seen.layout.clone()).collect(),
             mappings: (0..layouts.len() * (changes.len() + 1)).map(|_| OnceLock::new()).collect(),
@@ -84,6 +88,7 @@ impl Columns {
         for seen in newest_first {
             columns.learn(&seen.layout, visible(seen));
         }
+        layouts.iter().for_each(|seen| columns.keep_apart(seen, visible(seen)));
         columns.finish(tuning);
         columns
     }
@@ -155,6 +160,65 @@ impl Columns {
         }
     }
 
+    /// Makes spares for the names of a layout that could mean one column, and shows those it needs.
+    fn keep_apart(&mut self, SeenLayout { layout, oldest, .. }: &SeenLayout, visible: bool) {
+        let claims = self.claims(layout, 0);
+        let mut claimants = vec![0; self.all.len()];
+        claims.iter().for_each(|&(_, _, id)| claimants[id] += 1);
+        let contested = claims.iter().filter(|&&(_, _, id)| claimants[id] > 1);
+        let contested: Vec<&String> =
+            contested.map(|&(_, cell, _)| &layout.columns[cell].name).collect();
+        for &name in &contested {
+            if !self.spares.contains_key(name) {
+                let dropped = self.live(&name.to_lowercase()).map(|_| self.last_era());
+                let id = self.create(name, 0);
+                self.all[id].dropped = dropped;
+                self.spares.insert(name.clone(), id);
+            }
+        }
+        let fits = |era| !self.assign(layout, era).contains(&None);
+        if !visible || contested.is_empty() || (0..=self.last_era()).any(fits) {
+            return;
+        }
+        let era =
+            self.changes.iter().rposition(|change| change.time < *oldest).map_or(0, |at| at + 1);
+        for (sent, _) in
+            layout.columns.iter().zip(self.assign(layout, era)).filter(|it| it.1.is_none())
+        {
+            let spare = self.spares.get(&sent.name).filter(|id| !self.shown.contains(id));
+            self.shown.extend(spare);
+        }
+    }
+
+    fn is_spare(&self, id: usize) -> bool {
+        self.spares.values().any(|&spare| spare == id)
+    }
+
+    /// Every column that a cell could be of, as distance in eras, cell and column, nearest first.
+    fn claims(&self, layout: &Layout, era: Era) -> Vec<(usize, usize, usize)> {
+        let mut claims = Vec::new();
+        for (cell, sent) in layout.columns.iter().enumerate() {
+            let name = sent.name.to_lowercase();
+            let ids = self.named(&name).iter().filter(|&&id| !self.is_spare(id));
+            claims.extend(ids.map(|&id| (self.all[id].distance(&name, era), cell, id)));
+        }
+        claims.sort_by_key(|&(distance, ..)| distance);
+        claims
+    }
+
+    /// A column of its own for each cell that can have one. DDL from another partition can be placed
+    /// a moment early or late, so a cell takes the column that bore its name nearest to the era.
+    fn assign(&self, layout: &Layout, era: Era) -> Vec<Option<usize>> {
+        let (mut ids, mut is_taken) =
+            (vec![None; layout.columns.len()], vec![false; self.all.len()]);
+        for (_, cell, id) in self.claims(layout, era) {
+            if ids[cell].is_none() && !is_taken[id] {
+                (ids[cell], is_taken[id]) = (Some(id), true);
+            }
+        }
+        ids
+    }
+
     fn finish(&mut self, tuning: &Tuning) {
         for declared in &tuning.types {
             for id in self.named(&declared.column).to_vec() {
@@ -193,7 +257,7 @@ impl Columns {
     pub fn find(&self, name: &str) -> Option<usize> {
         let lower = name.to_lowercase();
         let shown = self.shown.iter().find(|&&id| self.all[id].name.to_lowercase() == lower);
-        shown.or(self.named(name).last()).copied()
+        shown.or(self.named(name).iter().rfind(|&&id| !self.is_spare(id))).copied()
     }
 
     /// For each column, whether it is one of `names`.
@@ -238,12 +302,8 @@ impl Columns {
 
     fn map(&self, layout: &Layout, era: Era) -> Mapping {
         let mut is_sent = vec![false; self.all.len()];
-        let cells = layout.columns.iter().map(|sent| {
-            let name = sent.name.to_lowercase();
-            // DDL from another partition can be placed a moment early or late, so take the
-            // column that bore the name nearest to this era.
-            let candidates = self.named(&name).iter().copied();
-            let id = candidates.min_by_key(|&id| self.all[id].distance(&name, era)).unwrap_or(0);
+        let cells = layout.columns.iter().zip(self.assign(layout, era)).map(|(sent, id)| {
+            let id = id.or_else(|| self.spares.get(&sent.name).copied()).unwrap_or(0);
             is_sent[id] = true;
             let declared = self.all[id].type_in(era, sent.sql_type.is_none());
             (id, Reading::new(layout.dialect(), sent, declared, &self.source_zone))

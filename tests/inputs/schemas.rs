@@ -279,3 +279,25 @@ fn a_key_change_that_lacks_values_is_told() {
     home.ingest(&[insert.maxwell(), moved.maxwell()]);
     assert!(home.warnings()[0].contains("full row images"));
 }
+
+#[test]
+fn two_names_in_one_row_stay_two_columns_when_only_a_renames_ddl_is_seen() {
+    // The ADD COLUMN a is missing.
+    in_any_order(
+        &[
+            row("id", 1, Value::Null, json!({"id": 1, "a": 1})),
+            statement(2, "ALTER TABLE t RENAME COLUMN a TO b"),
+            row("id", 3, Value::Null, json!({"id": 2, "b": 3, "a": -5})),
+        ],
+        &["id,b,a,start_date,end_date", r"1,1,\N,01,-", "2,3,-5,03,-"],
+    );
+    // The DROP COLUMN a is missing.
+    in_any_order(
+        &[
+            row("id", 1, Value::Null, json!({"id": 1, "a": 1, "b": -2})),
+            statement(2, "ALTER TABLE t RENAME COLUMN b TO a"),
+            row("id", 3, Value::Null, json!({"id": 2, "a": 7})),
+        ],
+        &["id,a,a_dropped,start_date,end_date", "1,-2,1,01,-", r"2,7,\N,03,-"],
+    );
+}
