@@ -18,6 +18,7 @@ use zipper::engine::settings::{self, Hints, Overrides};
 use zipper::model::key;
 use zipper::model::record::Record;
 use zipper::proto::{Frame, Grain, Origin, SeenLayout, Table, TableEvent, Tally, TuningSince};
+use zipper::store::{expand, squeeze};
 use zipper::zip::entry::{Entry, FILES};
 use zipper::zip::fold::Fold;
 use zipper::zip::lens::Lens;
@@ -119,11 +120,6 @@ fn rules_and_encodings(criterion: &mut Criterion) {
             .map(|(change, serial)| Entry::new(change.unwrap().change, 0, FILES, serial).unwrap())
     };
     let entries: Vec<Entry> = unpack().collect();
-    let pack = || {
-        let mut page = Vec::new();
-        entries.iter().for_each(|entry| entry.pack(&mut page));
-        page
-    };
 
     let mut group = criterion.benchmark_group("zip");
     group.throughput(Throughput::Elements(COUNT));
@@ -140,7 +136,8 @@ fn rules_and_encodings(criterion: &mut Criterion) {
             });
         });
     }
-    let page = pack();
+    let mut page = Vec::new();
+    entries.iter().for_each(|entry| entry.pack(&mut page));
     for grain in [Grain::Day, Grain::Change] {
         let mut fold = Fold::new(&lens, grain, u64::MAX);
         group.bench_function(format!("fold at {} grain", grain.name()), |run| {
@@ -158,7 +155,18 @@ fn rules_and_encodings(criterion: &mut Criterion) {
     group.bench_function("unpack a frame's changes", |run| {
         run.iter(|| unpack().map(black_box).count())
     });
-    group.bench_function("pack a page", |run| run.iter(pack));
+    let mut stored = Vec::new();
+    squeeze(&entries, &mut stored);
+    group.bench_function("store a page", |run| {
+        run.iter(|| {
+            stored.clear();
+            squeeze(&entries, &mut stored);
+        });
+    });
+    let mut buffer = Vec::new();
+    group.bench_function("read a stored page", |run| {
+        run.iter(|| expand(&stored, &mut buffer).unwrap().len());
+    });
     let texts: Vec<String> = (0..COUNT)
         .map(|n| if n % 2 == 0 { (n * 7919).to_string() } else { format!("SKU-{n}") })
         .collect();

@@ -67,7 +67,7 @@ pub fn run(bench: &Bench, with_spark: bool) {
             &format!("{taken:.2}"),
             theirs,
             &format!("{seconds:.2}"),
-            &format!("{:.1}×", seconds / taken),
+            &format!("{:.2}×", seconds / taken),
         ]);
     };
     for (job, name) in [("window", "one window query"), ("nightly", "the nightly SQL 31 times")] {

@@ -86,6 +86,7 @@ impl Store {
         if files.is_empty() {
             return self.write(batch);
         }
+        assert!(batch.is_empty(), "one commit has both small and large edits");
         // The memtable holds the previous progress, so RocksDB flushes it before these files.
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
