@@ -121,7 +121,15 @@ fn scheduled_checkpoints_keep_the_deltas_from_growing() {
     let running = home.serve(&format!("--brokers {} --topic t", broker.brokers()));
     for n in 1..=4 {
         home.ingest(&day(n));
-        eventually("pruning", || home.rows("changes db.t").is_empty().then_some(()));
+        eventually("pruning", || {
+            let ran = home.attempt("changes db.t --format jsonl");
+            assert!(
+                ran.status == Some(0) || ran.stderr.contains("expired while"),
+                "{}",
+                ran.stderr
+            );
+            (ran.status == Some(0) && ran.stdout.is_empty()).then_some(())
+        });
     }
     eventually("pruning of the backup", || {
         (fs::read_dir(home.path("backup/deltas")).unwrap().count() <= 2).then_some(())
