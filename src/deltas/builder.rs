@@ -127,6 +127,14 @@ pub struct Logged<'a> {
     pub key: &'a [u8],
     /// For `Change::unpack`.
     pub change: &'a [u8],
+    /// The last two as one slice, for `key_and_change`.
+    pub keyed: &'a [u8],
+}
+
+#[inline]
+pub fn key_and_change(keyed: &[u8]) -> (&[u8], &[u8]) {
+    let mut keyed = Unpacker(keyed);
+    (keyed.bytes().unwrap_or_default(), keyed.bytes().unwrap_or_default())
 }
 
 pub fn logged(frame: &Frame) -> impl Iterator<Item = Result<Logged<'_>, Malformed>> {
@@ -134,8 +142,9 @@ pub fn logged(frame: &Frame) -> impl Iterator<Item = Result<Logged<'_>, Malforme
     (0..frame.change_count).map(move |_| {
         let (feed, origin) = (packed.uint()? as usize, packed.uint()? as usize);
         offset = offset.wrapping_add(packed.int()?);
-        let (key, change) = (packed.bytes()?, packed.bytes()?);
+        let keyed = packed.span(|packed| packed.bytes().and_then(|_| packed.bytes()))?;
+        let (key, change) = key_and_change(keyed);
         let known = feed < frame.feeds.len() && origin < frame.origins.len();
-        known.then_some(Logged { feed, origin, offset, key, change }).ok_or(Malformed)
+        known.then_some(Logged { feed, origin, offset, key, change, keyed }).ok_or(Malformed)
     })
 }

@@ -8,7 +8,7 @@ mod frame;
 mod log;
 mod read;
 
-pub use builder::{FrameBuilder, Logged, Savepoint, logged};
+pub use builder::{FrameBuilder, Logged, Savepoint, key_and_change, logged};
 pub use frame::{Packed, RawFrame, Sealed, Unreadable};
 pub use log::{Log, Tip};
 pub use read::Segments;

@@ -15,7 +15,7 @@ use crate::model::time::Micros;
 use crate::proto::{
     Cursor, DeadLetter, Frame, FrameHeader, Origin, Progress, Tally, action, origin,
 };
-use crate::store::{Catalog, Edits, FORMAT, Store, add_counts, keys};
+use crate::store::{Catalog, FORMAT, Store, add_counts, keys};
 use crate::zip::entry::{FILES, FIRST_PARTITION, NO_STREAM, Stream};
 
 /// From this many changes on, a commit is written as table files.
@@ -28,10 +28,9 @@ pub struct Committed {
     pub frame: Frame,
 }
 
-/// The weight of the frames that are applied at once. A second batch waits meanwhile, but a frame
-/// never has all its weight at one time, so together they take about two thirds of `memory`.
-pub fn batch_bytes(memory: usize) -> usize {
-    memory / 16 * 7
+/// The weight of the frames that may be in memory at once.
+pub fn frame_budget(memory: usize) -> usize {
+    memory / 16 * 13
 }
 
 /// What a frame takes in memory while it is applied.
@@ -53,7 +52,8 @@ pub fn catch_up(
         let frame = raw.frame()?;
         bytes += weight(&frame);
         batch.push(Committed { tip: Tip::from(&raw), header: raw.header, frame });
-        if bytes >= batch_bytes(memory) {
+        // Half, as a replay may run beside the pipeline.
+        if bytes >= frame_budget(memory) / 2 {
             apply(store, catalog, &std::mem::take(&mut batch))?;
             bytes = 0;
             if progress.is_due() {
@@ -94,9 +94,7 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
 
     let large = arrivals.len() >= LARGE;
     let (mut edits, tallies) = timelines::write(store, &tables, &routes, &mut arrivals, large)?;
-    if large {
-        edits.push(Edits::large(store)?);
-    }
+    // Files of their own would pile up, and count towards a compaction of everything else.
     let last = edits.last_mut().ok_or(Malformed)?;
     for action in frames.iter().flat_map(|f| &f.frame.operation).flat_map(|op| &op.actions) {
         if let (Some(action::Kind::Thin(thin)), Some(state)) =
@@ -171,7 +169,8 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
         let mut firsts: Vec<(usize, u64, Micros)> = Vec::new();
         // For each origin that brought a row, its newest time. A snapshot's is not the log's.
         let mut newest: Vec<Option<Option<Micros>>> = vec![None; streams.len()];
-        for (serial, change) in (header.first_serial..).zip(logged(frame)) {
+        let first_serial = header.first_serial;
+        for (nth, change) in (0..).zip(logged(frame)) {
             let change = change?;
             let Change { op, time, .. } = Change::unpack(change.change)?;
             let (pair, clock) = ((change.feed, change.origin), &mut newest[change.origin]);
@@ -179,15 +178,16 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
             let route = match last {
                 Some((known, route)) if known == pair => route,
                 _ => *routes.entry(pair).or_insert_with(|| {
-                    self.routes.push(Route { table: 0, layout: 0, stream: streams[change.origin] });
-                    firsts.push((change.feed, serial, time));
+                    let stream = streams[change.origin];
+                    self.routes.push(Route { table: 0, layout: 0, stream, first_serial });
+                    firsts.push((change.feed, first_serial + u64::from(nth), time));
                     self.routes.len() as u32 - 1
                 }),
             };
             last = Some((pair, route));
             let oldest = &mut firsts[route as usize - first_route].2;
             *oldest = time.min(*oldest);
-            self.arrivals.push(Arrival::new(&change, route, serial));
+            self.arrivals.push(Arrival::new(&change, route, nth));
         }
         for (route, (feed, serial, oldest)) in self.routes[first_route..].iter_mut().zip(firsts) {
             let feed = &frame.feeds[feed];

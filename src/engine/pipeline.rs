@@ -13,7 +13,7 @@ use anyhow::{Result, anyhow};
 use parking_lot::{Condvar, Mutex};
 
 use super::Node;
-use super::apply::{batch_bytes, weight};
+use super::apply::{frame_budget, weight};
 pub use super::intake::{CHANGES, PARKED, Stopped};
 use super::intake::{Intake, Router};
 use super::settings::Overrides;
@@ -51,6 +51,8 @@ struct Queue {
     turn: u64,
     frames: Vec<Sealed>,
     weight: usize,
+    /// The weight of the frames that are being committed.
+    committing: usize,
     more: bool,
     since: Option<Instant>,
     workers: usize,
@@ -72,7 +74,7 @@ impl Pipeline<'_> {
         let shared = Shared {
             queue: Mutex::new(Queue { workers, ..Queue::default() }),
             changed: Condvar::new(),
-            budget: batch_bytes(node.config.memory),
+            budget: frame_budget(node.config.memory),
         };
         let (chunks_in, chunks) = crossbeam_channel::bounded(workers);
 
@@ -119,6 +121,7 @@ fn commit(node: &Node, frames: Vec<Sealed>) -> Result<Commit> {
 struct Shared {
     queue: Mutex<Queue>,
     changed: Condvar,
+    /// For the queue and the commit under way together.
     budget: usize,
 }
 
@@ -140,7 +143,8 @@ impl Shared {
                 frame.as_ref().map_or(0, |sealed| weight(&sealed.frame) + sealed.packed.body.len());
             let mut queue = self.queue.lock();
             self.changed.wait_while(&mut queue, |queue| {
-                (queue.turn != number || queue.weight >= self.budget) && queue.failure.is_none()
+                let is_full = queue.weight + queue.committing >= self.budget;
+                (queue.turn != number || is_full) && queue.failure.is_none()
             });
             match frame {
                 _ if queue.failure.is_some() => break,
@@ -163,25 +167,26 @@ impl Shared {
 
     /// `None` once everything has been committed.
     fn next_batch(&self) -> Option<Vec<Sealed>> {
-        let mut queue = self.queue.lock();
+        // A commit costs a pass over the keys that it falls among, so the larger the better. What
+        // it leaves of the budget keeps the workers busy while it waits for the disk.
+        let enough = self.budget / 8 * 7;
+        let (mut queue, free_since) = (self.queue.lock(), Instant::now());
+        queue.committing = 0;
+        self.changed.notify_all();
         loop {
             let ended = queue.workers == 0 || queue.failure.is_some();
-            match queue.since.map(|since| since + LINGER) {
+            match queue.since.map(|since| since.max(free_since) + LINGER) {
                 None if ended => return None,
                 None => self.changed.wait(&mut queue),
                 Some(due)
-                    if ended
-                        || !queue.more
-                        || queue.weight >= self.budget
-                        || due <= Instant::now() =>
+                    if ended || !queue.more || queue.weight >= enough || due <= Instant::now() =>
                 {
                     break;
                 }
                 Some(due) => drop(self.changed.wait_until(&mut queue, due)),
             }
         }
-        (queue.weight, queue.since) = (0, None);
-        self.changed.notify_all();
+        (queue.committing, queue.weight, queue.since) = (queue.weight, 0, None);
         Some(std::mem::take(&mut queue.frames))
     }
 

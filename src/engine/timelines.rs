@@ -2,12 +2,13 @@
 //! write each tail once.
 
 use std::cell::OnceCell;
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 
-use crate::deltas::Logged;
+use crate::deltas::{Logged, key_and_change};
 use crate::model::change::Op;
 use crate::model::packed::Malformed;
 use crate::proto::Tally;
@@ -19,45 +20,57 @@ use crate::zip::place::{Lookback, Timeline};
 /// A thread is worth starting for this many changes, or for the larger number if it adds a file.
 const SHARE: usize = 256;
 const FILE_SHARE: usize = 40_000;
+const CACHED_AT_ONCE: usize = 64;
 
-/// What the changes of one feed and origin have in common.
+/// What a frame's changes of one feed and origin have in common.
 #[derive(Clone, Copy)]
 pub struct Route {
     pub table: u32,
     pub layout: u32,
     pub stream: Stream,
+    /// That of the frame's first change.
+    pub first_serial: u64,
 }
 
+/// A batch has millions of these, so the less one holds, the larger a batch can be.
 pub struct Arrival<'a> {
-    /// The table's id and the key's first bytes, which settle most comparisons without a pointer.
+    /// The table's id, the key's first bytes, and its length or else `LONG`. They settle most
+    /// comparisons without a pointer.
     order: [u64; 2],
-    serial: u64,
-    key: &'a [u8],
-    change: &'a [u8],
+    keyed: &'a [u8],
     route: u32,
+    /// Its place in its frame.
+    nth: u32,
 }
 
-const ORDER_BYTES: usize = 12;
+const LONG: usize = 12;
 
 impl<'a> Arrival<'a> {
-    pub fn new(logged: &Logged<'a>, route: u32, serial: u64) -> Self {
-        let mut order = [0; 16];
-        let length = logged.key.len().min(ORDER_BYTES);
-        order[4..4 + length].copy_from_slice(&logged.key[..length]);
+    pub fn new(&Logged { key, keyed, .. }: &Logged<'a>, route: u32, nth: u32) -> Self {
+        let (mut order, kept) = ([0; 16], key.len().min(LONG - 1));
+        order[4..4 + kept].copy_from_slice(&key[..kept]);
+        order[15] = key.len().min(LONG) as u8;
         let order = u128::from_be_bytes(order);
-        let order = [(order >> 64) as u64, order as u64];
-        Arrival { order, serial, key: logged.key, change: logged.change, route }
+        Arrival { order: [(order >> 64) as u64, order as u64], keyed, route, nth }
     }
 
     fn table(&self) -> u32 {
         (self.order[0] >> 32) as u32
     }
 
+    fn key(&self) -> &'a [u8] {
+        key_and_change(self.keyed).0
+    }
+
+    fn serial(&self, routes: &[Route]) -> u64 {
+        routes[self.route as usize].first_serial + u64::from(self.nth)
+    }
+
     #[inline]
-    fn compare_keys(&self, other: &Self) -> std::cmp::Ordering {
-        self.order.cmp(&other.order).then_with(|| match self.key.len().max(other.key.len()) {
-            0..=ORDER_BYTES => self.key.len().cmp(&other.key.len()),
-            _ => self.key.cmp(other.key),
+    fn compare_keys(&self, other: &Self) -> Ordering {
+        self.order.cmp(&other.order).then_with(|| match usize::from(self.order[1] as u8) {
+            LONG => self.key().cmp(other.key()),
+            _ => Ordering::Equal,
         })
     }
 }
@@ -73,9 +86,11 @@ pub fn write<'s>(
     for arrival in arrivals.iter_mut() {
         arrival.order[0] |= u64::from(routes[arrival.route as usize].table) << 32;
     }
-    arrivals.sort_unstable_by(|a, b| a.compare_keys(b).then(a.serial.cmp(&b.serial)));
     let tables: BTreeMap<u32, &TableState> = tables.values().map(|t| (t.table.id, &**t)).collect();
-    let write_share = |share: &[Arrival]| {
+    let write_share = |share: &mut [Arrival]| {
+        share.sort_unstable_by(|a, b| {
+            a.compare_keys(b).then_with(|| a.serial(routes).cmp(&b.serial(routes)))
+        });
         let edits = if large { Edits::large(store)? } else { Edits::small(store) };
         let mut writer = Writer { store, routes, edits, buffer: Vec::new() };
         let mut tallies = Vec::new();
@@ -88,29 +103,46 @@ pub fn write<'s>(
 
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = (arrivals.len() / if large { FILE_SHARE } else { SHARE }).clamp(1, cores.min(8));
-    let mut shares = Vec::new();
-    let mut rest = &*arrivals;
-    for left in (1..=threads).rev() {
-        let mut end = rest.len() / left;
-        while end > 0 && rest.get(end).is_some_and(|next| next.compare_keys(&rest[end - 1]).is_eq())
-        {
-            end += 1;
-        }
-        shares.extend(rest.split_off(..end));
+    let (edits, tallies): (_, Vec<_>) =
+        in_shares(arrivals, threads, &write_share)?.into_iter().unzip();
+    Ok((edits, tallies.concat()))
+}
+
+/// Gives each of `threads` a range of the keys to `write`. The results are in order of key.
+fn in_shares<T: Send>(
+    arrivals: &mut [Arrival],
+    threads: usize,
+    write: &(impl Fn(&mut [Arrival]) -> Result<T> + Sync),
+) -> Result<Vec<T>> {
+    if threads == 1 || arrivals.is_empty() {
+        return Ok(vec![write(arrivals)?]);
     }
-    std::thread::scope(|scope| {
-        let others: Vec<_> =
-            shares[1..].iter().map(|share| scope.spawn(|| write_share(share))).collect();
-        let (edits, mut tallies) = write_share(shares[0])?;
-        let mut all = vec![edits];
-        for thread in others {
-            let (edits, more) =
-                thread.join().map_err(|_| anyhow!("a writer thread panicked"))??;
-            all.push(edits);
-            tallies.extend(more);
+    let mut middle = arrivals.len() / threads * (threads / 2);
+    let (_, pivot, above) = arrivals.select_nth_unstable_by(middle, Arrival::compare_keys);
+    // A key's changes stay together.
+    let mut equal = 0;
+    for index in 0..above.len() {
+        if above[index].compare_keys(pivot).is_eq() {
+            above.swap(equal, index);
+            equal += 1;
         }
-        Ok((all, tallies))
+    }
+    middle += 1 + equal;
+    let (lower, upper) = arrivals.split_at_mut(middle);
+    std::thread::scope(|scope| {
+        let upper = scope.spawn(|| in_shares(upper, threads.div_ceil(2), write));
+        let mut all = in_shares(lower, threads / 2, write)?;
+        all.extend(upper.join().map_err(|_| anyhow!("a writer thread panicked"))??);
+        Ok(all)
     })
+}
+
+/// Sorted changes lie all over memory. Asking for many at once costs little more than for one.
+fn bring_into_cache(arrivals: &[Arrival]) {
+    let ends = |Arrival { keyed, .. }: &Arrival| {
+        [keyed.first(), keyed.get(keyed.len() / 2), keyed.last()].map(|byte| *byte.unwrap_or(&0))
+    };
+    std::hint::black_box(arrivals.iter().flat_map(ends).fold(0, |all, byte| all ^ byte));
 }
 
 struct Writer<'s, 'r> {
@@ -124,10 +156,17 @@ impl Writer<'_, '_> {
     fn table(&mut self, state: &TableState, arrivals: &[Arrival]) -> Result<Tally> {
         let (table, lens, store) = (state.table.id, state.writing(), self.store);
         let mut tally = Tally { table, ..Tally::default() };
-        let keys = arrivals.chunk_by(|a, b| a.compare_keys(b).is_eq());
+        let (mut ahead, mut cached) = (arrivals.chunks(CACHED_AT_ONCE), 0);
+        let keys = arrivals.chunk_by(|a, b| a.compare_keys(b).is_eq()).inspect(|of_key| {
+            while cached < of_key.len() {
+                ahead.next().into_iter().for_each(bring_into_cache);
+                cached += CACHED_AT_ONCE;
+            }
+            cached -= of_key.len();
+        });
         store.snapshot().each_tail(
             table,
-            keys.map(|of_key| (of_key[0].key, of_key)),
+            keys.map(|of_key| (of_key[0].key(), of_key)),
             |_, of_key, tail| self.key(lens, tail.unwrap_or_default(), of_key, &mut tally),
         )?;
         Ok(tally)
@@ -140,7 +179,7 @@ impl Writer<'_, '_> {
         arrivals: &[Arrival],
         tally: &mut Tally,
     ) -> Result<()> {
-        let (table, key) = (tally.table, arrivals[0].key);
+        let (table, key) = (tally.table, arrivals[0].key());
         let routes = self.routes;
         let entry = |arrival| to_entry(arrival, routes);
         let older = OnceCell::new();
@@ -215,7 +254,7 @@ impl Older {
 
 fn to_entry<'a>(arrival: &Arrival<'a>, routes: &[Route]) -> Result<Entry<'a>, Malformed> {
     let Route { layout, stream, .. } = routes[arrival.route as usize];
-    Entry::new(arrival.change, layout, stream, arrival.serial)
+    Entry::new(key_and_change(arrival.keyed).1, layout, stream, arrival.serial(routes))
 }
 
 fn count(entry: &Entry, tally: &mut Tally) {
@@ -227,4 +266,41 @@ fn count(entry: &Entry, tally: &mut Tally) {
         Op::Load | Op::Adopt | Op::Retire => &mut tally.loaded_rows,
     } += 1;
     tally.newest = tally.newest.max(Some(entry.change.time));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::packed::put_bytes;
+
+    #[test]
+    fn any_number_of_threads_gets_whole_keys_in_the_order_of_their_bytes() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for threads in (1..=8).cycle().take(400) {
+            let key = |_| {
+                let mut key = vec![7; [0, 8][random.usize(..2)]];
+                key.extend((0..random.usize(..6)).map(|_| [0, 1, 255][random.usize(..3)]));
+                let mut keyed = Vec::new();
+                [&key[..], b"change"].iter().for_each(|part| put_bytes(&mut keyed, part));
+                keyed
+            };
+            let keyed: Vec<Vec<u8>> = (0..[0, 3, 300, 900, 1][threads % 5]).map(key).collect();
+            let arrivals = keyed.iter().map(|keyed| {
+                let (key, change) = key_and_change(keyed);
+                Arrival::new(&Logged { feed: 0, origin: 0, offset: 0, key, change, keyed }, 0, 0)
+            });
+            let mut arrivals: Vec<Arrival> = arrivals.collect();
+            let mut expected: Vec<&[u8]> = arrivals.iter().map(Arrival::key).collect();
+            expected.sort_unstable();
+
+            let shares = in_shares(&mut arrivals, threads, &|share| {
+                share.sort_by(Arrival::compare_keys);
+                Ok(Vec::from_iter(share.iter().map(|arrival| arrival.key().to_vec())))
+            });
+            let mut shares = shares.unwrap();
+            assert_eq!(shares.concat(), expected);
+            shares.retain(|share| !share.is_empty());
+            assert!(shares.windows(2).all(|pair| pair[0].last() < pair[1].first()));
+        }
+    }
 }

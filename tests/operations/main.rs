@@ -4,6 +4,7 @@
 mod common;
 
 mod backup;
+mod batches;
 mod crashes;
 mod damage;
 mod kafka;
