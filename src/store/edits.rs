@@ -1,5 +1,7 @@
 //! One commit's writes.
 
+use std::fs::File;
+use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -87,6 +89,7 @@ impl Store {
             return self.write(batch);
         }
         assert!(batch.is_empty(), "one commit has both small and large edits");
+        read_back(&files);
         // The memtable holds the previous progress, so RocksDB flushes it before these files.
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
@@ -98,6 +101,15 @@ impl Store {
         options.disable_wal(true);
         self.db.write_opt(batch, &options).map_err(|error| self.explain(error))
     }
+}
+
+/// RocksDB's file writer drops its files from the page cache, and the next commit would wait for
+/// the disk. Nothing depends on this succeeding.
+fn read_back(paths: &[PathBuf]) {
+    let files: Vec<File> = paths.iter().flat_map(File::open).collect();
+    let _ = std::thread::Builder::new().name("read-back".into()).spawn(move || {
+        files.into_iter().try_for_each(|mut file| io::copy(&mut file, &mut io::sink()).map(drop))
+    });
 }
 
 fn add_writes(batch: &mut WriteBatch, mut writes: Unpacker) -> Result<(), Malformed> {

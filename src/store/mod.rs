@@ -19,6 +19,7 @@ use std::sync::OnceLock;
 use anyhow::Result;
 use prost::Message;
 use rocksdb::checkpoint::Checkpoint;
+use rocksdb::perf::{self, PerfStatsLevel};
 use rocksdb::{ColumnFamily, ColumnFamilyDescriptor, DB, ErrorKind, Options, ReadOptions};
 
 pub use catalog::{Catalog, FORMAT, TableState, add_counts};
@@ -181,6 +182,8 @@ impl Snapshot<'_> {
 }
 
 fn scan_options(prefix: &[u8]) -> ReadOptions {
+    // Otherwise RocksDB counts this thread's every step and comparison, for nobody.
+    perf::set_perf_stats(PerfStatsLevel::Disable);
     let mut options = ReadOptions::default();
     options.set_iterate_range(rocksdb::PrefixRange(prefix));
     options.fill_cache(false);
