@@ -14,7 +14,7 @@ use super::spelling::temporal::{self, Wall};
 use super::spelling::{binary, geometry};
 use super::sql_type::{Family, SqlType};
 use super::time::{DAY, Micros, Zone};
-use super::value::Kind;
+use super::value::{Kind, Value};
 use crate::proto::{Column, Dialect, Wire};
 
 #[derive(Clone, Debug)]
@@ -87,6 +87,12 @@ impl Reading {
             }
             _ => return None,
         })
+    }
+
+    /// The value of such a cell, without a copy.
+    #[inline]
+    pub fn borrow<'c>(&self, cell: Cell<'c>) -> Option<Value<'c>> {
+        Some(Value { kind: self.as_sent(cell)?, text: str::from_utf8(cell.bytes).ok()? })
     }
 
     fn typed(&self, cell: Cell, out: &mut String) -> Option<Kind> {

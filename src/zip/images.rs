@@ -60,14 +60,18 @@ fn agree(
     let (Some(map_a), Some(map_b)) = (mapping(a), mapping(b)) else { return false };
     let same = |column: usize, a: (Cell, &Reading), b: (Cell, &Reading)| {
         let unsent = a.0.token == Token::Absent || b.0.token == Token::Absent;
-        unsent || ignored.get(column) == Some(&true) || {
-            let mut text = String::new();
-            let kind_a = a.1.read_or_raw(a.0, &mut text);
-            let middle = text.len();
-            let kind_b = b.1.read_or_raw(b.0, &mut text);
-            let (text_a, text_b) = text.split_at(middle);
-            equal(Value { kind: kind_a, text: text_a }, Value { kind: kind_b, text: text_b })
+        if unsent || ignored.get(column) == Some(&true) {
+            return true;
         }
+        if let Some((a, b)) = a.1.borrow(a.0).zip(b.1.borrow(b.0)) {
+            return equal(a, b);
+        }
+        let mut text = String::new();
+        let kind_a = a.1.read_or_raw(a.0, &mut text);
+        let middle = text.len();
+        let kind_b = b.1.read_or_raw(b.0, &mut text);
+        let (text_a, text_b) = text.split_at(middle);
+        equal(Value { kind: kind_a, text: text_a }, Value { kind: kind_b, text: text_b })
     };
     let cells_a = of_a.over(a.change.row).zip(&map_a.cells);
     let cells_b = of_b.over(b.change.row);

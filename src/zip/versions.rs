@@ -60,12 +60,14 @@ pub struct Zipper<'a> {
     /// The open version, and what opened it.
     open: Option<(Life, Op)>,
     last_start: Option<Life>,
+    /// The column that last told two rows apart, and so is likely to again.
+    telling: usize,
 }
 
 impl<'a> Zipper<'a> {
     pub fn new(lens: &'a Lens, grain: Grain) -> Self {
         let (row, spare) = (Row::default(), Row::default());
-        Zipper { lens, grain, row, spare, open: None, last_start: None }
+        Zipper { lens, grain, row, spare, open: None, last_start: None, telling: 0 }
     }
 
     /// Takes the state that stands for a tick. `row` is ignored if the state is a removal.
@@ -95,15 +97,17 @@ impl<'a> Zipper<'a> {
         self.close(None, self.lens.columns.last_era(), emit)
     }
 
-    fn differs(&self, state: State, row: &Row) -> bool {
-        (0..row.width()).any(|column| {
+    fn differs(&mut self, state: State, row: &Row) -> bool {
+        let found = (self.telling..row.width()).chain(0..self.telling).find(|&column| {
             let is_identical = || self.row.bytes(column) == row.bytes(column);
             if state.ignored[column] || row.is_absent(column) || is_identical() {
                 return false;
             }
             let (old, new) = (self.held(column), row.get(column));
             !(old.same(new) || (state.op == Op::Snapshot && old.alike(new)))
-        })
+        });
+        self.telling = found.unwrap_or(self.telling);
+        found.is_some()
     }
 
     /// What the open version reads in a column that the source has.
