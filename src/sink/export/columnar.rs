@@ -22,7 +22,7 @@ const GROUP_ROWS: usize = 128 << 10;
 const BATCH: usize = 2048;
 
 /// Some rows of one column.
-struct Cells {
+pub struct Cells {
     width: Option<usize>,
     /// 0 for NULL, and otherwise 1.
     levels: Vec<i16>,
@@ -30,7 +30,7 @@ struct Cells {
 }
 
 impl Cells {
-    fn of(columns: &[Column]) -> Vec<Cells> {
+    pub fn of(columns: &[Column]) -> Vec<Cells> {
         let cells = |width| Cells { width, levels: Vec::new(), values: Vec::new() };
         columns.iter().map(|column| cells(column.shape.width())).collect()
     }
@@ -55,17 +55,23 @@ fn array<const N: usize>(values: &[u8]) -> [u8; N] {
     *values.first_chunk().expect("rows are encoded by the layout that reads them")
 }
 
-pub struct Writer {
+pub struct Writer<'a> {
     file: SerializedFileWriter<File>,
-    cells: Vec<Cells>,
+    cells: &'a mut [Cells],
     rows: usize,
     bytes: usize,
     /// The most bytes of a row group before it is compressed.
     budget: usize,
 }
 
-impl Writer {
-    pub fn new(file: File, columns: &[Column], budget: usize) -> Result<Writer> {
+impl<'a> Writer<'a> {
+    /// `cells` are those of `columns`. `finish` leaves them empty, with their room for the next file.
+    pub fn new(
+        file: File,
+        columns: &[Column],
+        cells: &'a mut [Cells],
+        budget: usize,
+    ) -> Result<Self> {
         let fields = columns.iter().map(|column| field(column).map(Arc::new));
         let fields = fields.collect::<Result<_>>()?;
         let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
@@ -76,13 +82,13 @@ impl Writer {
             .set_dictionary_page_size_limit(32 << 10)
             .build();
         let file = SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties))?;
-        Ok(Writer { file, cells: Cells::of(columns), rows: 0, bytes: 0, budget })
+        Ok(Writer { file, cells, rows: 0, bytes: 0, budget })
     }
 
     pub fn write(&mut self, mut rows: &[u8]) -> Result<()> {
         self.bytes += rows.len();
         while !rows.is_empty() {
-            for cells in &mut self.cells {
+            for cells in self.cells.iter_mut() {
                 let (level, rest) = (rows[0], &rows[1..]);
                 cells.levels.push(level.into());
                 // A copy of a known length needs no call.
@@ -100,7 +106,7 @@ impl Writer {
 
     fn end_group(&mut self) -> Result<()> {
         let mut group = self.file.next_row_group()?;
-        for cells in &mut self.cells {
+        for cells in self.cells.iter_mut() {
             let mut column = group.next_column()?.context("the schema lacks a column")?;
             let values = Bytes::from(std::mem::take(&mut cells.values));
             let slice = |from: usize, to: usize| ByteArray::from(values.slice(from..to));

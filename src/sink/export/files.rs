@@ -7,6 +7,7 @@ use std::io::Write;
 
 use anyhow::Result;
 
+use super::columnar::Cells;
 use super::layout::{Layout, Part};
 use super::manifest::Partition;
 use super::spool::Spool;
@@ -64,16 +65,19 @@ pub fn write(
         }
     }
     portions.sort_by_key(|portion| Reverse(portion.bytes));
-    let mut written = vec![Vec::new(); job.threads];
-    in_parallel(&mut written, portions.len(), |written, index| {
+    // One more than there are cores, as each waits for its file to be synced or uploaded.
+    let mut workers: Vec<_> = (0..=job.threads).map(|_| (Vec::new(), None)).collect();
+    in_parallel(&mut workers, portions.len(), |(written, cells), index| {
+        let cells = cells.get_or_insert_with(|| Cells::of(&layout.columns));
         let portion = &portions[index];
         let path = partitions[&portion.part].path(&portion.name);
-        let size = target.add(&path, job.tmp, &mut |file| portion.write(job, layout, file))?;
+        let size =
+            target.add(&path, job.tmp, &mut |file| portion.write(job, layout, cells, file))?;
         step("export file written");
         written.push((portion, size));
         Ok(())
     })?;
-    for (portion, size) in written.into_iter().flatten() {
+    for (portion, size) in workers.into_iter().flat_map(|(written, _)| written) {
         if let Some(partition) = partitions.get_mut(&portion.part) {
             partition.files.insert(portion.name.clone(), size);
         }
@@ -82,10 +86,16 @@ pub fn write(
 }
 
 impl Portion<'_> {
-    fn write(&self, job: &Job, layout: &Layout, mut file: File) -> Result<File> {
+    fn write(
+        &self,
+        job: &Job,
+        layout: &Layout,
+        cells: &mut [Cells],
+        mut file: File,
+    ) -> Result<File> {
         if layout.format == FileFormat::Parquet {
             let budget = job.memory / 16 / job.threads;
-            let mut writer = columnar::Writer::new(file, &layout.columns, budget)?;
+            let mut writer = columnar::Writer::new(file, &layout.columns, cells, budget)?;
             self.visit(job, |rows| writer.write(rows))?;
             return writer.finish();
         }

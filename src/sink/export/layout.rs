@@ -149,7 +149,8 @@ pub struct Finding {
 }
 
 /// Encodes versions one at a time: as a line of text, or for Parquet as each column's definition
-/// level followed by its value.
+/// level followed by its value. Aligned, so that two threads never write to one cache line.
+#[repr(align(128))]
 pub struct Encoder<'a> {
     layout: &'a Layout<'a>,
     pub findings: Vec<Finding>,

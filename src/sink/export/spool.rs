@@ -41,6 +41,8 @@ impl Digest {
     }
 }
 
+/// Aligned, so that two threads never write to one cache line.
+#[repr(align(128))]
 pub struct Spool<'a> {
     pub shares: foldhash::HashMap<Part, Share>,
     budget: usize,
