@@ -128,8 +128,9 @@ impl Bench {
     }
 
     pub fn output(&self, line: &str) -> String {
-        String::from_utf8(self.zipper(line).stdout(Stdio::piped()).output().unwrap().stdout)
-            .unwrap()
+        let output = self.zipper(line).stdout(Stdio::piped()).output().unwrap();
+        assert!(output.status.success(), "{line}");
+        String::from_utf8(output.stdout).unwrap()
     }
 }
 

@@ -7,7 +7,8 @@ mod service;
 mod workload;
 
 use bench::{Bench, Taken, heading, row, size_of};
-use workload::{Producer, REFERENCE, Workload};
+use serde_json::Value;
+use workload::{Event, Producer, REFERENCE, State, Workload};
 
 fn main() {
     let parts: Vec<String> =
@@ -53,6 +54,21 @@ fn throughput(bench: &Bench, name: &str, events: u64, taken: Taken, file: &str, 
     ]);
 }
 
+/// Fails unless the history is sound, and has the keys and versions that the events make.
+fn check_counts(bench: &Bench, workload: Workload, each_change: bool, data_dir: &str) {
+    let is_version = |event: &Event| {
+        let day = |state: State| state.second / 86_400;
+        each_change || event.before.is_none_or(|before| day(before) < day(event.after))
+    };
+    let versions = workload.events().filter(is_version).count() as u64;
+    let report = bench.output(&format!("verify --format jsonl --data-dir {data_dir}"));
+    let total = |name: &str| -> u64 {
+        let tables = report.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+        tables.map(|table| table[name].as_u64().unwrap()).sum()
+    };
+    assert_eq!([total("open_rows"), total("versions")], [workload.keys, versions], "{report}");
+}
+
 fn cliffs(bench: &Bench) {
     throughput_heading("Other shapes of input");
     let million = Workload { keys: 333_333, updates: 666_667, ..REFERENCE };
@@ -87,6 +103,7 @@ fn cliffs(bench: &Bench) {
         }
         bench.generate("shape", workload, events.into_iter());
         let taken = bench.repeat(|| bench.ingest("shape", "shaped", flags));
+        check_counts(bench, workload, !flags.is_empty(), "shaped");
         throughput(bench, name, workload.count(), taken, "shape", "shaped");
     }
     bench.remove("shape");
@@ -113,13 +130,19 @@ fn rewind(bench: &Bench, data_dir: &str, to: &str) -> Taken {
 fn scale(bench: &Bench) {
     let large =
         Workload { keys: REFERENCE.keys * 10, updates: REFERENCE.updates * 10, ..REFERENCE };
-    bench.generate("large", large, large.events());
-    let before = bench.ingest("events", "data", "").seconds;
-    let taken = bench.ingest("large", "scaled", "");
-    let reference = (before + bench.ingest("events", "data", "").seconds) / 2.0;
+    // Where the disk cannot read 17 GB as fast as zipper takes them, they can be kept elsewhere.
+    let place = std::env::var_os("ZIPPER_BENCH_LARGE_INPUT").map_or(bench.path(""), Into::into);
+    let input = tempfile::NamedTempFile::new_in(place).unwrap();
+    let file = input.path().to_str().unwrap();
+    bench.generate(file, large, large.events());
+    let reference = || bench.repeat(|| bench.ingest("events", "data", "")).seconds;
+    let before = reference();
+    let taken = bench.ingest(file, "scaled", "");
+    let reference = (before + reference()) / 2.0;
     throughput_heading("Ten times the keys and events");
-    throughput(bench, "`ingest`, one run", large.count(), taken, "large", "scaled");
-    bench.remove("large");
+    throughput(bench, "`ingest`, one run", large.count(), taken, file, "scaled");
+    drop(input);
+    check_counts(bench, large, false, "scaled");
     println!(
         "\nThat is {:.2} of the reference's throughput, measured before and after.",
         reference * 10.0 / taken.seconds
@@ -129,14 +152,15 @@ fn scale(bench: &Bench) {
     let print = |name: &str, taken: Taken| {
         row(&[name, &format!("{:.2}", taken.seconds), &taken.peak_mib.to_string()])
     };
-    print(
-        "Rewind of the reference's last day",
-        bench.repeat(|| rewind(bench, "data", "2024-03-30")),
-    );
     // A tenth of its last day holds as many changes.
+    let (in_large, in_reference) = bench.in_turn(
+        || rewind(bench, "scaled", "2024-03-31T21:35:59Z"),
+        || rewind(bench, "data", "2024-03-30").seconds,
+    );
+    let ratio = in_large.seconds / in_reference;
     print(
-        "Rewind of as many changes in the large table",
-        bench.repeat(|| rewind(bench, "scaled", "2024-03-31T21:35:59Z")),
+        &format!("Rewind of as many changes as the reference's last day, in {ratio:.2}× the time"),
+        in_large,
     );
     print(
         "Rewind of 6.7 million changes in it",

@@ -18,6 +18,7 @@ const PARTITIONS: i32 = 64;
 /// each fetch, and with every partition busy that takes a whole core.
 const LIVE_PARTITIONS: u64 = 4;
 const RATE: u64 = 20_000;
+/// For each run.
 const SECONDS: u64 = 15;
 
 fn message(event: Event) -> String {
@@ -138,7 +139,8 @@ pub fn run(bench: &Bench) {
         ),
     ]);
 
-    let load: Vec<_> = (0..RATE * SECONDS).map(|_| next()).map(|it| (it, message(it))).collect();
+    let events = RATE * SECONDS * bench.runs as u64;
+    let load: Vec<_> = (0..events).map(|_| next()).map(|it| (it, message(it))).collect();
     let (samples, sampled) = std::sync::mpsc::channel();
     let delays = std::thread::scope(|scope| {
         let client = &client;
