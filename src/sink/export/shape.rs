@@ -247,6 +247,28 @@ mod tests {
     }
 
     #[test]
+    fn the_commonest_values_are_packed_as_any_other() {
+        let edges = [0, 1 << 31, 1 << 63, 1 << 64, 10i128.pow(8), 10i128.pow(18), 10i128.pow(20)];
+        let numbers = edges.iter().flat_map(|edge| [edge - 1, *edge, -edge, -edge - 1]);
+        let texts = numbers.map(|n| n.to_string()).chain(["", "-", "1.0", "拉链"].map(Into::into));
+        let mut taken = 0;
+        for text in &Vec::from_iter(texts) {
+            for shape in [Shape::Empty, Shape::Int, Shape::BigInt, Shape::Double, Shape::Text] {
+                for kind in [Kind::Integer, Kind::Text, Kind::Decimal] {
+                    let (mut quick, mut general) = (Vec::new(), Vec::new());
+                    if shape.pack_common((kind, text.as_bytes()), &mut quick).is_some() {
+                        general.push(1);
+                        shape.pack(Value { kind, text }, &mut general).unwrap();
+                        taken += 1;
+                    }
+                    assert_eq!(quick, general, "{text} as {shape}");
+                }
+            }
+        }
+        assert!(taken > 50, "{taken}");
+    }
+
+    #[test]
     fn a_decimal_takes_the_fewest_bytes_that_hold_it() {
         for digits in 1..=MOST_DIGITS {
             let largest = num_bigint::BigInt::from(10i128.pow(digits.into()) - 1);
