@@ -251,7 +251,7 @@ mod tests {
         let edges = [0, 1 << 31, 1 << 63, 1 << 64, 10i128.pow(8), 10i128.pow(18), 10i128.pow(20)];
         let numbers = edges.iter().flat_map(|edge| [edge - 1, *edge, -edge, -edge - 1]);
         let texts = numbers.map(|n| n.to_string()).chain(["", "-", "1.0", "拉链"].map(Into::into));
-        let mut taken = 0;
+        let mut taken = Vec::new();
         for text in &Vec::from_iter(texts) {
             for shape in [Shape::Empty, Shape::Int, Shape::BigInt, Shape::Double, Shape::Text] {
                 for kind in [Kind::Integer, Kind::Text, Kind::Decimal] {
@@ -259,13 +259,13 @@ mod tests {
                     if shape.pack_common((kind, text.as_bytes()), &mut quick).is_some() {
                         general.push(1);
                         shape.pack(Value { kind, text }, &mut general).unwrap();
-                        taken += 1;
+                        taken.push(shape);
                     }
                     assert_eq!(quick, general, "{text} as {shape}");
                 }
             }
         }
-        assert!(taken > 50, "{taken}");
+        assert!([Shape::Int, Shape::BigInt, Shape::Text].iter().all(|it| taken.contains(it)));
     }
 
     #[test]
