@@ -23,8 +23,7 @@ pub struct Export {
     pub start_column: Option<String>,
     pub end_column: Option<String>,
     pub seq_column: Option<String>,
-    #[serde(deserialize_with = "day")]
-    pub open_end: Day,
+    pub open_end: OpenEnd,
     pub end: End,
     pub dates_as_strings: bool,
     /// How long a version on S3 outlives its replacement.
@@ -49,6 +48,13 @@ pub enum End {
     Exclusive,
 }
 
+/// The end date of an open version.
+#[derive(Clone, Debug)]
+pub struct OpenEnd {
+    pub day: Day,
+    spelling: String,
+}
+
 impl Default for Export {
     fn default() -> Self {
         let hours = |n: u64| Period(Duration::from_secs(n * 3600));
@@ -61,7 +67,7 @@ impl Default for Export {
             start_column: None,
             end_column: None,
             seq_column: None,
-            open_end: Day::OPEN,
+            open_end: OpenEnd { day: Day::OPEN, spelling: Day::OPEN.to_string() },
             end: End::Inclusive,
             dates_as_strings: false,
             keep: hours(48),
@@ -85,6 +91,12 @@ impl Export {
             "export.tables has no effect without export.url\nhint: set `url` to a directory or to \
              s3://bucket/prefix"
         );
+        let OpenEnd { day, spelling } = &self.open_end;
+        ensure!(
+            !self.dates_as_strings || *spelling == day.to_string(),
+            "export.open_end is {spelling:?}, but the string that is written is \"{day}\"\nhint: \
+             spell it so here, and in the SQL that compares with it"
+        );
         let names = [&self.start_column, &self.end_column, &self.seq_column];
         let names: Vec<&String> = names.into_iter().flatten().collect();
         for (index, name) in names.iter().enumerate() {
@@ -100,10 +112,12 @@ impl Export {
     }
 }
 
-fn day<'de, D: Deserializer<'de>>(from: D) -> Result<Day, D::Error> {
-    let text = super::parse::scalar(from)?;
-    match text.parse() {
-        Ok(Moment::Day(day)) => Ok(day),
-        _ => Err(de::Error::custom(format!("{text:?} is not a date such as \"9999-12-31\""))),
+impl<'de> Deserialize<'de> for OpenEnd {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = super::parse::scalar(from)?;
+        match text.parse() {
+            Ok(Moment::Day(day)) => Ok(OpenEnd { day, spelling: text }),
+            _ => Err(de::Error::custom(format!("{text:?} is not a date such as \"9999-12-31\""))),
+        }
     }
 }

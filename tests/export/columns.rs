@@ -89,6 +89,43 @@ fn the_settings_shape_the_added_columns() {
     assert!(home.refused("export db.t --out out").contains("not before the open end date"));
     home.write("zipper.toml", "[export]\nend_column = '../x'");
     assert!(home.refused("export db.t --out out").contains("cannot name an added column"));
+    home.write("zipper.toml", "[export]\nopen_end = '99991231'\ndates_as_strings = true");
+    assert!(home.refused("export db.t --out out").contains(r#"is written is "9999-12-31""#));
+
+    home.write("zipper.toml", "[export]\nstart_column = 'city'\nopen_end = '99991231'");
+    let ran = home.attempt("export db.t --out out");
+    assert!(ran.stdout.contains("`_city` date"), "{}", ran.stdout);
+    assert!(ran.stderr.contains("so the added one is named _city"), "{}", ran.stderr);
+}
+
+#[test]
+fn rows_with_every_column_excluded_are_refused() {
+    let home = Home::new();
+    home.ingest(&moves());
+    home.ok("export db.t --out out");
+    home.write("zipper.toml", "[tables.'db.t']\nexclude = ['id', 'city']");
+    home.write("more.jsonl", lines(&moves()));
+    home.attempt("ingest more.jsonl");
+    assert!(home.refused("export db.t --out out").contains("every column of the table is in"));
+}
+
+#[test]
+fn a_rewind_to_before_the_first_row_empties_an_export_and_keeps_its_columns() {
+    let home = Home::new();
+    home.ingest(&moves());
+    for (dir, flags) in [("history", ""), ("snapshot", "--as-of 2024-03-02")] {
+        let line = format!("export db.t --out {dir} {flags}");
+        let statements = home.ok(&line);
+        home.ok("rewind --all --to 2020-01-01 --yes");
+        for _ in 0..2 {
+            assert_eq!(home.ok(&line), statements);
+            duckdb_reads(&home, &format!("{dir} parquet"), "");
+        }
+        home.ok("resume --all --yes");
+        assert_eq!(home.ok(&line), statements);
+    }
+    duckdb_reads(&home, "history parquet", &query(&home, "db.t"));
+    duckdb_reads(&home, "snapshot parquet", &lines(&[json!({"id": 1, "city": "Lima"})]));
 }
 
 #[test]

@@ -37,6 +37,22 @@ fn a_path_that_holds_something_else_is_refused() {
 }
 
 #[test]
+fn a_path_inside_another_export_is_refused() {
+    let home = Home::new();
+    home.ingest(&moves());
+    home.ok("export db.t --out out");
+    let before = files(&home, "out");
+    std::os::unix::fs::symlink("out/end_date=2024-03-01", home.path("link")).unwrap();
+    for path in ["out/snapshot", "out/new/deeper", "link/snapshot"] {
+        let refusal = home.refused(&format!("export db.t --as-of 2024-03-02 --out {path}"));
+        assert!(refusal.contains("is inside the export in"), "{refusal}");
+    }
+    assert_eq!(files(&home, "out"), before);
+    home.ok("export db.t --as-of 2024-03-02 --out out/../beside");
+    home.ok("export db.t --out out");
+}
+
+#[test]
 fn a_link_to_an_empty_directory_stays_a_link() {
     let home = Home::new();
     home.ingest(&moves());

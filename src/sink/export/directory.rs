@@ -38,6 +38,20 @@ impl Directory {
         self.path.parent().unwrap_or(&self.path)
     }
 
+    /// Readers of an export take every file under it, so they would take this one's rows as its own.
+    fn check_is_in_no_export(&self) -> Result<()> {
+        let real = self.parent().ancestors().find_map(|dir| fs::canonicalize(dir).ok());
+        let is_export = |dir: &&Path| dir.join(MANIFEST).exists() && dir.join(STATEMENTS).exists();
+        match real.iter().flat_map(|real| real.ancestors()).find(is_export) {
+            None => Ok(()),
+            Some(outer) => bail!(
+                "{} is inside the export in {}\nhint: export to a directory beside that one",
+                self.path.display(),
+                outer.display()
+            ),
+        }
+    }
+
     /// Refuses whatever zipper did not write, as the swap would remove it.
     fn survey(&self) -> Result<Option<Earlier>> {
         let place = self.path.display();
@@ -105,6 +119,7 @@ impl Target for Directory {
     }
 
     fn claim(&mut self) -> Result<Option<Earlier>> {
+        self.check_is_in_no_export()?;
         let lock = self.aside.with_extension("zipper-lock");
         if !lock.exists() {
             // A refusal leaves no lock behind.

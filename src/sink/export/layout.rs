@@ -27,6 +27,8 @@ pub struct Column {
     pub shape: Shape,
     /// Whether it has no type, and holds numbers that had to be written as strings.
     pub mixed: bool,
+    /// Whether zipper adds it, to date the versions.
+    pub added: bool,
 }
 
 pub struct Layout<'a> {
@@ -41,13 +43,16 @@ pub struct Layout<'a> {
     settings: &'a Export,
     /// One for each of the source's columns.
     ladders: Vec<Vec<Shape>>,
+    /// The names that added columns should have had, and those that they got.
+    renamed: Vec<(String, String)>,
 }
 
 impl<'a> Layout<'a> {
     /// A column starts with the type it has in `earlier`, so that the warehouse's DDL stays valid.
     pub fn new(job: &Job<'a>, earlier: &[Column]) -> Layout<'a> {
         let (lens, settings) = (job.state.reading(), job.settings);
-        let (mut columns, mut ladders) = (Vec::new(), Vec::new());
+        let (mut columns, mut ladders, mut renamed) = (Vec::new(), Vec::new(), Vec::new());
+        let earlier = earlier.iter().filter(|old| !old.added);
         for source in lens.columns.shown.iter().map(|&id| &lens.columns.all[id]) {
             let mut ladder = ladder(source.sql_type.as_ref(), settings.dates_as_strings);
             if job.format == FileFormat::Csv {
@@ -55,20 +60,26 @@ impl<'a> Layout<'a> {
             }
             let (name, source_type) =
                 (source.name.clone(), source.sql_type.as_ref().map(ToString::to_string));
-            let known = earlier.iter().find(|old| {
+            let known = earlier.clone().find(|old| {
                 old.name == name && old.source_type == source_type && ladder.contains(&old.shape)
             });
-            let fresh = Column { name, source_type, shape: ladder[0], mixed: false };
+            let fresh = Column { name, source_type, shape: ladder[0], mixed: false, added: false };
             columns.push(known.cloned().unwrap_or(fresh));
             ladders.push(ladder);
         }
+        if columns.is_empty() {
+            // Rewound to before its first row, a table shows no column, but SQL still names them.
+            (columns, ladders) = earlier.map(|old| (old.clone(), vec![old.shape])).unzip();
+        }
         let dated = |shape| if settings.dates_as_strings { Shape::Text } else { shape };
         let mut add = |set: Option<&str>, usual: &str, shape: Shape| {
-            let mut name = set.unwrap_or(usual).to_owned();
+            let wanted = set.unwrap_or(usual);
+            let mut name = wanted.to_owned();
             while columns.iter().any(|column| column.name.eq_ignore_ascii_case(&name)) {
                 name.insert(0, '_');
             }
-            columns.push(Column { name, source_type: None, shape, mixed: false });
+            renamed.extend((name != wanted).then(|| (wanted.to_owned(), name.clone())));
+            columns.push(Column { name, source_type: None, shape, mixed: false, added: true });
         };
         let (start, end) = (settings.start_column.as_deref(), settings.end_column.as_deref());
         match job.grain {
@@ -86,11 +97,11 @@ impl<'a> Layout<'a> {
         }
         let partition = columns.pop_if(|_| job.as_of.is_none());
         let Job { grain, format, as_of, .. } = *job;
-        Layout { lens, grain, format, columns, partition, as_of, settings, ladders }
+        Layout { lens, grain, format, columns, partition, as_of, settings, ladders, renamed }
     }
 
     pub fn open_part(&self) -> Part {
-        self.settings.open_end.0
+        self.settings.open_end.day.0
     }
 
     pub fn folder(&self, part: Part) -> String {
@@ -102,7 +113,7 @@ impl<'a> Layout<'a> {
         let columns = self.columns.iter().chain(&self.partition);
         let columns: Vec<_> = columns.map(|column| (&column.name, column.shape)).collect();
         let Export { open_end, end, .. } = self.settings;
-        format!("{:?}", (columns, self.format, self.grain, open_end, end))
+        format!("{:?}", (columns, self.format, self.grain, open_end.day, end))
     }
 
     /// Takes on the types that an encoder found a need for, and says whether any is new.
@@ -118,7 +129,7 @@ impl<'a> Layout<'a> {
         widened
     }
 
-    /// Tells of each column that has not got the type that its source's would suggest.
+    /// Tells of each column that has not got the type or the name that one would expect.
     pub fn notes(&self) -> Vec<String> {
         let sources = self.lens.columns.shown.iter().map(|&id| &self.lens.columns.all[id]);
         let notes = self.columns.iter().zip(&self.ladders).zip(sources).filter_map(|found| {
@@ -137,7 +148,10 @@ impl<'a> Layout<'a> {
             };
             Some(format!("column {name} is exported as {shape}: {why}"))
         });
-        notes.collect()
+        let renamed = self.renamed.iter().map(|(wanted, name)| {
+            format!("the table has a column {wanted} of its own, so the added one is named {name}")
+        });
+        notes.chain(renamed).collect()
     }
 }
 
@@ -175,6 +189,10 @@ impl<'a> Encoder<'a> {
         if layout.as_of.is_some_and(|tick| !life.holds_at(tick)) {
             return Ok(None);
         }
+        ensure!(
+            !layout.lens.columns.shown.is_empty(),
+            "every column of the table is in `exclude`\nhint: take its key columns out of that"
+        );
         self.row.clear();
         let is_parquet = layout.format == FileFormat::Parquet;
         for (index, &id) in layout.lens.columns.shown.iter().enumerate() {
@@ -215,7 +233,7 @@ impl<'a> Encoder<'a> {
 
     fn life(&mut self, life: Life) -> Result<Part> {
         let Layout { lens, grain, settings, .. } = self.layout;
-        let (first, open) = (self.layout.ladders.len(), settings.open_end);
+        let (first, open) = (self.layout.ladders.len(), settings.open_end.day);
         let day = |tick: Tick| match grain {
             Grain::Day => Day(tick as i32),
             Grain::Change => lens.zone.day_of(tick),

@@ -85,7 +85,10 @@ impl<'a> Job<'a> {
         );
         let typed = before.filter(|before| before.typing == typing);
         let mut layout = Layout::new(self, typed.map_or(&[], |before| &before.columns));
-        ensure!(!layout.columns.is_empty(), "{name} has no column to export");
+        ensure!(
+            !layout.columns.is_empty(),
+            "{name} has no row yet, so its columns are not known\nhint: export it once it has one, or after `zipper resume` if it is held"
+        );
 
         let patch = earlier.as_ref().and_then(|earlier| self.patch(&mut layout, earlier, target));
         let was_patched = patch.is_some();
