@@ -37,7 +37,10 @@ impl Sweep {
         let place = |position: Option<crate::proto::Position>| position.map(|at| at.place());
         match self.kind {
             Kind::FullLoad => entry.change.op == Op::Load && entry.change.time == self.stamp.time,
-            Kind::SnapshotEnd => place(entry.change.position) == place(self.stamp.position),
+            // The first change after a snapshot has its position too.
+            Kind::SnapshotEnd => {
+                entry.is_snapshot() && place(entry.change.position) == place(self.stamp.position)
+            }
             _ => false,
         }
     }

@@ -175,16 +175,20 @@ impl<'a> Timeline<'a> {
             false => last.echo.is_some() || new.change.time >= last.reached - self.lens.skew,
         };
         // A TRUNCATE's repeat is dropped, so a repeat that spans one would not end on the same row.
-        let truncated_since = self.lens.sweeps.iter().any(|sweep| {
-            matches!(sweep.kind, Kind::Truncate | Kind::Drop)
-                && (serial + 1..=new.serial).contains(&sweep.stamp.serial)
-        });
         in_reach
-            && !truncated_since
+            && !self.truncated_between(serial, new)
             && !new.is_snapshot()
             && last.shares_stream(new)
             && !identical(self.lens, last, new)
             && continues(self.lens, Some(last), new) == Some(true)
+    }
+
+    /// Whether the table was emptied after the change with this serial arrived, and before `new` did.
+    fn truncated_between(&self, serial: u64, new: &Entry) -> bool {
+        self.lens.sweeps.iter().any(|sweep| {
+            matches!(sweep.kind, Kind::Truncate | Kind::Drop)
+                && (serial + 1..=new.serial).contains(&sweep.stamp.serial)
+        })
     }
 
     /// The index to insert at, and whether the messages decided it.
@@ -219,10 +223,12 @@ impl<'a> Timeline<'a> {
     fn follows_in_another_log(&self, new: &Entry) -> bool {
         self.last_streamed().is_some_and(|last| {
             let positions = self.positions(last, new);
+            let refills =
+                || new.change.op == Op::Insert && self.truncated_between(last.serial, new);
             positions.is_some_and(|(its, own)| its.file.abs_diff(own.file) > ROTATIONS_IN_SKEW)
                 && last.shares_stream(new)
                 && new.change.time >= last.reached - self.lens.skew
-                && continues(self.lens, Some(last), new) == Some(true)
+                && (continues(self.lens, Some(last), new) == Some(true) || refills())
         })
     }
 

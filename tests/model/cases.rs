@@ -297,3 +297,26 @@ fn a_repeat_of_a_thinned_change_is_discarded_with_it() {
     rig.run("resume --all --yes --discard");
     assert_eq!(values(&rig), "a");
 }
+
+#[test]
+fn a_snapshot_closes_a_key_that_is_inserted_again_at_its_position() {
+    let mut log = story(0, [(0, 'a'), (DAY, '-'), (3 * DAY, 'b')]);
+    let what = What::Snapshot { rows: [(1, ['x'; 3])].into(), whole: true };
+    log[1] = Event { time: START + DAY, place: log[2].place, what };
+    let mut rig = Rig::new(&table(2), 600, false);
+    rig.commit(&sender(Producer::Debezium, 2).all(&log));
+    rig.accept_snapshots();
+    assert_eq!(values(&rig), "ab");
+    assert_eq!(rig.history()[&0][0].end, Some(START / DAY + 1));
+}
+
+#[test]
+fn an_insert_after_a_failover_and_a_truncate_may_be_older_by_the_clock() {
+    let late = 2 * DAY + 2 * MINUTE;
+    let mut log = story(0, [(0, 'a'), (DAY, 'b'), (late, 'c'), (late, '-'), (late - MINUTE, 'd')]);
+    log[3].what = What::Truncate;
+    log[..3].iter_mut().for_each(|event| event.place.file = 40);
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&sender(Producer::Debezium, 1).all(&log));
+    assert_eq!(values(&rig), "abd");
+}
