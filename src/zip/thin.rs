@@ -45,6 +45,7 @@ impl Thinner<'_> {
         for (index, entry) in entries.iter().enumerate() {
             let later = &entries[index + 1..];
             let droppable = later.first().is_some_and(|next| self.interchangeable(entry, next))
+                && !has_gap(entry, &later[0])
                 && !kept.last().is_some_and(is_pulled_back)
                 && self.only_own_sweeps(kept.last(), entry, &later[0])
                 && needless(kept.last(), entry, later);
@@ -141,10 +142,7 @@ impl Thinner<'_> {
     fn is_superseded(&self, previous: Option<&Entry>, entry: &Entry, next: &Entry) -> bool {
         let starts_afresh = |entry: &Entry| matches!(entry.change.op, Op::Insert | Op::Delete);
         let was_dead = previous.is_none_or(|previous| previous.change.op.removes());
-        // A change that is missing between them may yet come, and take its time from `entry`.
-        let has_gap = next.gap || (next.change.op == Op::Insert && !entry.change.op.removes());
         self.lens.same_day(entry.reached, next.reached)
-            && !has_gap
             && (!starts_afresh(entry) || starts_afresh(next) || was_dead)
     }
 
@@ -171,6 +169,12 @@ impl Thinner<'_> {
             && unchanged(self.lens, previous, entry)
             && unchanged(self.lens, entry, next)
     }
+}
+
+/// A change that is missing between them may yet come. It would take its time from `entry`, and
+/// close a version that shows `entry`'s ignored columns.
+fn has_gap(entry: &Entry, next: &Entry) -> bool {
+    next.gap || (next.change.op == Op::Insert && !entry.change.op.removes())
 }
 
 /// Such a snapshot row takes its time from the change after it.

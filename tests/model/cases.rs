@@ -320,3 +320,18 @@ fn an_insert_after_a_failover_and_a_truncate_may_be_older_by_the_clock() {
     rig.commit(&sender(Producer::Debezium, 1).all(&log));
     assert_eq!(values(&rig), "abd");
 }
+
+#[test]
+fn thinning_keeps_the_end_of_a_run_that_a_missing_delete_follows() {
+    let mut log = story(0, [(0, 'a'), (DAY, 'a'), (2 * DAY, '-'), (3 * DAY, 'a')]);
+    let (before, after) = (Some((0, ['a'; 3])), Some((0, ['a', 'a', 'b'])));
+    log[1].what = What::Change { before, after };
+    log[2].what = What::Change { before: after, after: None };
+    let messages = sender(Producer::Debezium, 1).all(&log);
+    let (deletes, others): (Vec<_>, Vec<_>) = messages.into_iter().partition(|it| it.event == 2);
+    let mut rig = Rig::new(&Table { daily: false, ignores: true, ..table(1) }, 600, false);
+    rig.commit(&others);
+    rig.expire();
+    rig.commit(&deletes);
+    assert_eq!(rig.history()[&0][0].row, ['a', 'a', 'b']);
+}
