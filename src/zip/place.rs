@@ -198,7 +198,7 @@ impl<'a> Timeline<'a> {
         let by_time = self.entries.partition_point(|entry| {
             entry.reached < time || (entry.reached == time && !entry.is_loaded())
         });
-        if self.follows_in_another_log(new) {
+        if self.follows_in_another_file(new) {
             return (self.entries.len(), true);
         }
         let Some(by_position) = self.slot_by_position(new, by_time) else {
@@ -219,14 +219,16 @@ impl<'a> Timeline<'a> {
         self.settle_dispute(new, by_position, by_time)
     }
 
-    /// The first change after a failover may also be older by the clock than the last before it.
-    fn follows_in_another_log(&self, new: &Entry) -> bool {
+    /// The changes just after a failover may also be older by the clock than the last before it,
+    /// and no walk by position crosses a failover.
+    fn follows_in_another_file(&self, new: &Entry) -> bool {
         self.last_streamed().is_some_and(|last| {
             let positions = self.positions(last, new);
             let refills =
                 || new.change.op == Op::Insert && self.truncated_between(last.serial, new);
-            positions.is_some_and(|(its, own)| its.file.abs_diff(own.file) > ROTATIONS_IN_SKEW)
-                && last.shares_stream(new)
+            positions.is_some_and(|(its, own)| {
+                its.file < own.file || its.file - own.file > ROTATIONS_IN_SKEW
+            }) && last.shares_stream(new)
                 && new.change.time >= last.reached - self.lens.skew
                 && (continues(self.lens, Some(last), new) == Some(true) || refills())
         })

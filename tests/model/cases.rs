@@ -335,3 +335,13 @@ fn thinning_keeps_the_end_of_a_run_that_a_missing_delete_follows() {
     rig.commit(&deletes);
     assert_eq!(rig.history()[&0][0].row, ['a', 'a', 'b']);
 }
+
+#[test]
+fn a_rotation_just_after_a_failover_may_come_with_a_clock_that_runs_backwards() {
+    let late = DAY + 3 * MINUTE;
+    let mut log = story(0, [(0, 'a'), (late, 'b'), (late + SECOND, 'c'), (late - MINUTE, 'd')]);
+    log.iter_mut().zip([40, 40, 1, 2]).for_each(|(event, file)| event.place.file = file);
+    let mut rig = Rig::new(&table(1), 600, false);
+    rig.commit(&sender(Producer::Debezium, 1).all(&log));
+    assert_eq!(values(&rig), "ad");
+}
