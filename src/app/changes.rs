@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Call;
-use super::out::{Field, json_object};
+use super::out::Field;
 use crate::deltas::{Segments, logged};
 use crate::fault::is_damage;
 use crate::model::cell::{Cell, Token};
@@ -15,6 +15,7 @@ use crate::model::key;
 use crate::model::packed::Malformed;
 use crate::model::row::Row;
 use crate::model::time::{Micros, Moment, SECOND, Utc};
+use crate::model::to_json::json_object;
 use crate::progress::{Ticker, counted};
 use crate::proto::table_event::Kind;
 use crate::proto::{Feed, Frame, Origin, Position, TableSpan};

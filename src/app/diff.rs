@@ -4,9 +4,10 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Call;
-use super::out::{Field, json_object};
+use super::out::Field;
 use super::query::note_hold;
 use crate::model::time::{Moment, Utc};
+use crate::model::to_json::json_object;
 use crate::proto::Grain;
 use crate::read::Reader;
 use crate::zip::versions::tick;

@@ -12,4 +12,5 @@ pub mod sql_type;
 #[cfg(test)]
 mod tests;
 pub mod time;
+pub mod to_json;
 pub mod value;

@@ -54,6 +54,11 @@ impl<'a> Value<'a> {
     pub const ABSENT: Value<'static> = Value { kind: Kind::Absent, text: "" };
     pub const NULL: Value<'static> = Value { kind: Kind::Null, text: "" };
 
+    /// Whether it prints as NULL.
+    pub fn is_null(self) -> bool {
+        matches!(self.kind, Kind::Null | Kind::Absent)
+    }
+
     /// Whether `text` is a JSON number that prints without quotes.
     pub fn is_number(self) -> bool {
         matches!(self.kind, Kind::Integer | Kind::Float | Kind::Single | Kind::Double)

@@ -1,33 +1,6 @@
-//! Keeps users' text as text in JSON, in a spreadsheet and in a terminal.
+//! Keeps users' text as text in a spreadsheet and in a terminal.
 
-use crate::model::value::{Kind, Value};
-
-fn is_null(value: Value) -> bool {
-    matches!(value.kind, Kind::Null | Kind::Absent)
-}
-
-pub fn json(value: Value, out: &mut Vec<u8>) {
-    if is_null(value) {
-        out.extend_from_slice(b"null");
-    } else if value.is_number() {
-        out.extend_from_slice(value.text.as_bytes());
-    } else {
-        // Writing a string to memory cannot fail.
-        let _ = serde_json::to_writer(out, value.text);
-    }
-}
-
-pub fn json_object<'a>(members: impl Iterator<Item = (&'a str, Value<'a>)>) -> String {
-    let mut out = vec![b'{'];
-    for (index, (text, value)) in members.enumerate() {
-        out.extend((index > 0).then_some(b','));
-        json(Value { kind: Kind::Text, text }, &mut out);
-        out.push(b':');
-        json(value, &mut out);
-    }
-    out.push(b'}');
-    String::from_utf8_lossy(&out).into_owned()
-}
+use crate::model::value::Value;
 
 /// Whether a spreadsheet would run it. A signed number or time is only that.
 fn is_formula(text: &str) -> bool {
@@ -42,7 +15,7 @@ fn is_formula(text: &str) -> bool {
 }
 
 pub fn csv(value: Value, out: &mut Vec<u8>) {
-    if is_null(value) {
+    if value.is_null() {
         return out.extend_from_slice(b"\\N");
     }
     let special = |byte: u8| matches!(byte, b',' | b'"' | b'\n' | b'\r' | b';' | b'\t');
@@ -58,7 +31,7 @@ pub fn csv(value: Value, out: &mut Vec<u8>) {
 
 /// With the escapes of `mysql --batch`.
 pub fn tsv(value: Value, out: &mut Vec<u8>) {
-    if is_null(value) {
+    if value.is_null() {
         return out.extend_from_slice(b"\\N");
     }
     // A spreadsheet takes off a leading quote before it looks for a formula.
@@ -77,7 +50,7 @@ pub fn tsv(value: Value, out: &mut Vec<u8>) {
 
 /// A value on one line of a table.
 pub fn cell(value: Value) -> String {
-    if is_null(value) { "NULL".into() } else { for_terminal(value.text).replace('\n', "\\n") }
+    if value.is_null() { "NULL".into() } else { for_terminal(value.text).replace('\n', "\\n") }
 }
 
 /// Spells out whatever would move the cursor, recolour the screen or reverse the text.
@@ -97,6 +70,7 @@ pub fn for_terminal(text: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::value::Kind;
 
     fn written(write: fn(Value, &mut Vec<u8>), text: &str) -> String {
         let mut out = Vec::new();

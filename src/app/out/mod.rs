@@ -7,9 +7,10 @@ use std::io;
 use anyhow::Result;
 use unicode_width::UnicodeWidthStr;
 
-pub use escape::{for_terminal, json_object};
+pub use escape::for_terminal;
 
 use crate::model::time::{Micros, Utc};
+use crate::model::to_json::json;
 use crate::model::value::{Kind, Value};
 
 #[derive(
@@ -97,7 +98,7 @@ impl<'a> Out<'a> {
                     if nested {
                         out.extend_from_slice(value.text.as_bytes())
                     } else {
-                        escape::json(value, out)
+                        json(value, out)
                     }
                 }
                 out.extend_from_slice(b"}\n");

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
 
 use super::topic::Topic;
-use crate::app::out::json_object;
 use crate::engine::View;
 use crate::model::key;
+use crate::model::to_json::json_object;
 use crate::model::value::{Kind, Value};
 use crate::proto::{Grain, Table};
 use crate::read::{Added, Reader};

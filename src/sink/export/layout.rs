@@ -11,7 +11,7 @@ use crate::config::{End, Export, FileFormat};
 use crate::model::row::Row;
 use crate::model::sql_type::Family;
 use crate::model::time::{DAY, Day, Utc};
-use crate::model::value::{Kind, Value};
+use crate::model::value::Value;
 use crate::proto::Grain;
 use crate::zip::lens::Lens;
 use crate::zip::versions::{Life, Tick};
@@ -214,7 +214,7 @@ impl<'a> Encoder<'a> {
 
     fn source_value(&mut self, index: usize, value: Value) {
         let (format, finding) = (self.layout.format, &mut self.findings[index]);
-        let is_null = matches!(value.kind, Kind::Null | Kind::Absent);
+        let is_null = value.is_null();
         let packed = if format == FileFormat::Parquet {
             self.row.push(u8::from(!is_null));
             &mut self.row
