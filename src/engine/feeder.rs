@@ -1,6 +1,6 @@
 //! Turns rows of one shape into keyed, packed changes for one table.
 
-use super::settings::{SOURCE_COLUMN, same_name};
+use super::settings::{SOURCE_COLUMN, key_excluded, same_name};
 use crate::config::nearest;
 use crate::decode::{RowChange, Shape};
 use crate::model::cell::{Cell, Cells, Differences, Token};
@@ -76,11 +76,8 @@ impl Feeder {
         let Settings { spec, tuning } = &settings;
         let first = known.and_then(|known| known.layout(0)).or(recent.first.as_ref());
         let means = |name: &str, column: &Column| {
-            let same_column = |known: &Columns| {
-                known.find(name).is_some_and(|id| known.named(&column.name).contains(&id))
-            };
             same_name(name, &column.name)
-                || known.is_some_and(same_column)
+                || known.is_some_and(|known| known.also_names(name, &column.name))
                 || recent.became(name, &column.name)
         };
         let sent = &shape.layout.columns;
@@ -276,7 +273,7 @@ fn cell_of<'a>(image: &'a [Cell<'a>], place: Option<usize>, source: Cell<'a>) ->
 
 fn missing_key_column(table: &str, name: &str, sent: &[Column], exclude: &[String]) -> String {
     if exclude.iter().any(|excluded| same_name(excluded, name)) {
-        return format!("{name} is a key column of {table}, so it cannot be in `exclude`");
+        return key_excluded(table, name);
     }
     match nearest(name, sent.iter().map(|column| column.name.as_str())) {
         Some(guess) => {

@@ -133,7 +133,9 @@ pub fn retuned(config: &Config, catalog: &Catalog) -> Vec<Settings> {
     let changed = catalog.with_rows().filter_map(|state| {
         let (spec, stored) = (&state.table.spec, state.table.tuning());
         let tuning = tuning(config, spec, Some(stored));
-        (tuning != *stored).then(|| Settings { spec: spec.clone(), tuning })
+        // `check_config` goes on to refuse such a one, which must leave the table as it was.
+        let is_allowed = excluded_key(config, spec, Some(state)).is_none();
+        (is_allowed && tuning != *stored).then(|| Settings { spec: spec.clone(), tuning })
     });
     changed.collect()
 }
@@ -145,6 +147,12 @@ pub fn check_config(config: &Config, catalog: &Catalog) -> Result<()> {
 
 pub fn check_spec(config: &Config, spec: &Spec, stored: Option<&TableState>) -> Result<()> {
     let name = &spec.name;
+    if let Some(column) = excluded_key(config, spec, stored) {
+        bail!(
+            "{}\nhint: take it out of that under [tables.\"{name}\"]",
+            key_excluded(name, &column)
+        );
+    }
     // A key column that was renamed in the source may be configured by either name.
     let is_renamed = |key: &[String]| {
         let Some(columns) = stored.map(|state| &state.writing().columns) else { return false };
@@ -156,6 +164,20 @@ pub fn check_spec(config: &Config, spec: &Spec, stored: Option<&TableState>) -> 
     let key = section(config, name).key.filter(|key| !same_key(key, &spec.key) && !is_renamed(key));
     let (grain, zone) = (configured_grain(config, name), configured_zone(config, name));
     contradiction(spec, "the configuration", key.as_deref(), grain, zone.as_deref())
+}
+
+/// The name in `exclude` that a key column has, or has had.
+fn excluded_key(config: &Config, spec: &Spec, stored: Option<&TableState>) -> Option<String> {
+    let columns = stored.map(|state| &state.writing().columns);
+    let means = |name: &str, part: &str| {
+        same_name(name, part) || columns.is_some_and(|columns| columns.also_names(part, name))
+    };
+    let excluded = section(config, &spec.name).exclude?;
+    excluded.into_iter().find(|name| spec.key.iter().any(|part| means(name, part)))
+}
+
+pub fn key_excluded(table: &str, column: &str) -> String {
+    format!("{column} is a key column of {table}, so it cannot be in `exclude`")
 }
 
 /// Refuses a command line that contradicts the table which rows of this layout go to.

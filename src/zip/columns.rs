@@ -260,6 +260,11 @@ impl Columns {
         shown.or(self.named(name).iter().rfind(|&&id| !self.is_spare(id))).copied()
     }
 
+    /// Whether the column that `name` means today has ever gone by `other`.
+    pub fn also_names(&self, name: &str, other: &str) -> bool {
+        self.find(name).is_some_and(|id| self.named(other).contains(&id))
+    }
+
     /// For each column, whether it is one of `names`.
     pub fn select(&self, names: &[String]) -> Vec<bool> {
         let mut selected = vec![false; self.all.len()];

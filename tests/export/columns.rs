@@ -103,9 +103,12 @@ fn rows_with_every_column_excluded_are_refused() {
     let home = Home::new();
     home.ingest(&moves());
     home.ok("export db.t --out out");
-    home.write("zipper.toml", "[tables.'db.t']\nexclude = ['id', 'city']");
-    home.write("more.jsonl", lines(&moves()));
-    home.attempt("ingest more.jsonl");
+    // Only a rename can take a key column there.
+    home.write("zipper.toml", "[tables.'db.t']\nexclude = ['pin', 'city']");
+    let source = debezium(&story(&[("04T08:00:00", json!({"id": 1}))]))[0]["source"].take();
+    let sql = "ALTER TABLE t RENAME COLUMN id TO pin";
+    home.ingest(&[json!({"source": source, "databaseName": "db", "ddl": sql})]);
+    home.write("zipper.toml", "");
     assert!(home.refused("export db.t --out out").contains("every column of the table is in"));
 }
 

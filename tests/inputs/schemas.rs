@@ -120,6 +120,26 @@ fn an_excluded_column_stays_out_of_the_deltas_when_it_is_renamed() {
 }
 
 #[test]
+fn excluding_a_key_column_by_any_of_its_names_is_refused_and_not_stored() {
+    let home = Home::new();
+    home.feed(&[
+        row("id", 2, NONE, json!({"id": 1, "v": "a"})),
+        statement(3, "ALTER TABLE t RENAME COLUMN id TO uid"),
+        row("uid", 4, NONE, json!({"uid": 2, "v": "b"})),
+    ]);
+    let history = home.ok("query db.t");
+    home.write("in", crate::common::lines(&[row("uid", 5, NONE, json!({"uid": 3, "v": "c"}))]));
+    for name in ["id", "UID"] {
+        home.write("zipper.toml", format!("[tables.'db.t']\nexclude = ['v', '{name}']"));
+        for line in ["query db.t", "ingest in"] {
+            assert!(home.refused(line).contains(&format!("{name} is a key column of db.t")));
+        }
+        home.write("zipper.toml", "");
+        assert_eq!(home.ok("query db.t"), history);
+    }
+}
+
+#[test]
 fn widening_opens_no_version_though_debezium_changes_its_units() {
     let (millis, micros) = (1_709_388_119_250_i64, 1_709_388_119_250_000_i64);
     // 12.34 at scales 2 and 4.
