@@ -1,5 +1,6 @@
 //! Turns rows of one shape into keyed, packed changes for one table.
 
+use super::column_names::{KeyColumn, Names, Recent};
 use super::settings::{SOURCE_COLUMN, key_excluded, same_name};
 use crate::config::nearest;
 use crate::decode::{RowChange, Shape};
@@ -22,6 +23,7 @@ pub struct Feeder {
     /// Places in `layout`.
     key: Vec<(usize, Reading)>,
     checked: Vec<(usize, Reading)>,
+    rivals: Vec<Rival>,
     /// Its rows may lack columns that the table has.
     pub is_partial: bool,
     scratch: Scratch,
@@ -36,25 +38,12 @@ struct Scratch {
     differences: Vec<u8>,
 }
 
-/// What a pipeline has seen of a table, which the catalog may not hold yet.
-#[derive(Clone, Default)]
-pub struct Recent {
-    /// The layout of the row that created the table.
-    pub first: Option<Layout>,
-    /// Columns' old and new names, oldest first.
-    pub renames: Vec<(String, String)>,
-}
-
-impl Recent {
-    /// Whether the column that was `name` has been called `sent` since.
-    fn became(&self, name: &str, sent: &str) -> bool {
-        let mut current = name;
-        self.renames.iter().any(|(old, new)| {
-            let follows = same_name(old, current);
-            current = if follows { new } else { current };
-            follows && same_name(new, sent)
-        })
-    }
+/// A column that has given up the key's name to another, which must then hold the same value.
+struct Rival {
+    /// Places in the shape.
+    old: usize,
+    new: usize,
+    refusal: String,
 }
 
 impl Feeder {
@@ -74,15 +63,17 @@ impl Feeder {
         known: Option<&Columns>,
     ) -> Result<Feeder, String> {
         let Settings { spec, tuning } = &settings;
-        let first = known.and_then(|known| known.layout(0)).or(recent.first.as_ref());
-        let means = |name: &str, column: &Column| {
-            same_name(name, &column.name)
-                || known.is_some_and(|known| known.also_names(name, &column.name))
-                || recent.became(name, &column.name)
+        let (names, sent) = (Names { known, recent }, &shape.layout.columns);
+        let first = names.first();
+        let is_listed = |part: &&String| tuning.exclude.iter().any(|name| same_name(name, part));
+        if let Some(part) = spec.key.iter().find(is_listed) {
+            return Err(key_excluded(&spec.name, part));
+        }
+        let is_kept = |&place: &usize| {
+            !tuning.exclude.iter().any(|name| names.means(name, &sent[place]))
+                || names.bears_key(spec, sent, place)
         };
-        let sent = &shape.layout.columns;
-        let excluded = |index: &usize| tuning.exclude.iter().any(|name| means(name, &sent[*index]));
-        let mut kept: Vec<_> = (0..sent.len()).filter(|index| !excluded(index)).map(Some).collect();
+        let mut kept: Vec<_> = (0..sent.len()).filter(is_kept).map(Some).collect();
         let mut columns: Vec<Column> =
             kept.iter().flatten().map(|&index| sent[index].clone()).collect();
         let dialect = shape.layout.dialect();
@@ -96,27 +87,20 @@ impl Feeder {
         }
 
         let zone = Zone::named(&tuning.source_time_zone).unwrap_or(Zone::UTC);
-        let mut key = Vec::new();
+        let (mut key, mut rivals) = (Vec::new(), Vec::new());
         for (part, (name, sql_type)) in spec.key.iter().zip(&spec.key_types).enumerate() {
-            // A key column may have been renamed by DDL that has not arrived yet. Then its old and
-            // new names have never been in one row.
-            let renamed = shape.key.get(part).filter(|new| {
-                let has_both = |layout: &Layout| {
-                    [name, *new].iter().all(|name| column_of(layout, name).is_some())
-                };
-                let was_dropped = |known: &Columns| {
-                    known.find(name).is_some_and(|id| known.all[id].dropped.is_some())
-                };
-                let mut layouts = known.into_iter().flat_map(Columns::layouts).chain(first);
-                first.is_some()
-                    && shape.key.len() == spec.key.len()
-                    && !layouts.any(has_both)
-                    && !known.is_some_and(was_dropped)
-            });
-            let find = |name: &String| columns.iter().position(|column| means(name, column));
-            let Some(index) = find(name).or_else(|| find(renamed?)) else {
-                return Err(missing_key_column(&spec.name, name, sent, &tuning.exclude));
+            let found = names.key_column(spec, part, shape);
+            let place = found.map(|found| found.place);
+            let is_there = place.is_some() || is_source(name);
+            let Some(index) = kept.iter().position(|&kept| is_there && kept == place) else {
+                return Err(match place {
+                    Some(place) => key_excluded(&spec.name, &sent[place].name),
+                    None => missing_key_column(&spec.name, name, sent),
+                });
             };
+            if let Some(KeyColumn { place: new, rival: Some(old) }) = found {
+                rivals.push(Rival { old, new, refusal: name_taken(spec, part, &sent[old].name) });
+            }
             let sql_type = sql_type.parse::<SqlType>().ok();
             if let Some(first) = first.filter(|_| sql_type.is_none()) {
                 let sent = &columns[index];
@@ -134,7 +118,8 @@ impl Feeder {
             key.push((index, Reading::new(dialect, &columns[index], sql_type.as_ref(), &zone)));
         }
         let checked = columns.iter().enumerate().filter_map(|(index, column)| {
-            let configured = tuning.types.iter().find(|declared| means(&declared.column, column));
+            let configured =
+                tuning.types.iter().find(|declared| names.means(&declared.column, column));
             let configured =
                 configured.and_then(|declared| declared.sql_type.parse::<SqlType>().ok());
             // A file is refused whole, so it can be held to the table's types at no risk of loss.
@@ -149,7 +134,8 @@ impl Feeder {
             && first.is_some_and(|first| first.columns.len() > columns.len());
         let layout =
             Layout { source: shape.layout.source.clone(), dialect: dialect.into(), columns };
-        Ok(Feeder { settings, layout, kept, key, checked, is_partial, scratch: Scratch::default() })
+        let scratch = Scratch::default();
+        Ok(Feeder { settings, layout, kept, key, checked, rivals, is_partial, scratch })
     }
 
     /// Refuses rows that the table's key may no longer tell apart, as the source's has changed.
@@ -177,7 +163,7 @@ impl Feeder {
         mut take: impl FnMut(&[u8], &Change),
     ) -> Result<(), String> {
         let RowChange { op, time, position, row, before } = sent;
-        let Feeder { layout, kept, key, checked, scratch, .. } = self;
+        let Feeder { layout, kept, key, checked, rivals, scratch, .. } = self;
         let Scratch { text, new_key, old_key, cells, differences } = scratch;
         let source = Cell::text(&layout.source);
         let cell = |image, index: usize| cell_of(image, kept[index], source);
@@ -191,6 +177,12 @@ impl Feeder {
         let blame =
             |index: usize, cause: String| format!("column {}: {cause}", layout.columns[index].name);
 
+        for Rival { old, new, refusal } in rivals.iter() {
+            let [old, new] = [old, new].map(|&place| cell_of(row, Some(place), source));
+            if !matches!(old.token, Token::Null | Token::Absent) && old.bytes != new.bytes {
+                return Err(refusal.clone());
+            }
+        }
         for (index, reading) in checked.iter() {
             text.clear();
             reading.read(cell(row, *index), text).map_err(|cause| blame(*index, cause))?;
@@ -243,10 +235,6 @@ impl Feeder {
     }
 }
 
-fn column_of<'a>(layout: &'a Layout, name: &str) -> Option<&'a Column> {
-    layout.columns.iter().find(|column| same_name(&column.name, name))
-}
-
 /// A key column's type, if it would part one row's history between two keys. With no type at the
 /// table's start, keys were kept as `first` spelt them: a file's `12.50` is not DECIMAL's `12.5`.
 fn respelt_type(
@@ -271,10 +259,17 @@ fn cell_of<'a>(image: &'a [Cell<'a>], place: Option<usize>, source: Cell<'a>) ->
     place.map_or(source, |place| image.get(place).copied().unwrap_or(Cell::ABSENT))
 }
 
-fn missing_key_column(table: &str, name: &str, sent: &[Column], exclude: &[String]) -> String {
-    if exclude.iter().any(|excluded| same_name(excluded, name)) {
-        return key_excluded(table, name);
-    }
+fn name_taken(spec: &Spec, part: usize, renamed: &str) -> String {
+    let (table, mut key) = (&spec.name, spec.key.clone());
+    let name = std::mem::replace(&mut key[part], renamed.into());
+    format!(
+        "{table}'s key column {name} was renamed to {renamed}, and the column that is now {name} \
+         has another value\nhint: run `zipper rebuild {table} --key {}`; then retry",
+        key.join(",")
+    )
+}
+
+fn missing_key_column(table: &str, name: &str, sent: &[Column]) -> String {
     match nearest(name, sent.iter().map(|column| column.name.as_str())) {
         Some(guess) => {
             format!("the row lacks {table}'s key column {name}; the nearest that it has is {guess}")

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
-use super::feeder::Recent;
+use super::column_names::Recent;
 use super::naming::{shadowed_table, table_for};
 use super::settings::{self, Hints, Overrides, same_name};
 use super::{Feeder, Node};

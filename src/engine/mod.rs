@@ -2,6 +2,7 @@
 
 mod alarms;
 mod apply;
+mod column_names;
 mod data_dir;
 mod feeder;
 mod intake;

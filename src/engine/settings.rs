@@ -7,6 +7,7 @@ use crate::config::{Config, TableConfig};
 use crate::model::time::{SECOND, Zone};
 use crate::proto::{DeclaredType, Grain, Layout, Settings, Spec, Tuning};
 use crate::store::{Catalog, TableState};
+use crate::zip::columns::Columns;
 
 /// In a key, it stands for the name of the shard that a row came from.
 pub const SOURCE_COLUMN: &str = "_source";
@@ -145,14 +146,16 @@ pub fn check_config(config: &Config, catalog: &Catalog) -> Result<()> {
     catalog.with_rows().try_for_each(|state| check_spec(config, &state.table.spec, Some(state)))
 }
 
+pub fn check_exclude(config: &Config, spec: &Spec, stored: Option<&TableState>) -> Result<()> {
+    let (name, Some(column)) = (&spec.name, excluded_key(config, spec, stored)) else {
+        return Ok(());
+    };
+    bail!("{}\nhint: take it out of that under [tables.\"{name}\"]", key_excluded(name, &column))
+}
+
 pub fn check_spec(config: &Config, spec: &Spec, stored: Option<&TableState>) -> Result<()> {
+    check_exclude(config, spec, stored)?;
     let name = &spec.name;
-    if let Some(column) = excluded_key(config, spec, stored) {
-        bail!(
-            "{}\nhint: take it out of that under [tables.\"{name}\"]",
-            key_excluded(name, &column)
-        );
-    }
     // A key column that was renamed in the source may be configured by either name.
     let is_renamed = |key: &[String]| {
         let Some(columns) = stored.map(|state| &state.writing().columns) else { return false };
@@ -170,14 +173,19 @@ pub fn check_spec(config: &Config, spec: &Spec, stored: Option<&TableState>) -> 
 fn excluded_key(config: &Config, spec: &Spec, stored: Option<&TableState>) -> Option<String> {
     let columns = stored.map(|state| &state.writing().columns);
     let means = |name: &str, part: &str| {
-        same_name(name, part) || columns.is_some_and(|columns| columns.also_names(part, name))
+        let share_a_column = |columns: &Columns| {
+            columns.named(name).iter().any(|id| columns.named(part).contains(id))
+        };
+        same_name(name, part) || columns.is_some_and(share_a_column)
     };
     let excluded = section(config, &spec.name).exclude?;
     excluded.into_iter().find(|name| spec.key.iter().any(|part| means(name, part)))
 }
 
 pub fn key_excluded(table: &str, column: &str) -> String {
-    format!("{column} is a key column of {table}, so it cannot be in `exclude`")
+    format!(
+        "{column} is a key column of {table}, or has shared a name with one, so it cannot be in `exclude`"
+    )
 }
 
 /// Refuses a command line that contradicts the table which rows of this layout go to.

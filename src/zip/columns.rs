@@ -63,6 +63,7 @@ impl Columns {
         layouts: &[SeenLayout],
         visible: impl Fn(&SeenLayout) -> bool,
         changes: &[&Noted],
+        key: &[String],
         tuning: &Tuning,
     ) -> Columns {
         let mut columns = Columns {
@@ -89,7 +90,7 @@ impl Columns {
             columns.learn(&seen.layout, visible(seen));
         }
         layouts.iter().for_each(|seen| columns.keep_apart(seen, visible(seen)));
-        columns.finish(tuning);
+        columns.finish(key, tuning);
         columns
     }
 
@@ -219,7 +220,7 @@ impl Columns {
         ids
     }
 
-    fn finish(&mut self, tuning: &Tuning) {
+    fn finish(&mut self, key: &[String], tuning: &Tuning) {
         for declared in &tuning.types {
             for id in self.named(&declared.column).to_vec() {
                 self.all[id].configured = declared.sql_type.parse().ok();
@@ -233,8 +234,9 @@ impl Columns {
                 self.shown.push(id);
             }
         }
-        let excluded = self.select(&tuning.exclude);
-        self.shown.retain(|&id| !excluded[id]);
+        // A rename can give a key column an excluded name.
+        let (excluded, is_key) = (self.select(&tuning.exclude), self.select(key));
+        self.shown.retain(|&id| !excluded[id] || is_key[id]);
 
         // A dropped column yields its name to a later one.
         let mut taken = BTreeMap::new();
@@ -263,6 +265,11 @@ impl Columns {
     /// Whether the column that `name` means today has ever gone by `other`.
     pub fn also_names(&self, name: &str, other: &str) -> bool {
         self.find(name).is_some_and(|id| self.named(other).contains(&id))
+    }
+
+    /// Whether the source has a column `name` that was once `old`.
+    pub fn was_called(&self, name: &str, old: &str) -> bool {
+        self.live(&name.to_lowercase()).is_some_and(|id| self.named(old).contains(&id))
     }
 
     /// For each column, whether it is one of `names`.

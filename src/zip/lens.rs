@@ -84,6 +84,7 @@ impl Lens {
             &table.layouts,
             |seen| visible(seen.oldest, seen.first_serial),
             &changes,
+            &table.spec.key,
             table.tuning(),
         );
         let ignored = table.tunings.iter().map(|since| {

@@ -7,6 +7,7 @@ mod adoption;
 mod captures;
 mod check;
 mod files;
+mod key_columns;
 mod producers;
 mod rig;
 mod schemas;

@@ -5,17 +5,17 @@ use serde_json::{Value, json};
 use crate::common::Home;
 use crate::rig::*;
 
-fn row(key: &str, day: u64, before: Value, after: Value) -> Value {
+pub fn row(key: &str, day: u64, before: Value, after: Value) -> Value {
     keyed("cdc.db.t", key, debezium(day, before, after))
 }
 
-fn statement(day: u64, sql: &str) -> Value {
+pub fn statement(day: u64, sql: &str) -> Value {
     keyed("cdc", "databaseName", ddl(day, sql))
 }
 
 /// Checks each order of arrival, in one commit and in two. Returns the last.
 #[track_caller]
-fn in_any_order(records: &[Value], expected: &[&str]) -> Home {
+pub fn in_any_order(records: &[Value], expected: &[&str]) -> Home {
     let (ddl, rows): (Vec<_>, Vec<_>) =
         records.iter().cloned().partition(|record| record["topic"] == "cdc");
     let orders = [
@@ -68,45 +68,6 @@ fn columns_are_added_renamed_and_dropped_and_a_rewind_takes_that_back() {
 }
 
 #[test]
-fn a_key_column_is_renamed() {
-    in_any_order(
-        &[
-            row("id", 2, NONE, json!({"id": 1, "v": "a"})),
-            statement(3, "ALTER TABLE t CHANGE id uid BIGINT"),
-            row("uid", 4, json!({"uid": 1, "v": "a"}), json!({"uid": 1, "v": "b"})),
-        ],
-        &["uid,v,start_date,end_date", "1,a,02,03", "1,b,04,-"],
-    );
-}
-
-#[test]
-fn a_renamed_key_needs_neither_a_kafka_key_nor_one_run() {
-    let home = Home::new();
-    home.ingest(&[
-        debezium(2, NONE, json!({"id": 1, "v": "a"})),
-        ddl(3, "ALTER TABLE t RENAME COLUMN id TO uid"),
-        debezium(4, json!({"uid": 1, "v": "a"}), json!({"uid": 1, "v": "b"})),
-    ]);
-    assert_eq!(home.versions("db.t"), ["1,a,02,03", "1,b,04,-"]);
-
-    let home = Home::new();
-    for (key, day) in [("id", 2), ("uid", 4), ("uid", 5)] {
-        home.feed(&[row(key, day, NONE, json!({key: day}))]);
-    }
-    home.feed(&[statement(3, "ALTER TABLE t RENAME COLUMN id TO uid")]);
-    assert_eq!(home.versions("db.t"), ["2,02,-", "4,04,-", "5,05,-"]);
-}
-
-#[test]
-fn a_dropped_key_column_is_not_taken_for_a_renamed_one() {
-    let home = Home::with_config("[tables.'db.t']\nkey = ['mail']");
-    let rows =
-        [row("id", 2, NONE, json!({"id": 1, "mail": "a"})), row("id", 4, NONE, json!({"id": 2}))];
-    home.write("events", crate::common::lines(&rows));
-    assert!(home.refused("ingest events").contains("lacks db.t's key column mail"));
-}
-
-#[test]
 fn an_excluded_column_stays_out_of_the_deltas_when_it_is_renamed() {
     let home = Home::with_config("[tables.'db.t']\nexclude = ['pin']");
     home.ingest(&[
@@ -117,26 +78,6 @@ fn an_excluded_column_stays_out_of_the_deltas_when_it_is_renamed() {
     home.write("zipper.toml", "[tables.'db.t']\nexclude = []");
     home.ingest(&[debezium(5, NONE, json!({"id": 3}))]);
     assert!(!home.ok("query db.t").contains("sesame"));
-}
-
-#[test]
-fn excluding_a_key_column_by_any_of_its_names_is_refused_and_not_stored() {
-    let home = Home::new();
-    home.feed(&[
-        row("id", 2, NONE, json!({"id": 1, "v": "a"})),
-        statement(3, "ALTER TABLE t RENAME COLUMN id TO uid"),
-        row("uid", 4, NONE, json!({"uid": 2, "v": "b"})),
-    ]);
-    let history = home.ok("query db.t");
-    home.write("in", crate::common::lines(&[row("uid", 5, NONE, json!({"uid": 3, "v": "c"}))]));
-    for name in ["id", "UID"] {
-        home.write("zipper.toml", format!("[tables.'db.t']\nexclude = ['v', '{name}']"));
-        for line in ["query db.t", "ingest in"] {
-            assert!(home.refused(line).contains(&format!("{name} is a key column of db.t")));
-        }
-        home.write("zipper.toml", "");
-        assert_eq!(home.ok("query db.t"), history);
-    }
 }
 
 #[test]
