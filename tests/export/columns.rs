@@ -101,14 +101,16 @@ fn the_settings_shape_the_added_columns() {
 #[test]
 fn rows_with_every_column_excluded_are_refused() {
     let home = Home::new();
-    home.ingest(&moves());
+    // With no DDL, `pin` is not known to be the key of the earlier row.
+    let row = |key: &str, day: i64| {
+        json!({"database": "db", "table": "t", "type": "INSERT", "isDdl": false,
+            "es": 1_709_251_200_000 + day * 86_400_000, "pkNames": [key], "data": [{key: day}]})
+    };
+    home.write("in", lines(&[row("id", 4), row("pin", 1)]));
+    home.ok("ingest in");
     home.ok("export db.t --out out");
-    // Only a rename can take a key column there.
-    home.write("zipper.toml", "[tables.'db.t']\nexclude = ['pin', 'city']");
-    let source = debezium(&story(&[("04T08:00:00", json!({"id": 1}))]))[0]["source"].take();
-    let sql = "ALTER TABLE t RENAME COLUMN id TO pin";
-    home.ingest(&[json!({"source": source, "databaseName": "db", "ddl": sql})]);
-    home.write("zipper.toml", "");
+    home.ok("rewind --all --to 2024-03-03 --yes");
+    home.write("zipper.toml", "[tables.'db.t']\nexclude = ['pin']");
     assert!(home.refused("export db.t --out out").contains("every column of the table is in"));
 }
 
@@ -124,6 +126,10 @@ fn a_rewind_to_before_the_first_row_empties_an_export_and_keeps_its_columns() {
             assert_eq!(home.ok(&line), statements);
             duckdb_reads(&home, &format!("{dir} parquet"), "");
         }
+        assert!(home.refused(&line.replace(dir, "new")).contains("its columns are not known"));
+        home.write("zipper.toml", "[export]\ndates_as_strings = true");
+        assert!(home.ok(&line).contains("`city` string"));
+        home.write("zipper.toml", "");
         home.ok("resume --all --yes");
         assert_eq!(home.ok(&line), statements);
     }

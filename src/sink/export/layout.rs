@@ -48,28 +48,31 @@ pub struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    /// A column starts with the type it has in `earlier`, so that the warehouse's DDL stays valid.
-    pub fn new(job: &Job<'a>, earlier: &[Column]) -> Layout<'a> {
+    /// If `keeps_types`, a column starts with the type it has in `earlier`, so that the warehouse's
+    /// DDL stays valid.
+    pub fn new(job: &Job<'a>, earlier: &[Column], keeps_types: bool) -> Layout<'a> {
         let (lens, settings) = (job.state.reading(), job.settings);
         let (mut columns, mut ladders, mut renamed) = (Vec::new(), Vec::new(), Vec::new());
         let earlier = earlier.iter().filter(|old| !old.added);
-        for source in lens.columns.shown.iter().map(|&id| &lens.columns.all[id]) {
-            let mut ladder = ladder(source.sql_type.as_ref(), settings.dates_as_strings);
+        let shown = lens.columns.shown.iter().map(|&id| &lens.columns.all[id]);
+        let mut sources: Vec<_> = shown.map(|it| (it.name.clone(), it.sql_type.clone())).collect();
+        if sources.is_empty() {
+            // Rewound to before its first row, a table shows no column, but SQL still names them.
+            let sql_type = |old: &Column| old.source_type.as_ref()?.parse().ok();
+            sources.extend(earlier.clone().map(|old| (old.name.clone(), sql_type(old))));
+        }
+        for (name, sql_type) in sources {
+            let mut ladder = ladder(sql_type.as_ref(), settings.dates_as_strings);
             if job.format == FileFormat::Csv {
                 ladder.retain(|&shape| shape != Shape::Binary);
             }
-            let (name, source_type) =
-                (source.name.clone(), source.sql_type.as_ref().map(ToString::to_string));
-            let known = earlier.clone().find(|old| {
+            let source_type = sql_type.as_ref().map(ToString::to_string);
+            let known = earlier.clone().filter(|_| keeps_types).find(|old| {
                 old.name == name && old.source_type == source_type && ladder.contains(&old.shape)
             });
             let fresh = Column { name, source_type, shape: ladder[0], mixed: false, added: false };
             columns.push(known.cloned().unwrap_or(fresh));
             ladders.push(ladder);
-        }
-        if columns.is_empty() {
-            // Rewound to before its first row, a table shows no column, but SQL still names them.
-            (columns, ladders) = earlier.map(|old| (old.clone(), vec![old.shape])).unzip();
         }
         let dated = |shape| if settings.dates_as_strings { Shape::Text } else { shape };
         let mut add = |set: Option<&str>, usual: &str, shape: Shape| {

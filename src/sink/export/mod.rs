@@ -83,10 +83,11 @@ impl<'a> Job<'a> {
             target.location(),
             if self.as_of.is_some() { "the history" } else { "a snapshot" }
         );
-        let typed = before.filter(|before| before.typing == typing);
-        let mut layout = Layout::new(self, typed.map_or(&[], |before| &before.columns));
+        let keeps_types = before.is_some_and(|before| before.typing == typing);
+        let mut layout =
+            Layout::new(self, before.map_or(&[], |before| &before.columns), keeps_types);
         ensure!(
-            !layout.columns.is_empty(),
+            layout.columns.iter().any(|column| !column.added),
             "{name} has no row yet, so its columns are not known\nhint: export it once it has one, or after `zipper resume` if it is held"
         );
 
