@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use prost::Message;
@@ -65,4 +65,16 @@ pub fn size_of(dir: &Path) -> u64 {
         Err(_) => 0,
     };
     fs::read_dir(dir).into_iter().flatten().flatten().map(size).sum()
+}
+
+/// An absolute path with no link and no `..` in it. It need not exist.
+pub fn real_path(path: &Path) -> std::io::Result<PathBuf> {
+    let follow = |mut real: PathBuf, part| {
+        match part {
+            Component::ParentDir => drop(real.pop()),
+            part => real.push(part),
+        }
+        fs::canonicalize(&real).unwrap_or(real)
+    };
+    Ok(std::path::absolute(path)?.components().fold(PathBuf::new(), follow))
 }

@@ -1,5 +1,6 @@
 //! `zipper export`.
 
+use std::path::Path;
 use std::sync::atomic::AtomicBool;
 
 use anyhow::{Context, Result, ensure};
@@ -9,6 +10,7 @@ use super::out::{Field, Format};
 use super::query::{grain_of, note_hold};
 use super::{App, Call};
 use crate::config::FileFormat;
+use crate::disk::real_path;
 use crate::model::time::{Day, Moment};
 use crate::progress::{counted, grouped};
 use crate::proto::Grain;
@@ -74,12 +76,13 @@ impl Export {
     pub(super) fn write(&self, app: &App, is_stopped: &AtomicBool) -> Result<Outcome> {
         let (node, settings) = (&app.node, &app.node.config.export);
         grain_of(node.catalog().table(&self.table)?, self.grain)?;
+        let mut target = target::at(&self.out, &self.table, settings)?;
+        let (location, data_dir) = (target.location(), real_path(&node.dir.root)?);
         ensure!(
-            !std::path::Path::new(&self.out).starts_with(std::path::absolute(&node.dir.root)?),
+            !location.strip_prefix("file://").is_some_and(|to| Path::new(to).starts_with(data_dir)),
             "{} is inside the data directory\nhint: export to a directory of its own",
             self.out
         );
-        let mut target = target::at(&self.out, &self.table, settings)?;
         let _turn = app.exports.turn.lock();
         // The view is taken last, so that an export that had to wait never replaces a newer one.
         let earlier = target.claim()?;

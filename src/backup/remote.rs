@@ -143,6 +143,20 @@ impl Remote {
         Ok(self.read(name, &mut bytes)?.then_some(bytes))
     }
 
+    /// The URL of the nearest folder above that has this object. One that cannot be read is passed
+    /// over, as credentials are often limited to the prefix.
+    pub fn enclosing(&self, name: &str) -> Option<&str> {
+        let (mut folder, mut url) = (Vec::from_iter(self.prefix.parts()), self.url.as_str());
+        while folder.pop().is_some() {
+            url = url.rsplit_once('/')?.0;
+            let path: Path = folder.iter().cloned().chain([name.into()]).collect();
+            if self.runtime.block_on(self.store.head(&path)).is_ok() {
+                return Some(url);
+            }
+        }
+        None
+    }
+
     pub fn put(&self, name: &str, bytes: Vec<u8>) -> Result<()> {
         self.run("write", name, async {
             Ok(self.store.put(&self.path(name), bytes.into()).await.map(drop)?)

@@ -21,9 +21,11 @@ fn a_path_that_holds_something_else_is_refused() {
     home.write("theirs/notes.txt", "mine");
     assert!(home.refused("export db.t --out theirs").contains("holds notes.txt"));
     assert!(home.refused("export db.t --out theirs/notes.txt").contains("not a directory"));
-    assert!(
-        home.refused("export db.t --out zipper-data/out").contains("inside the data directory")
-    );
+    std::os::unix::fs::symlink("zipper-data", home.path("link")).unwrap();
+    for path in ["zipper-data/out", "link/out", "missing/../zipper-data/out"] {
+        let refusal = home.refused(&format!("export db.t --out {path}"));
+        assert!(refusal.contains("inside the data directory"), "{refusal}");
+    }
     assert_eq!(files(&home, "theirs"), [("notes.txt".into(), b"mine".into())].into());
 
     home.ok("export db.t --out out");
@@ -43,7 +45,7 @@ fn a_path_inside_another_export_is_refused() {
     home.ok("export db.t --out out");
     let before = files(&home, "out");
     std::os::unix::fs::symlink("out/end_date=2024-03-01", home.path("link")).unwrap();
-    for path in ["out/snapshot", "out/new/deeper", "link/snapshot"] {
+    for path in ["out/snapshot", "out/new/deeper", "link/snapshot", "missing/../out/snapshot"] {
         let refusal = home.refused(&format!("export db.t --as-of 2024-03-02 --out {path}"));
         assert!(refusal.contains("is inside the export in"), "{refusal}");
     }
@@ -122,6 +124,10 @@ fn s3_gets_a_new_version_whose_success_comes_last() {
     assert!(foreign.contains("not part of a zipper export"), "{foreign}");
     home.ok(&line);
     home.ok(&line);
+    for path in ["t/snapshot", "t/v1/end_date=9999-12-31/x/"] {
+        let nested = home.refused(&format!("export db.t --out {}", s3.url(path)));
+        assert!(nested.contains(&format!("inside the export in {}\n", s3.url("t"))), "{nested}");
+    }
     assert_eq!(successes(), 1);
 
     home.ingest(&moves());

@@ -10,7 +10,7 @@
 use std::fs::File;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 use super::manifest::{MANIFEST, Manifest, STATEMENTS, SUCCESS};
 use super::target::{Earlier, Target};
@@ -114,6 +114,12 @@ impl Target for Bucket {
                 "{url} holds objects that are not part of a zipper export\nhint: nothing was \
                  changed; export to a prefix of its own"
             );
+            // Readers take every object under a version, and it is removed with all of them.
+            if let Some(outer) = remote.enclosing(TABLE) {
+                bail!(
+                    "{url} is inside the export in {outer}\nhint: export to a prefix beside that one"
+                );
+            }
             remote.create(TABLE, self.table.clone().into())?;
         }
         let owner = remote.get(TABLE)?.unwrap_or_default();

@@ -11,7 +11,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::manifest::{MANIFEST, Manifest, STATEMENTS, SUCCESS};
 use super::target::{Earlier, Target};
-use crate::disk::{sync_dir, write_whole};
+use crate::disk::{real_path, sync_dir, write_whole};
 use crate::fault::step;
 
 pub struct Directory {
@@ -25,8 +25,7 @@ pub struct Directory {
 impl Directory {
     pub fn new(path: &str, table: &str) -> Result<Directory> {
         // A link stays, and the directory that it leads to is replaced.
-        let path: PathBuf =
-            fs::canonicalize(path).or_else(|_| std::path::absolute(path))?.iter().collect();
+        let path = real_path(Path::new(path))?;
         let name = path.file_name().with_context(|| {
             format!("cannot export to {}\nhint: name a directory of its own", path.display())
         })?;
@@ -40,9 +39,8 @@ impl Directory {
 
     /// Readers of an export take every file under it, so they would take this one's rows as its own.
     fn check_is_in_no_export(&self) -> Result<()> {
-        let real = self.parent().ancestors().find_map(|dir| fs::canonicalize(dir).ok());
         let is_export = |dir: &&Path| dir.join(MANIFEST).exists() && dir.join(STATEMENTS).exists();
-        match real.iter().flat_map(|real| real.ancestors()).find(is_export) {
+        match self.parent().ancestors().find(is_export) {
             None => Ok(()),
             Some(outer) => bail!(
                 "{} is inside the export in {}\nhint: export to a directory beside that one",
