@@ -116,9 +116,17 @@ impl Simulation {
         self.rig.commit(&again.collect::<Vec<_>>());
     }
 
-    /// In the thinned past only a true extract is exact.
+    /// In the thinned past only a true extract is exact, and only at the end of a tick, once every
+    /// change before it has come.
     fn load(&mut self, rng: &mut Rng) {
         let Some(load) = extract(rng, &self.rig.table, &self.log, self.expired) else { return };
+        let table = &self.rig.table;
+        let is_earlier = |message: &Message| self.log[message.event].time <= load.time;
+        let is_inexact = table.tick(load.time) == table.tick(load.time + 1)
+            || self.messages[self.sent..].iter().any(is_earlier);
+        if load.time <= self.expired && is_inexact {
+            return;
+        }
         self.rig.load(&load);
         self.steps.extend((0..self.rig.table.keys).map(|key| Step::Arrive(self.log.len(), key)));
         self.log.push(load);
