@@ -126,7 +126,15 @@ impl Rebuild {
                 "{name} has no column {part}: did you mean {}?",
                 guess()
             );
-            spec.key.push(column.map_or(part, |column| &column.name).clone());
+            // Changes are keyed by name, so a name that two columns have had would mix them.
+            let kept = old.key.iter().find(|old| settings::same_name(old, part));
+            ensure!(
+                kept.is_some() || !columns.is_reused(part),
+                "more than one column of {name} has been called {part}\nhint: give a name, old or \
+                 new, that only the wanted column has had"
+            );
+            let today = column.map(|column| &column.name).filter(|today| !columns.is_reused(today));
+            spec.key.push(today.or(kept).unwrap_or(part).clone());
             spec.key_types.push(
                 column
                     .and_then(|column| column.sql_type.as_ref())

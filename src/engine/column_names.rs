@@ -15,14 +15,31 @@ pub struct Recent {
 }
 
 impl Recent {
-    /// What the column that was `name` has been called since, oldest first.
-    fn later_names<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a str> {
-        let mut current = name;
-        self.renames.iter().filter_map(move |(old, new)| {
-            current = same_name(old, current).then_some(new)?;
-            Some(current)
-        })
+    /// Notes the table's first row, as it was sent and as it is kept.
+    pub fn begin(&mut self, sent: &Layout, first: Layout) {
+        // A row with both names came after the rename, and after the old name's reuse.
+        let is_past = |at: &usize| {
+            let old = &self.renames[*at].0;
+            later_names(&self.renames[*at..], old)
+                .last()
+                .is_some_and(|new| has_both(sent, old, new))
+        };
+        let kept = (0..self.renames.len()).filter(|at| !is_past(at));
+        self.renames = kept.map(|at| self.renames[at].clone()).collect();
+        self.first = Some(first);
     }
+}
+
+/// What the column that was `name` has been called since, oldest first.
+fn later_names<'a>(
+    renames: &'a [(String, String)],
+    name: &'a str,
+) -> impl Iterator<Item = &'a str> {
+    let mut current = name;
+    renames.iter().filter_map(move |(old, new)| {
+        current = same_name(old, current).then_some(new)?;
+        Some(current)
+    })
 }
 
 pub struct Names<'a> {
@@ -46,55 +63,71 @@ impl Names<'_> {
     pub fn means(&self, name: &str, column: &Column) -> bool {
         same_name(name, &column.name)
             || self.known.is_some_and(|known| known.also_names(name, &column.name))
-            || self.recent.later_names(name).any(|later| same_name(later, &column.name))
+            || later_names(&self.recent.renames, name).any(|later| same_name(later, &column.name))
     }
 
-    /// Whether the column at `place` has, or has had, the name of one of the key's.
-    pub fn bears_key(&self, spec: &Spec, sent: &[Column], place: usize) -> bool {
-        let bears = |name: &String| {
-            self.means(name, &sent[place]) || self.successor(name, sent) == Some(place)
-        };
-        spec.key.iter().any(bears)
+    /// The place of the column that was `name` at the table's first row.
+    pub fn original(&self, name: &str, layout: &Layout) -> Option<usize> {
+        let namesake = || place_of(layout, name).or_else(|| self.find(name, layout));
+        self.successor(name, layout).or_else(namesake)
     }
 
     pub fn key_column(&self, spec: &Spec, part: usize, shape: &Shape) -> Option<KeyColumn> {
-        let (name, sent) = (&spec.key[part], &shape.layout.columns);
-        let is_sources_key =
-            |&place: &usize| shape.key.iter().any(|part| same_name(part, &sent[place].name));
-        let successor = self.successor(name, sent);
-        if let Some(place) = successor.filter(is_sources_key) {
+        let (name, layout) = (&spec.key[part], &shape.layout);
+        let is_in = |key: &[String], name: &str| key.iter().any(|part| same_name(part, name));
+        let successor = self.successor(name, layout);
+        // A row from before the rename can have the new name too, if the first row had it.
+        let is_still_key = |&place: &usize| {
+            let renamed = &layout.columns[place].name;
+            is_in(&shape.key, renamed) && (self.is_new(renamed) || is_in(&spec.source_key, name))
+        };
+        if let Some(place) = successor.filter(is_still_key) {
             return Some(KeyColumn { place, rival: None });
         }
-        if let Some(place) = place_of(&shape.layout, name) {
+        if let Some(place) = place_of(layout, name) {
             return Some(KeyColumn { place, rival: successor });
         }
-        let find = |name: &str| sent.iter().position(|column| self.means(name, column));
-        let unannounced = || find(self.unannounced_name(spec, part, shape)?);
-        Some(KeyColumn { place: find(name).or(successor).or_else(unannounced)?, rival: None })
+        let unannounced = || self.find(self.unannounced_name(spec, part, shape)?, layout);
+        let place = self.find(name, layout).or(successor).or_else(unannounced)?;
+        Some(KeyColumn { place, rival: None })
     }
 
-    /// The column that was `name` when the table began, if it now has another name.
-    fn successor(&self, name: &str, sent: &[Column]) -> Option<usize> {
-        let (first, newest) = (self.first()?, self.recent.later_names(name).last());
-        let was_renamed = |to: &str| match newest {
-            Some(newest) => same_name(newest, to),
-            None => self.known.is_some_and(|known| known.was_called(to, name)),
+    fn find(&self, name: &str, layout: &Layout) -> Option<usize> {
+        layout.columns.iter().position(|column| self.means(name, column))
+    }
+
+    fn is_new(&self, name: &str) -> bool {
+        self.first().is_some_and(|first| place_of(first, name).is_none())
+    }
+
+    /// The column that was `name` at the table's first row, if it may have another name in this one.
+    fn successor(&self, name: &str, layout: &Layout) -> Option<usize> {
+        let newest = later_names(&self.recent.renames, name).last();
+        let is_called = |today: &str| match (newest, self.known) {
+            (Some(newest), _) => same_name(newest, today),
+            (None, Some(known)) => {
+                known.original(name).is_some_and(|id| known.live(&today.to_lowercase()) == Some(id))
+            }
+            (None, None) => false,
         };
-        sent.iter().position(|Column { name: to, .. }| {
-            !same_name(to, name) && was_renamed(to) && place_of(first, to).is_none()
-        })
+        let is_renamed = |Column { name: to, .. }: &Column| !same_name(to, name) && is_called(to);
+        let place = layout.columns.iter().position(is_renamed)?;
+        // Only DDL that the catalog holds tells whether a column was added under the old name.
+        let may_be_reused = self.is_new(&layout.columns[place].name)
+            || self.known.is_some_and(|known| known.is_reused(name))
+            || newest.is_some();
+        (may_be_reused || place_of(layout, name).is_none()).then_some(place)
     }
 
     /// A key column may have been renamed by DDL that has not arrived yet. Then its old and new
     /// names have never been in one row.
     fn unannounced_name<'s>(&self, spec: &Spec, part: usize, shape: &'s Shape) -> Option<&'s str> {
         let (old, new, first) = (&spec.key[part], shape.key.get(part)?, self.first()?);
-        let has_both = |layout| [old, new].iter().all(|name| place_of(layout, name).is_some());
         let was_dropped =
             |known: &Columns| known.find(old).is_some_and(|id| known.all[id].dropped.is_some());
         let mut layouts = self.known.into_iter().flat_map(Columns::layouts).chain([first]);
         let is_renamed = shape.key.len() == spec.key.len()
-            && !layouts.any(has_both)
+            && !layouts.any(|layout| has_both(layout, old, new))
             && !self.known.is_some_and(was_dropped);
         is_renamed.then_some(new)
     }
@@ -102,4 +135,8 @@ impl Names<'_> {
 
 fn place_of(layout: &Layout, name: &str) -> Option<usize> {
     layout.columns.iter().position(|column| same_name(&column.name, name))
+}
+
+fn has_both(layout: &Layout, a: &str, b: &str) -> bool {
+    [a, b].iter().all(|name| place_of(layout, name).is_some())
 }

@@ -71,7 +71,7 @@ impl Feeder {
         }
         let is_kept = |&place: &usize| {
             !tuning.exclude.iter().any(|name| names.means(name, &sent[place]))
-                || names.bears_key(spec, sent, place)
+                || spec.key.iter().any(|name| names.original(name, &shape.layout) == Some(place))
         };
         let mut kept: Vec<_> = (0..sent.len()).filter(is_kept).map(Some).collect();
         let mut columns: Vec<Column> =
@@ -179,7 +179,10 @@ impl Feeder {
 
         for Rival { old, new, refusal } in rivals.iter() {
             let [old, new] = [old, new].map(|&place| cell_of(row, Some(place), source));
-            if !matches!(old.token, Token::Null | Token::Absent) && old.bytes != new.bytes {
+            // Rows inserted after a migration leave the old column at its default.
+            let is_unset =
+                matches!(old.token, Token::Null | Token::Absent) || matches!(old.bytes, b"" | b"0");
+            if !is_unset && old.bytes != new.bytes {
                 return Err(refusal.clone());
             }
         }
@@ -264,7 +267,9 @@ fn name_taken(spec: &Spec, part: usize, renamed: &str) -> String {
     let name = std::mem::replace(&mut key[part], renamed.into());
     format!(
         "{table}'s key column {name} was renamed to {renamed}, and the column that is now {name} \
-         has another value\nhint: run `zipper rebuild {table} --key {}`; then retry",
+         has another value\nhint: run `zipper rebuild {table} --key {}` and retry, if that \
+         is unique in every row to come; or else `zipper export` the table, `zipper drop` it, and \
+         start it again",
         key.join(",")
     )
 }

@@ -221,7 +221,7 @@ impl FrameSink<'_> {
         let feeder = settings
             .and_then(|settings| Feeder::new(settings, shape, None))
             .map_err(Failure::Park)?;
-        pending.recent.entry(name.clone()).or_default().first = Some(feeder.layout.clone());
+        pending.recent.entry(name.clone()).or_default().begin(&shape.layout, feeder.layout.clone());
         pending.created.insert(name, feeder.settings.clone());
         Ok(Some(feeder))
     }

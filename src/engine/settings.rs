@@ -174,7 +174,8 @@ fn excluded_key(config: &Config, spec: &Spec, stored: Option<&TableState>) -> Op
     let columns = stored.map(|state| &state.writing().columns);
     let means = |name: &str, part: &str| {
         let share_a_column = |columns: &Columns| {
-            columns.named(name).iter().any(|id| columns.named(part).contains(id))
+            let mut ids = [columns.original(part), columns.find(part)].into_iter().flatten();
+            ids.any(|id| columns.named(name).contains(&id))
         };
         same_name(name, part) || columns.is_some_and(share_a_column)
     };

@@ -50,6 +50,8 @@ pub struct Columns {
     /// column. That takes DDL that is missing, such as the ADD that reused a renamed column's name.
     spares: HashMap<String, usize>,
     changes: Vec<Stamp>,
+    /// That of the table's first row.
+    first_era: Era,
     layouts: Vec<Layout>,
     /// One for each layout and era, made when first needed.
     mappings: Vec<OnceLock<Mapping>>,
@@ -72,11 +74,13 @@ impl Columns {
             by_name: HashMap::new(),
             spares: HashMap::new(),
             changes: changes.iter().map(|&noted| noted.into()).collect(),
+            first_era: 0,
             layouts: layouts.iter().map(|seen| seen.layout.clone()).collect(),
             mappings: (0..layouts.len() * (changes.len() + 1)).map(|_| OnceLock::new()).collect(),
             source_zone: Zone::named(&tuning.source_time_zone).unwrap_or(Zone::UTC),
             skew: tuning.max_clock_skew,
         };
+        columns.first_era = layouts.first().map_or(0, |first| columns.era_at(first.oldest));
         for (index, noted) in changes.iter().enumerate() {
             noted.event.alterations.iter().for_each(|step| columns.alter(step, index + 1));
         }
@@ -128,7 +132,8 @@ impl Columns {
         self.all[id].declared.extend(sql_type.map(|sql_type| (era, sql_type)));
     }
 
-    fn live(&self, name: &str) -> Option<usize> {
+    /// The column that the source now has under this lower-case name.
+    pub fn live(&self, name: &str) -> Option<usize> {
         self.by_name.get(name)?.iter().copied().find(|&id| {
             let Column { dropped, names, .. } = &self.all[id];
             dropped.is_none() && names.last().is_some_and(|(_, last)| last == name)
@@ -181,14 +186,18 @@ impl Columns {
         if !visible || contested.is_empty() || (0..=self.last_era()).any(fits) {
             return;
         }
-        let era =
-            self.changes.iter().rposition(|change| change.time < *oldest).map_or(0, |at| at + 1);
+        let era = self.era_at(*oldest);
         for (sent, _) in
             layout.columns.iter().zip(self.assign(layout, era)).filter(|it| it.1.is_none())
         {
             let spare = self.spares.get(&sent.name).filter(|id| !self.shown.contains(id));
             self.shown.extend(spare);
         }
+    }
+
+    /// By the clock alone.
+    fn era_at(&self, time: Micros) -> Era {
+        self.changes.iter().rposition(|change| change.time < time).map_or(0, |at| at + 1)
     }
 
     fn is_spare(&self, id: usize) -> bool {
@@ -200,8 +209,9 @@ impl Columns {
         let mut claims = Vec::new();
         for (cell, sent) in layout.columns.iter().enumerate() {
             let name = sent.name.to_lowercase();
-            let ids = self.named(&name).iter().filter(|&&id| !self.is_spare(id));
-            claims.extend(ids.map(|&id| (self.all[id].distance(&name, era), cell, id)));
+            claims.extend(
+                self.bearers(&name).map(|id| (self.all[id].distance(&name, era), cell, id)),
+            );
         }
         claims.sort_by_key(|&(distance, ..)| distance);
         claims
@@ -235,8 +245,9 @@ impl Columns {
             }
         }
         // A rename can give a key column an excluded name.
-        let (excluded, is_key) = (self.select(&tuning.exclude), self.select(key));
-        self.shown.retain(|&id| !excluded[id] || is_key[id]);
+        let mut excluded = self.select(&tuning.exclude);
+        key.iter().filter_map(|name| self.original(name)).for_each(|id| excluded[id] = false);
+        self.shown.retain(|&id| !excluded[id]);
 
         // A dropped column yields its name to a later one.
         let mut taken = BTreeMap::new();
@@ -259,7 +270,7 @@ impl Columns {
     pub fn find(&self, name: &str) -> Option<usize> {
         let lower = name.to_lowercase();
         let shown = self.shown.iter().find(|&&id| self.all[id].name.to_lowercase() == lower);
-        shown.or(self.named(name).iter().rfind(|&&id| !self.is_spare(id))).copied()
+        shown.copied().or(self.bearers(name).next_back())
     }
 
     /// Whether the column that `name` means today has ever gone by `other`.
@@ -267,9 +278,20 @@ impl Columns {
         self.find(name).is_some_and(|id| self.named(other).contains(&id))
     }
 
-    /// Whether the source has a column `name` that was once `old`.
-    pub fn was_called(&self, name: &str, old: &str) -> bool {
-        self.live(&name.to_lowercase()).is_some_and(|id| self.named(old).contains(&id))
+    /// The column that had this name at the table's first row, or else nearest to then.
+    pub fn original(&self, name: &str) -> Option<usize> {
+        let lower = name.to_lowercase();
+        self.bearers(name).min_by_key(|&id| self.all[id].distance(&lower, self.first_era))
+    }
+
+    /// Whether more than one column has had this name.
+    pub fn is_reused(&self, name: &str) -> bool {
+        self.bearers(name).min() != self.bearers(name).max()
+    }
+
+    /// `named`, less the spares.
+    fn bearers(&self, name: &str) -> impl DoubleEndedIterator<Item = usize> {
+        self.named(name).iter().copied().filter(|&id| !self.is_spare(id))
     }
 
     /// For each column, whether it is one of `names`.

@@ -123,10 +123,14 @@ fn the_key_follows_its_column_when_another_takes_the_name() {
 
 #[test]
 fn a_column_that_takes_the_keys_name_and_values_becomes_the_key() {
-    let insert = row("id", 5, NONE, json!({"id": 2, "old": null, "v": "c"}));
-    after_name_reused(&[keyed("cdc.db.t", "id", update(4, 1, 1)), insert], |home, ingest| {
+    let insert = |id: u32, old: Value| row("id", 5, NONE, json!({"id": id, "old": old, "v": "c"}));
+    let rows = [keyed("cdc.db.t", "id", update(4, 1, 1)), insert(2, NONE), insert(3, json!(0))];
+    after_name_reused(&rows, |home, ingest| {
         home.ok(ingest);
-        assert_eq!(home.versions("db.t"), ["1,a,\\N,02,03", "1,b,1,04,-", "\\N,c,2,05,-"]);
+        assert_eq!(
+            home.versions("db.t"),
+            ["1,a,\\N,02,03", "1,b,1,04,-", "\\N,c,2,05,-", "0,c,3,05,-"]
+        );
     });
 }
 
@@ -140,4 +144,84 @@ fn rows_wait_when_a_column_takes_the_keys_name_with_other_values() {
             assert_eq!(home.shown("db.t"), FOLLOWED);
         });
     }
+}
+
+/// Two rows, the second of which has the first's `n` as its `id`.
+fn two_numbers() -> Home {
+    let home = Home::new();
+    let insert = |id: u32, n: u32| row("id", 2, NONE, json!({"id": id, "n": n, "v": "a"}));
+    home.feed(&[insert(1, 7), insert(7, 8)]);
+    home
+}
+
+/// The open rows' values of `v`, in the order of their keys.
+fn open_values(home: &Home) -> String {
+    let rows = home.rows("query db.t --as-of 2024-03-31");
+    rows.iter().map(|row| row["v"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn a_key_column_that_swaps_names_is_followed_or_its_rows_wait() {
+    let swap = statement(3, "ALTER TABLE t RENAME COLUMN id TO n, RENAME COLUMN n TO id");
+    let update =
+        debezium(4, json!({"n": 1, "id": 7, "v": "a"}), json!({"n": 1, "id": 7, "v": "b"}));
+    for is_one_run in [true, false] {
+        let ready = |message: Value| {
+            let home = two_numbers();
+            if is_one_run {
+                home.write("in", lines(&[swap.clone(), message]));
+            } else {
+                home.feed(std::slice::from_ref(&swap));
+                home.write("in", lines(&[message]));
+            }
+            home
+        };
+        let home = ready(keyed("cdc.db.t", "n", update.clone()));
+        home.ok("ingest in");
+        assert_eq!(open_values(&home), "ba");
+        let home = ready(update.clone());
+        assert!(home.refused("ingest in").contains("key column id was renamed to n"));
+        assert_eq!(open_values(&home), "aa");
+    }
+}
+
+#[test]
+fn renumbered_rows_are_rebuilt_by_a_name_that_only_the_new_key_has_had() {
+    let home = two_numbers();
+    home.feed(&[statement(3, "ALTER TABLE t CHANGE id old INT, CHANGE n id BIGINT")]);
+    let [before, after] = ["a", "b"].map(|v| json!({"old": 1, "id": 7, "v": v}));
+    home.write("in", lines(&[row("id", 4, before, after)]));
+    assert!(home.refused("ingest in").contains("key column id was renamed to old"));
+    home.ok("rebuild db.t --key n --yes");
+    home.ok("dead-letters retry");
+    assert_eq!(open_values(&home), "ba");
+    assert!(home.refused("rebuild db.t --key id --yes").contains("more than one column"));
+    home.ok("rebuild db.t --grain change --yes");
+    assert_eq!(open_values(&home), "ba");
+}
+
+#[test]
+fn a_column_that_had_the_keys_name_before_the_first_row_is_like_any_other() {
+    let home = Home::with_config("[tables.'db.t']\nexclude = ['old']");
+    home.feed(&[
+        statement(1, "ALTER TABLE t CHANGE id old INT, CHANGE n id BIGINT"),
+        row("id", 2, NONE, json!({"id": 1, "old": 5})),
+        row("id", 2, NONE, json!({"old": 6, "id": 3})),
+    ]);
+    home.feed(&[statement(3, "ALTER TABLE t RENAME COLUMN old TO legacy")]);
+    home.feed(&[row("id", 4, NONE, json!({"id": 2, "legacy": 6}))]);
+    assert_eq!(home.shown("db.t"), ["id,start_date,end_date", "1,02,-", "2,04,-", "3,02,-"]);
+}
+
+#[test]
+fn an_excluded_column_that_takes_the_keys_former_name_stays_out() {
+    let home = Home::with_config("[tables.'db.t']\nexclude = ['pin']");
+    home.feed(&[
+        row("id", 2, NONE, json!({"id": 1, "pin": "sesame"})),
+        statement(3, "ALTER TABLE t RENAME COLUMN id TO uid, RENAME COLUMN pin TO id"),
+        row("uid", 4, NONE, json!({"uid": 2, "id": "sesame"})),
+    ]);
+    home.write("zipper.toml", "");
+    assert_eq!(home.shown("db.t"), ["uid,start_date,end_date", "1,02,-", "2,04,-"]);
+    assert!(!home.ok("changes db.t --key 2").contains("sesame"));
 }
