@@ -93,7 +93,12 @@ impl Names<'_> {
     }
 
     fn find(&self, name: &str, layout: &Layout) -> Option<usize> {
-        layout.columns.iter().position(|column| self.means(name, column))
+        // Of two columns that have had the name, it means the later.
+        let renames = &self.recent.renames;
+        let last = renames.iter().rposition(|(old, _)| same_name(old, name));
+        let newest = last.and_then(|at| later_names(&renames[at..], name).last());
+        (newest.and_then(|newest| place_of(layout, newest)))
+            .or_else(|| layout.columns.iter().position(|column| self.means(name, column)))
     }
 
     fn is_new(&self, name: &str) -> bool {

@@ -135,6 +135,18 @@ fn a_column_that_takes_the_keys_name_and_values_becomes_the_key() {
 }
 
 #[test]
+fn a_column_that_became_the_key_stays_it_when_it_is_renamed() {
+    let rows = [
+        statement(4, "ALTER TABLE t RENAME COLUMN id TO uid"),
+        debezium(5, NONE, json!({"old": 1, "uid": 2, "v": "b"})),
+    ];
+    after_name_reused(&rows, |home, ingest| {
+        home.ok(ingest);
+        assert_eq!(open_values(home), "ab");
+    });
+}
+
+#[test]
 fn rows_wait_when_a_column_takes_the_keys_name_with_other_values() {
     for message in [update(4, 7, 1), keyed("cdc.db.t", "id", update(4, 7, 1))] {
         after_name_reused(&[message], |home, ingest| {
