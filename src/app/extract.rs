@@ -7,7 +7,7 @@ use super::{Call, row_stream};
 use crate::decode::{RowChange, Shape};
 use crate::engine::Feeder;
 use crate::engine::settings::{self, Hints, Overrides, same_name};
-use crate::model::cell::{Cell, Cells, Token};
+use crate::model::cell::{Cell, Cells};
 use crate::model::change::Op;
 use crate::model::key;
 use crate::model::packed::{Malformed, Unpacker, put_int, put_uint};
@@ -314,8 +314,7 @@ impl Dates {
 
     fn span(&self, cells: &[Cell], dating: &Dating, zone: &Zone) -> Result<Span> {
         let text = |index: usize| {
-            let cell =
-                cells.get(index).filter(|cell| !matches!(cell.token, Token::Null | Token::Absent));
+            let cell = cells.get(index).filter(|cell| cell.has_value());
             cell.and_then(|cell| str::from_utf8(cell.bytes).ok())
                 .map(str::trim)
                 .filter(|text| !text.is_empty())

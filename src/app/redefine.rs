@@ -54,7 +54,7 @@ impl Rebuild {
         let state = catalog.table(name)?;
         check_reach(state)?;
         let settings = Settings { spec: self.spec(call, state)?, ..state.settings() };
-        settings::check_exclude(&node.config, &settings.spec, Some(state))?;
+        settings::check_exclude(&node.config, &settings.spec, state)?;
         settings::check_spec(&node.config, &settings.spec, None).map_err(|_| {
             anyhow::anyhow!("the configuration says otherwise of {name}\nhint: change it there, restart `zipper run` if it is running, and leave the flags out")
         })?;

@@ -1,6 +1,6 @@
 //! Finds the columns that a table's settings name in a row, which may have them under other names.
 
-use super::settings::same_name;
+use super::settings::{place_of, same_name};
 use crate::decode::Shape;
 use crate::proto::{Column, Layout, Spec};
 use crate::zip::columns::Columns;
@@ -136,10 +136,6 @@ impl Names<'_> {
             && !self.known.is_some_and(was_dropped);
         is_renamed.then_some(new)
     }
-}
-
-fn place_of(layout: &Layout, name: &str) -> Option<usize> {
-    layout.columns.iter().position(|column| same_name(&column.name, name))
 }
 
 fn has_both(layout: &Layout, a: &str, b: &str) -> bool {

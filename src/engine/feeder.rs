@@ -180,8 +180,7 @@ impl Feeder {
         for Rival { old, new, refusal } in rivals.iter() {
             let [old, new] = [old, new].map(|&place| cell_of(row, Some(place), source));
             // Rows inserted after a migration leave the old column at its default.
-            let is_unset =
-                matches!(old.token, Token::Null | Token::Absent) || matches!(old.bytes, b"" | b"0");
+            let is_unset = !old.has_value() || matches!(old.bytes, b"" | b"0");
             if !is_unset && old.bytes != new.bytes {
                 return Err(refusal.clone());
             }
@@ -194,7 +193,7 @@ impl Feeder {
             out.clear();
             for (index, reading) in key.iter() {
                 let cell = either(first, second, *index);
-                if matches!(cell.token, Token::Null | Token::Absent) {
+                if !cell.has_value() {
                     return Err(blame(*index, "it is part of the key, but has no value".into()));
                 }
                 text.clear();

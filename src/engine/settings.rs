@@ -7,7 +7,6 @@ use crate::config::{Config, TableConfig};
 use crate::model::time::{SECOND, Zone};
 use crate::proto::{DeclaredType, Grain, Layout, Settings, Spec, Tuning};
 use crate::store::{Catalog, TableState};
-use crate::zip::columns::Columns;
 
 /// In a key, it stands for the name of the shard that a row came from.
 pub const SOURCE_COLUMN: &str = "_source";
@@ -25,6 +24,10 @@ pub struct Overrides {
 
 pub fn same_name(a: &str, b: &str) -> bool {
     a == b || a.to_lowercase() == b.to_lowercase()
+}
+
+pub fn place_of(layout: &Layout, name: &str) -> Option<usize> {
+    layout.columns.iter().position(|column| same_name(&column.name, name))
 }
 
 fn same_key(a: &[String], b: &[String]) -> bool {
@@ -90,7 +93,7 @@ pub fn created(
         ));
     };
     for part in key.iter().map(|part| part.trim()) {
-        let column = layout.columns.iter().find(|column| same_name(&column.name, part));
+        let column = place_of(layout, part).map(|place| &layout.columns[place]);
         let mut declared = tuning.types.iter().chain(hints.types.iter().rev());
         let declared = declared.find(|declared| same_name(&declared.column, part));
         let sql_type = declared.map(|declared| declared.sql_type.as_str());
@@ -103,10 +106,7 @@ pub fn created(
 
 /// One `--key` serves a file of several tables, so it speaks only of those that have its columns.
 fn applies(key: &[String], layout: &Layout) -> bool {
-    let has = |part: &String| {
-        part == SOURCE_COLUMN
-            || layout.columns.iter().any(|column| same_name(&column.name, part.trim()))
-    };
+    let has = |part: &String| part == SOURCE_COLUMN || place_of(layout, part.trim()).is_some();
     !key.is_empty() && key.iter().all(has)
 }
 
@@ -135,7 +135,7 @@ pub fn retuned(config: &Config, catalog: &Catalog) -> Vec<Settings> {
         let (spec, stored) = (&state.table.spec, state.table.tuning());
         let tuning = tuning(config, spec, Some(stored));
         // `check_config` goes on to refuse such a one, which must leave the table as it was.
-        let is_allowed = excluded_key(config, spec, Some(state)).is_none();
+        let is_allowed = excluded_key(config, spec, state).is_none();
         (is_allowed && tuning != *stored).then(|| Settings { spec: spec.clone(), tuning })
     });
     changed.collect()
@@ -143,10 +143,13 @@ pub fn retuned(config: &Config, catalog: &Catalog) -> Vec<Settings> {
 
 /// Refuses a configuration that contradicts a stored table.
 pub fn check_config(config: &Config, catalog: &Catalog) -> Result<()> {
-    catalog.with_rows().try_for_each(|state| check_spec(config, &state.table.spec, Some(state)))
+    catalog.with_rows().try_for_each(|state| {
+        check_exclude(config, &state.table.spec, state)?;
+        check_spec(config, &state.table.spec, Some(state))
+    })
 }
 
-pub fn check_exclude(config: &Config, spec: &Spec, stored: Option<&TableState>) -> Result<()> {
+pub fn check_exclude(config: &Config, spec: &Spec, stored: &TableState) -> Result<()> {
     let (name, Some(column)) = (&spec.name, excluded_key(config, spec, stored)) else {
         return Ok(());
     };
@@ -154,7 +157,6 @@ pub fn check_exclude(config: &Config, spec: &Spec, stored: Option<&TableState>) 
 }
 
 pub fn check_spec(config: &Config, spec: &Spec, stored: Option<&TableState>) -> Result<()> {
-    check_exclude(config, spec, stored)?;
     let name = &spec.name;
     // A key column that was renamed in the source may be configured by either name.
     let is_renamed = |key: &[String]| {
@@ -170,14 +172,11 @@ pub fn check_spec(config: &Config, spec: &Spec, stored: Option<&TableState>) -> 
 }
 
 /// The name in `exclude` that a key column has, or has had.
-fn excluded_key(config: &Config, spec: &Spec, stored: Option<&TableState>) -> Option<String> {
-    let columns = stored.map(|state| &state.writing().columns);
+fn excluded_key(config: &Config, spec: &Spec, stored: &TableState) -> Option<String> {
+    let columns = &stored.writing().columns;
     let means = |name: &str, part: &str| {
-        let share_a_column = |columns: &Columns| {
-            let mut ids = [columns.original(part), columns.find(part)].into_iter().flatten();
-            ids.any(|id| columns.named(name).contains(&id))
-        };
-        same_name(name, part) || columns.is_some_and(share_a_column)
+        let mut ids = [columns.original(part), columns.find(part)].into_iter().flatten();
+        same_name(name, part) || ids.any(|id| columns.named(name).contains(&id))
     };
     let excluded = section(config, &spec.name).exclude?;
     excluded.into_iter().find(|name| spec.key.iter().any(|part| means(name, part)))

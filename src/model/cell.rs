@@ -33,6 +33,11 @@ impl<'a> Cell<'a> {
         Cell { token, bytes }
     }
 
+    #[inline]
+    pub fn has_value(self) -> bool {
+        !matches!(self.token, Token::Null | Token::Absent)
+    }
+
     pub const fn text(text: &'a str) -> Self {
         Cell::new(Token::Text, text.as_bytes())
     }
