@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use workload::{Producer, REFERENCE, Workload};
-use zipper::catalog::settings::{self, Hints, Overrides};
+use zipper::catalog::hints::Hints;
+use zipper::catalog::settings::{self, Overrides};
 use zipper::config::Config;
 use zipper::decode::{Decoder, Failure, RowChange, Shape, Sink};
 use zipper::deltas::{FrameBuilder, logged};
@@ -21,7 +22,7 @@ use zipper::proto::{Counters, Frame, Grain, OptionsSince, Origin, SeenLayout, Ta
 use zipper::store::{decode_page, encode_page};
 use zipper::zip::entry::{Entry, FILES};
 use zipper::zip::fold::Fold;
-use zipper::zip::order::place::Timeline;
+use zipper::zip::order::timeline::Timeline;
 use zipper::zip::table_view::TableView;
 
 const COUNT: u64 = 1000;
@@ -105,15 +106,21 @@ fn decoding(criterion: &mut Criterion) {
 
 fn rules_and_encodings(criterion: &mut Criterion) {
     let frame = frame(&messages(ONE_KEY));
-    let table_view = TableView::reading(&Table {
-        spec: frame.tables[0].spec.clone(),
-        option_history: vec![OptionsSince { serial: 0, options: frame.tables[0].options.clone() }],
-        layouts: vec![SeenLayout {
-            layout: frame.feeds[0].layout.clone(),
-            ..SeenLayout::default()
-        }],
-        ..Table::default()
-    });
+    let table_view = TableView::reading(
+        &Table {
+            spec: frame.tables[0].spec.clone(),
+            option_history: vec![OptionsSince {
+                serial: 0,
+                options: frame.tables[0].options.clone(),
+            }],
+            layouts: vec![SeenLayout {
+                layout: frame.feeds[0].layout.clone(),
+                ..SeenLayout::default()
+            }],
+            ..Table::default()
+        },
+        &Default::default(),
+    );
     let unpack = || {
         logged(&frame)
             .zip(0..)

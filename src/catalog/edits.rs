@@ -1,11 +1,13 @@
 //! What frames do to the catalog's tables.
 
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use prost::Message;
 
+use super::hints::Hints;
+use super::lineage::Givers;
 use super::naming::shadowed_table;
 use super::{Catalog, TableState};
 use crate::model::packed::Malformed;
@@ -31,11 +33,20 @@ pub struct Tables {
     kept: BTreeMap<String, Arc<TableState>>,
     edited: BTreeMap<String, Table>,
     dropped: Vec<u32>,
+    givers: Arc<Givers>,
+    /// A table has lost its name, so some giver may no longer be needed.
+    may_forget: bool,
 }
 
 impl Tables {
     pub fn new(catalog: &Catalog) -> Tables {
-        Tables { kept: catalog.tables.clone(), edited: BTreeMap::new(), dropped: Vec::new() }
+        Tables {
+            kept: catalog.tables.clone(),
+            edited: BTreeMap::new(),
+            dropped: Vec::new(),
+            givers: Arc::clone(&catalog.givers),
+            may_forget: false,
+        }
     }
 
     fn get(&self, name: &str) -> Option<&Table> {
@@ -53,23 +64,92 @@ impl Tables {
         self.edited.get_mut(name)
     }
 
-    fn remove(&mut self, name: &str) -> Option<Table> {
-        self.edit(name)?;
-        self.edited.remove(name).inspect(|table| self.dropped.push(table.id))
+    fn remove(&mut self, name: &str) {
+        self.edit(name);
+        let Some(table) = self.edited.remove(name) else { return };
+        if table.has_handed_over() {
+            let table = Arc::new(Table { is_dropped: Some(true), ..table });
+            Arc::make_mut(&mut self.givers).insert(table.lasting_id(), table);
+        } else {
+            self.dropped.push(table.id);
+        }
     }
 
     /// Adds the edits to the commit's `records`.
     pub fn finish(
         mut self,
+        before: &Catalog,
         records: &mut BTreeMap<Vec<u8>, Option<Vec<u8>>>,
-    ) -> BTreeMap<String, Arc<TableState>> {
+    ) -> (BTreeMap<String, Arc<TableState>>, Arc<Givers>) {
+        self.pass_keys_on();
+        if self.may_forget {
+            self.forget_givers();
+        }
         let key = |id: u32| keys::numbered(keys::TABLE, id.into());
         records.extend(self.dropped.iter().map(|&id| (key(id), None)));
+        if !Arc::ptr_eq(&before.givers, &self.givers) {
+            let unnamed = |givers: &Givers| {
+                Vec::from_iter(givers.values().filter(|table| table.is_dropped()).cloned())
+            };
+            records.extend(unnamed(&before.givers).iter().map(|table| (key(table.id), None)));
+            for table in unnamed(&self.givers) {
+                records.insert(key(table.id), Some(table.encode_to_vec()));
+            }
+            for heir in self.kept.values_mut().filter(|it| it.table.takeovers().next().is_some()) {
+                *heir = TableState::new(heir.table.clone(), &self.givers);
+            }
+        }
         for (name, table) in self.edited {
             records.insert(key(table.id), Some(table.encode_to_vec()));
-            self.kept.insert(name, TableState::new(table));
+            self.kept.insert(name, TableState::new(table, &self.givers));
         }
-        self.kept
+        (self.kept, self.givers)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Table> {
+        self.edited.values().chain(self.kept.values().map(|state| &state.table))
+    }
+
+    /// Brings the givers up to date. Until its own first row, an heir has its giver's key.
+    fn pass_keys_on(&mut self) {
+        let mut changed: Vec<String> = self.edited.keys().cloned().collect();
+        while !changed.is_empty() {
+            let edited = changed.iter().map(|name| &self.edited[name]);
+            for table in edited.filter(|table| table.has_handed_over()) {
+                Arc::make_mut(&mut self.givers).insert(table.lasting_id(), Arc::new(table.clone()));
+            }
+            let unkeyed = self.all().filter(|table| table.spec.key.is_empty());
+            let keys = unkeyed.filter_map(|heir| {
+                let mut givers =
+                    heir.takeovers().filter_map(|it| self.givers.get(&it.event.giver?));
+                let giver = givers.find(|giver| !giver.spec.key.is_empty())?;
+                Some((heir.name().to_owned(), Arc::clone(giver)))
+            });
+            changed.clear();
+            for (name, giver) in Vec::from_iter(keys) {
+                let Some(Table { spec, .. }) = self.edit(&name) else { continue };
+                (spec.key, spec.key_types) = (giver.spec.key.clone(), giver.spec.key_types.clone());
+                changed.push(name);
+            }
+        }
+    }
+
+    /// Lets go of the dropped tables that no other has taken rows from.
+    fn forget_givers(&mut self) {
+        let (mut needed, mut heirs) = (BTreeSet::new(), Vec::from_iter(self.all()));
+        while let Some(heir) = heirs.pop() {
+            let ids = heir.takeovers().filter_map(|it| it.event.giver);
+            heirs.extend(
+                ids.filter(|&id| needed.insert(id))
+                    .filter_map(|id| self.givers.get(&id).map(|it| &**it)),
+            );
+        }
+        let needless =
+            self.givers.iter().filter(|(id, it)| it.is_dropped() && !needed.contains(id));
+        for (lasting_id, id) in Vec::from_iter(needless.map(|(&key, table)| (key, table.id))) {
+            Arc::make_mut(&mut self.givers).remove(&lasting_id);
+            self.dropped.push(id);
+        }
     }
 
     /// Creates the table, or takes over the settings that may change.
@@ -160,6 +240,14 @@ impl Tables {
                 warnings.into_iter().for_each(|warning| warn(table, warning));
             }
         }
+        if let Some(model) = event.like.as_ref().filter(|_| event.alterations.is_empty()) {
+            self.pass_keys_on();
+            let hints =
+                self.get(model).map(|it| Hints::of(it, Some((&noted).into()), &self.givers));
+            (noted.event.alterations, noted.event.key) = hints.unwrap_or_default().declarations();
+        }
+        let giver = event.giver_name.as_ref().and_then(|name| self.get(name));
+        noted.event.giver = event.giver.or(giver.map(Table::lasting_id));
         let Some(table) = self.edit(name) else { return };
         if let Some(warning) = &event.warning {
             warn(table, format!("{}: {warning}", Utc(event.time)));
@@ -176,7 +264,7 @@ impl Tables {
             Kind::Schema if noted.event.alterations.is_empty() => {}
             Kind::Schema if is_another_shards_copy(&table.schema_changes, &noted) => {}
             Kind::Schema => insert(&mut table.schema_changes, noted, skew),
-            Kind::Truncate | Kind::Drop | Kind::FullLoad => {
+            Kind::Truncate | Kind::Drop | Kind::FullLoad | Kind::Handover | Kind::Takeover => {
                 insert(&mut table.tombstones, noted, skew)
             }
             // Only its position tells which rows a snapshot brought.
@@ -210,6 +298,8 @@ impl Tables {
         let Some(kind) = &action.kind else { return };
         if let action::Kind::Drop(_) = kind {
             self.remove(&action.table);
+            // A rebuild goes on to make it again.
+            self.may_forget |= !header.continued;
         }
         let Some(table) = self.edit(&action.table) else { return };
         let place = progress.table_counters.binary_search_by_key(&table.id, |it| it.table);
@@ -236,6 +326,7 @@ impl Tables {
                 table.thinned = table.thinned.max(Some(*time));
                 table.expiries.retain(|expiry| expiry.newest > *time);
             }
+            action::Kind::KeepId(id) => table.first_id = Some(*id),
             action::Kind::Warn(warning) => warn(table, warning.clone()),
             action::Kind::Complete(time) => table.complete = table.complete.max(Some(*time)),
             action::Kind::Snapshot(verdict) => {
@@ -288,7 +379,10 @@ fn insert(events: &mut Vec<Noted>, new: Noted, skew: Micros) {
             true => a.position.is_none(),
             false => a.time == b.time && !its.is_apart_from(&own),
         };
-        same_moment && (a.kind, &a.source, &a.alterations) == (b.kind, &b.source, &b.alterations)
+        same_moment
+            && (a.kind, &a.source, &a.renamed_to, &a.like)
+                == (b.kind, &b.source, &b.renamed_to, &b.like)
+            && (a.like.is_some() || a.alterations == b.alterations)
     };
     if new.event.kind() == Kind::FullLoad || !events.iter().any(is_repeat) {
         let order_key = OrderKey::from(&new);

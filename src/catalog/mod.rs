@@ -1,8 +1,11 @@
-//! What is known of the tables: their columns through DDL, their stored settings, and which source
+//! What is known of the tables: their names and columns through DDL, their stored settings, and which source
 //! tables feed them.
 
 pub mod columns;
 pub mod edits;
+pub mod hints;
+pub mod inheritance;
+pub mod lineage;
 pub mod naming;
 mod producers;
 pub mod settings;

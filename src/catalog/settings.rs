@@ -3,13 +3,13 @@
 
 use anyhow::{Result, bail};
 
+use super::hints::Hints;
+pub use super::hints::same_name;
+pub use super::lineage::SOURCE_COLUMN;
 use super::{Catalog, TableState};
 use crate::config::{Config, TableConfig};
 use crate::model::time::{Micros, SECOND, Zone};
 use crate::proto::{DeclaredType, Grain, Layout, Settings, Spec, TableOptions};
-
-/// In a key, it stands for the name of the shard that a row came from.
-pub const SOURCE_COLUMN: &str = "_source";
 
 /// What a command line says of the tables that it writes to.
 #[derive(Clone, Debug, Default, clap::Args, serde::Serialize, serde::Deserialize)]
@@ -20,10 +20,6 @@ pub struct Overrides {
     /// The grain of a new table: day or change
     #[arg(long)]
     pub grain: Option<Grain>,
-}
-
-pub fn same_name(a: &str, b: &str) -> bool {
-    a == b || a.to_lowercase() == b.to_lowercase()
 }
 
 pub fn place_of(layout: &Layout, name: &str) -> Option<usize> {
@@ -56,23 +52,20 @@ pub fn keep_changes(config: &Config, table: &str) -> Option<Micros> {
     section(config, table).keep_changes.or(config.history.keep_changes).map(|it| it.micros())
 }
 
-/// The settings of a table that has no rows, and so no key yet.
-pub fn announced(config: &Config, name: &str) -> Settings {
+/// The settings of a table that has no rows, and so no key yet. Where the configuration is silent,
+/// a renamed table keeps those that it had.
+pub fn announced(config: &Config, name: &str, hints: &Hints) -> Settings {
+    let former = hints.former.as_ref();
+    let grain = configured_grain(config, name).or(former.map(|it| it.spec.grain()));
+    let zone = configured_zone(config, name).or(former.map(|it| it.spec.time_zone.clone()));
     let spec = Spec {
         name: name.into(),
-        grain: configured_grain(config, name).unwrap_or(Grain::Day).into(),
-        time_zone: configured_zone(config, name).unwrap_or_else(|| "UTC".into()),
+        grain: grain.unwrap_or(Grain::Day).into(),
+        time_zone: zone.unwrap_or_else(|| "UTC".into()),
         ..Spec::default()
     };
-    let options = options(config, &spec, None);
+    let options = options(config, &spec, former.map(|it| &it.options));
     Settings { spec, options }
-}
-
-/// What is known of a new table besides its first row.
-#[derive(Clone, Default)]
-pub struct Hints {
-    pub key: Vec<String>,
-    pub types: Vec<DeclaredType>,
 }
 
 /// The settings of a table whose first row has this layout. The error is a dead letter's cause.
@@ -83,12 +76,17 @@ pub fn created(
     overrides: &Overrides,
     hints: &Hints,
 ) -> Result<Settings, String> {
-    let Settings { mut spec, options } = announced(config, name);
+    let Settings { mut spec, options } = announced(config, name, hints);
     let own = section(config, name);
     spec.source_key.clone_from(&hints.key);
     spec.set_grain(own.grain.or(overrides.grain).unwrap_or(spec.grain()));
     let asked = Some(&overrides.key).filter(|key| applies(key, layout) || hints.key.is_empty());
-    let key = [own.key.as_ref(), asked, Some(&hints.key)]
+    let former = hints.former.as_ref().and_then(|Settings { spec, .. }| {
+        let configured = || config.tables.get(&spec.name)?.key.as_ref();
+        Some(&spec.key).filter(|key| !key.is_empty()).or_else(configured)
+    });
+    let former = former.filter(|key| applies(key, layout));
+    let key = [own.key.as_ref(), asked, former, Some(&hints.key)]
         .into_iter()
         .flatten()
         .find(|key| !key.is_empty());

@@ -5,9 +5,11 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, ensure};
 
+use super::lineage::{Givers, Lineage};
 use crate::config::nearest;
 use crate::model::time::Micros;
-use crate::proto::{Count, Counters, FORMAT, Progress, Settings, Table};
+use crate::proto::table_event::Kind;
+use crate::proto::{Count, Counters, FORMAT, Progress, Settings, Table, TableEvent};
 use crate::store::{Store, keys};
 use crate::zip::table_view::TableView;
 
@@ -16,33 +18,63 @@ pub struct Catalog {
     pub progress: Progress,
     /// Also the tables that only DDL has announced so far.
     pub tables: BTreeMap<String, Arc<TableState>>,
+    pub givers: Arc<Givers>,
 }
 
 pub struct TableState {
     pub table: Table,
+    /// The catalog's, if the table has taken rows over.
+    pub givers: Arc<Givers>,
     reading: OnceLock<TableView>,
     writing: OnceLock<TableView>,
 }
 
 impl TableState {
-    pub fn new(table: Table) -> Arc<TableState> {
-        Arc::new(TableState { table, reading: OnceLock::new(), writing: OnceLock::new() })
+    pub fn new(table: Table, givers: &Arc<Givers>) -> Arc<TableState> {
+        let givers = table.takeovers().next().map(|_| Arc::clone(givers)).unwrap_or_default();
+        Arc::new(TableState { table, givers, reading: OnceLock::new(), writing: OnceLock::new() })
+    }
+
+    pub fn lineage(&self) -> Lineage<'_> {
+        Lineage::of(&self.table, &self.givers)
     }
 
     pub fn reading(&self) -> &TableView {
-        self.reading.get_or_init(|| TableView::reading(&self.table))
+        self.reading.get_or_init(|| TableView::reading(&self.table, &self.givers))
     }
 
     pub fn writing(&self) -> &TableView {
-        self.writing.get_or_init(|| TableView::writing(&self.table))
+        self.writing.get_or_init(|| TableView::writing(&self.table, &self.givers))
     }
 
     pub fn settings(&self) -> Settings {
         Settings { spec: self.table.spec.clone(), options: self.table.options().clone() }
     }
 
-    pub fn has_rows(&self) -> bool {
+    /// Whether rows have been sent under its name, which fixes its key, grain and zone.
+    pub fn is_fed(&self) -> bool {
         !self.table.layouts.is_empty()
+    }
+
+    /// Its own, or those that a rename has brought.
+    pub fn has_rows(&self) -> bool {
+        self.is_fed() || (!self.table.spec.key.is_empty() && !self.givers.is_empty())
+    }
+
+    /// The rename that has left its name without a table.
+    pub fn renamed_away(&self) -> Option<&TableEvent> {
+        let last = &self.table.tombstones.last()?.event;
+        let is_made_again =
+            self.table.schema_changes.last().is_some_and(|it| it.event.time > last.time);
+        (last.kind() == Kind::Handover && !is_made_again).then_some(last)
+    }
+
+    /// The columns that are not stored. A renamed table's secrets stay secret under its new name.
+    pub fn excluded(&self) -> &[String] {
+        match self.givers.is_empty() {
+            true => &self.table.options().exclude,
+            false => &self.writing().excluded,
+        }
     }
 }
 
@@ -51,16 +83,28 @@ impl Catalog {
         let snapshot = store.snapshot();
         let progress: Progress = snapshot.get(keys::PROGRESS)?.unwrap_or_default();
         ensure!(progress.format <= FORMAT, "{} was written by a newer zipper", store.dir.display());
-        let mut tables = BTreeMap::new();
+        let mut stored = Vec::new();
         snapshot.each_numbered(keys::TABLE, |_, table: Table| {
-            tables.insert(table.name().to_owned(), TableState::new(table));
+            stored.push(table);
             Ok(())
         })?;
-        Ok(Catalog { progress, tables })
+        // A rebuilt table follows the one that it replaces.
+        let givers = stored.iter().filter(|table| table.has_handed_over());
+        let givers = Arc::new(givers.map(|it| (it.lasting_id(), Arc::new(it.clone()))).collect());
+        let named = stored.into_iter().filter(|table| !table.is_dropped());
+        let tables = named.map(|table| (table.name().to_owned(), TableState::new(table, &givers)));
+        Ok(Catalog { progress, tables: tables.collect(), givers })
     }
 
+    /// Of the tables whose timelines are needed.
     pub fn ids(&self) -> BTreeSet<u32> {
-        self.tables.values().map(|state| state.table.id).collect()
+        let named = self.tables.values().map(|state| state.table.id);
+        named.chain(self.givers.values().map(|table| table.id)).collect()
+    }
+
+    /// The table, and those whose rows have reached it through renames.
+    pub fn kin<'t>(&'t self, table: &'t Table) -> Vec<&'t Table> {
+        Lineage::of(table, &self.givers).members
     }
 
     pub fn with_rows(&self) -> impl Iterator<Item = &Arc<TableState>> {

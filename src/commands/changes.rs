@@ -21,7 +21,7 @@ use crate::model::time::{Micros, Moment, SECOND, Utc};
 use crate::model::to_json::json_object;
 use crate::progress::{Ticker, counted};
 use crate::proto::table_event::Kind;
-use crate::proto::{Feed, Frame, Origin, Position};
+use crate::proto::{Feed, Frame, Origin, Position, TableEvent};
 use crate::read::frames::{Frames, NO_OFFSET};
 use crate::read::{View, pack_key};
 use crate::zip::entry::{Entry, NO_STREAM};
@@ -83,6 +83,16 @@ impl Changes {
             if let Some(thinned) = table.thinned.filter(|&thinned| thinned >= from) {
                 call.out
                     .note(format!("note: the changes up to {} have been thinned", Utc(thinned)))?;
+            }
+            let lineage = state.lineage();
+            for link in lineage.former_names() {
+                let TableEvent { time, source, .. } = &lineage.event(link.giver).event;
+                if *time >= from {
+                    call.out.note(format!(
+                        "note: its changes up to {} are under its name then, {source}",
+                        Utc(*time)
+                    ))?;
+                }
             }
             let prefix = pack_key(table, &self.key)?;
             let mut buckets: BTreeMap<Micros, Counts> = BTreeMap::new();
@@ -148,7 +158,7 @@ fn each_in(
     for index in 0.. {
         while let Some(notice) = notices.next_if(|notice| notice.after <= index) {
             let op = match notice.event.kind() {
-                Kind::Schema | Kind::Rename => "ddl",
+                Kind::Schema | Kind::Rename | Kind::Handover | Kind::Takeover => "ddl",
                 Kind::Truncate => "truncate",
                 Kind::Drop => "drop",
                 Kind::SnapshotEnd => "snapshot-end",

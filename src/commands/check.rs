@@ -7,7 +7,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::out::{Field, Format, Out};
 use crate::backup::Remote;
-use crate::catalog::settings::{self, Hints, Overrides, same_name};
+use crate::catalog::hints::Hints;
+use crate::catalog::settings::{self, Overrides, same_name};
 use crate::catalog::table_for;
 use crate::config::Config;
 use crate::decode::{Decoder, Failure, RowChange, Shape, Sink};
@@ -119,7 +120,7 @@ fn typed_columns(
     shape: &Shape,
     hints: &Hints,
 ) -> Vec<(String, Option<String>)> {
-    let options = settings::announced(config, table).options;
+    let options = settings::announced(config, table, hints).options;
     let kept = (shape.layout.columns.iter())
         .filter(|column| !options.exclude.iter().any(|name| same_name(name, &column.name)));
     let typed = kept.map(|column| {

@@ -85,6 +85,9 @@ pub enum Command {
         after_help = "Example:\n  zipper changes shop.users --from 2024-03-02 --to 2024-03-02 --by minute"
     )]
     Changes(changes::Changes),
+    /// List the ids of a table and its columns, and the names that they have had
+    #[command(after_help = "Example:\n  zipper names shop.users")]
+    Names(super::names::Names),
     /// Check that a dump, or another zipper table, equals this one
     #[command(after_help = "Example:\n  zipper compare shop.users dump.csv --as-of 2024-03-02")]
     Compare(compare::Compare),
@@ -151,6 +154,7 @@ impl Command {
             Command::Query(_)
             | Command::Diff(_)
             | Command::Changes(_)
+            | Command::Names(_)
             | Command::Compare(_)
             | Command::Export(_)
             | Command::Log
@@ -172,6 +176,7 @@ impl Command {
             Command::Query(_)
                 | Command::Diff(_)
                 | Command::Changes(_)
+                | Command::Names(_)
                 | Command::Log
                 | Command::DeadLetters(dead_letters::DeadLetters::List)
         )
@@ -184,6 +189,7 @@ impl Command {
             Command::Query(_)
             | Command::Diff(_)
             | Command::Changes(_)
+            | Command::Names(_)
             | Command::Log
             | Command::Status
             | Command::Wait(_)
@@ -242,6 +248,7 @@ impl Command {
             Command::Load(load) => load.run(call),
             Command::Query(query) => query.run(call),
             Command::Diff(diff) => diff.run(call),
+            Command::Names(names) => names.run(call),
             Command::Changes(changes) => changes.run(call),
             Command::Compare(compare) => compare.run(call),
             Command::Export(export) => export.run(call),

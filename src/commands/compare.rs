@@ -90,16 +90,15 @@ impl Compare {
                 let kind = Some(step::Kind::Rewind(Rewind { to, into_thinned: false }));
                 table.steps.push(Step { serial: u64::MAX, kind, ..Step::default() });
             }
-            let table_view = TableView::reading(&table);
+            let table_view = TableView::reading(&table, &view.catalog.givers);
             let cut = self.as_of.filter(|_| !self.dating.history);
-            let cut =
-                cut.map(|at| Cut::at(&table, &table_view, table_view.grain, at)).transpose()?;
+            let cut = cut.map(|at| Cut::at(&table_view, table_view.grain, at)).transpose()?;
             let grain = cut.map_or(table_view.grain, |cut| cut.grain);
             let zone = Zone::named(&table.options().source_time_zone)?;
             let mut comparison = Comparison {
                 table_view: &table_view,
                 as_of: cut.map(|cut| cut.tick),
-                reader: Reader::new(view, &table, &table_view, grain),
+                reader: Reader::new(view, &table_view, grain),
                 parts: extract
                     .parts
                     .iter()

@@ -26,8 +26,8 @@ impl Diff {
     pub fn run(&self, call: &mut Call) -> Result<()> {
         call.instance.node.read(|view| {
             let state = view.catalog.table(&self.table)?;
-            let (table, table_view) = (&state.table, state.reading());
-            let cut = |moment| Cut::at(table, table_view, table_view.grain, moment);
+            let table_view = state.reading();
+            let cut = |moment| Cut::at(table_view, table_view.grain, moment);
             let (from, to) = (cut(self.from)?, cut(self.to)?);
             ensure!(from.time <= to.time, "--from {} is after --to {}", self.from, self.to);
             let (Cut { grain, tick: from, .. }, to) = (from.beside(to), to.beside(from).tick);
@@ -50,7 +50,7 @@ impl Diff {
                     .chain([&*last]),
             )?;
             let ignored = table_view.ignored(u64::MAX);
-            let mut reader = Reader::new(view, table, table_view, grain);
+            let mut reader = Reader::new(view, table_view, grain);
             while reader.key()?.is_some() {
                 let versions = reader.collect(|life| life.holds_at(from) != life.holds_at(to))?;
                 let at = |tick| {

@@ -63,7 +63,7 @@ impl Load {
         let before = node.catalog();
         let known = before.table(name).ok();
         let zone = known.map_or_else(
-            || announced(&node.config, name).spec.time_zone,
+            || announced(&node.config, name, &node.catalog().hints(name)).spec.time_zone,
             |state| state.table.spec.time_zone.clone(),
         );
         let zone = Zone::named(&zone)?;
@@ -184,8 +184,7 @@ impl Load {
             frames.event(if self.full { Kind::FullLoad } else { Kind::Cover }, time);
         }
         let state = view.catalog.table(&self.table).ok().filter(|_| self.full);
-        let mut stored =
-            state.map(|state| Reader::new(view, &state.table, state.reading(), Grain::Change));
+        let mut stored = state.map(|state| Reader::new(view, state.reading(), Grain::Change));
         let (mut open, mut kept) = (0, 0);
         let mut count_up_to = |key: Option<&[u8]>| {
             while let Some(reader) = &mut stored

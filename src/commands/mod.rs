@@ -14,6 +14,7 @@ mod gaps;
 mod holds;
 mod ingest;
 mod load;
+mod names;
 pub mod out;
 mod query;
 mod redefine;

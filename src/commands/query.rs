@@ -33,7 +33,7 @@ impl Query {
             let (table, table_view) = (&state.table, state.reading());
             let grain = grain_of(state, self.grain)?;
             let prefix = pack_key(table, &self.key)?;
-            let cut = self.as_of.map(|at| Cut::at(table, table_view, grain, at)).transpose()?;
+            let cut = self.as_of.map(|at| Cut::at(table_view, grain, at)).transpose()?;
             note_hold(call, state)?;
 
             let (columns, mut added) = (&table_view.columns, Added::new(table_view, grain));
@@ -45,12 +45,12 @@ impl Query {
             };
             let is_wanted = |key: Option<&[u8]>| key.is_some_and(|key| key.starts_with(&prefix));
             if let Some(cut) = cut {
-                let mut reader = AsOf::new(view, (table, table_view), (grain, cut), &prefix);
+                let mut reader = AsOf::new(view, table_view, (grain, cut), &prefix);
                 while is_wanted(reader.key()?) {
                     reader.version()?.map_or(Ok(()), |(life, row)| print(life, &row))?;
                 }
             } else {
-                let mut reader = Reader::starting_at(view, table, table_view, grain, &prefix);
+                let mut reader = Reader::starting_at(view, table_view, grain, &prefix);
                 while is_wanted(reader.key()?) {
                     reader.versions(&mut print)?;
                 }

@@ -181,7 +181,7 @@ fn check_key(node: &Node, view: &View, state: &TableState, key: &[String]) -> Re
 
     let columns: Vec<usize> = key.iter().filter_map(|part| table_view.columns.find(part)).collect();
     let mut lives = Sorter::new(&node.dir.tmp(), node.config.memory / 4);
-    let mut reader = Reader::new(view, table, table_view, Grain::Change);
+    let mut reader = Reader::new(view, table_view, Grain::Change);
     while reader.key()?.is_some() {
         reader.versions(&mut |life, row| {
             if let Some(&id) = columns.iter().find(|&&id| row.get(id).is_null()) {

@@ -4,6 +4,8 @@ use anyhow::Result;
 
 use super::Call;
 use super::out::{Field, Format};
+use crate::catalog::lineage::{Unfollowed, giver_of};
+use crate::catalog::naming::shadowed_table;
 use crate::catalog::{Catalog, TableState};
 use crate::disk;
 use crate::model::sql_type::{Family, SqlType};
@@ -197,6 +199,23 @@ pub fn warnings(state: &TableState, counters: &Counters) -> Vec<String> {
              shards, `zipper rebuild {name} --key _source,{}`",
             counted(counters.contested, "change"),
             table.spec.key.join(",")
+        ));
+    }
+    // Debezium may be told to leave out the working copy of an online schema change.
+    for event in
+        table.takeovers().map(|it| &it.event).filter(|it| shadowed_table(&it.source).is_none())
+    {
+        let cause = match giver_of(table, event, &state.givers) {
+            Ok(_) => continue,
+            Err(Unfollowed::NoRows) => "none of its rows has been seen",
+            Err(Unfollowed::OtherKey) => "the two are keyed differently",
+        };
+        warnings.push(format!(
+            "{}: {} was renamed to {}, but {cause}, so no row has been opened or closed for that; \
+             snapshot it, or `zipper load --full` an extract",
+            Utc(event.time),
+            event.source,
+            event.renamed_to()
         ));
     }
     let asking = table.tombstones.iter().filter(|noted| noted.verdict() == Verdict::Ask);

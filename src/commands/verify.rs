@@ -57,7 +57,7 @@ fn note(found: &mut Vec<Damaged>, checked: Result<()>) -> Result<()> {
 
 fn check_table(call: &mut Call, view: &View, state: &TableState) -> Result<()> {
     let (table, table_view) = (&state.table, state.reading());
-    let mut reader = Reader::new(view, table, table_view, table_view.grain);
+    let mut reader = Reader::new(view, table_view, table_view.grain);
     let (mut keys, mut versions, mut open, mut ticker) = (0u64, 0u64, 0u64, Ticker::default());
     while let Some(key) = reader.key()?.map(<[u8]>::to_vec) {
         let mut previous: Option<Life> = None;
@@ -159,10 +159,11 @@ fn check_replay(call: &mut Call, live: &View) -> Result<()> {
     for state in ours.with_rows() {
         let (table, table_view) = (&state.table, state.reading());
         let [mut a, mut b] =
-            [live, &again].map(|view| Reader::new(view, table, table_view, table_view.grain));
+            [live, &again].map(|view| Reader::new(view, table_view, table_view.grain));
         while let Some(key) = a.key()?.or(b.key()?).map(<[u8]>::to_vec) {
-            let same =
-                a.key()? == b.key()? && a.digests()? == b.digests()? && a.fold.held == b.fold.held;
+            let same = a.key()? == b.key()?
+                && a.digests()? == b.digests()?
+                && a.folds.own.held == b.folds.own.held;
             if !same {
                 bail!(differs(format!("versions for key {} of {}", key::show(&key), table.name())));
             }

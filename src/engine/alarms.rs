@@ -12,7 +12,7 @@ use crate::catalog::{Catalog, TableState};
 use crate::proto::{Counters, Noted};
 use crate::store::Store;
 use crate::zip::entry::{Entry, entries};
-use crate::zip::order::images::continues;
+use crate::zip::order::images::is_gap;
 
 /// `before` and the store are as the last commit left them, and `after` is this commit's tables.
 pub fn withdraw(
@@ -29,10 +29,11 @@ pub fn withdraw(
         let is_late = |noted: &Noted| {
             (noted.event.snapshot || Some(noted.event.time) <= so_far.newest)
                 && !old.table.schema_changes.contains(noted)
+                && !old.table.tombstones.contains(noted)
         };
         // It takes a scan of the table, so it is kept for when it can matter.
         if so_far.open_gaps() > 0
-            && new.table.schema_changes.iter().any(is_late)
+            && new.table.schema_changes.iter().chain(new.table.takeovers()).any(is_late)
             && let Some(counters) =
                 table_counters.iter_mut().find(|counters| counters.table == new.table.id)
         {
@@ -44,8 +45,7 @@ pub fn withdraw(
 
 fn explained(store: &Store, old: &TableState, new: &TableState) -> Result<u64> {
     let is_explained = |previous: &Entry, entry: &Entry| {
-        let differs =
-            |state: &TableState| continues(state.writing(), Some(previous), entry) == Some(false);
+        let differs = |state: &TableState| is_gap(state.writing(), previous, entry);
         entry.gap && differs(old) && !differs(new)
     };
     let snapshot = store.snapshot();

@@ -1,6 +1,7 @@
 //! Applies frames to the state. Commits, restarts, replays and restores all come through here.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use prost::Message;
@@ -121,9 +122,9 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
         run.take(store, committed)?;
     }
     let Run { tables, mut progress, mut records, routes, mut arrivals, .. } = run;
-    let tables = tables.finish(&mut records);
+    let (tables, givers) = tables.finish(catalog, &mut records);
 
-    let large = is_large(frames);
+    let large = is_large(frames) || store.always_writes_files.load(Ordering::Relaxed);
     let (mut edits, table_counters) =
         timelines::write(store, &tables, &routes, &mut arrivals, large)?;
     // Files of their own would pile up, and count towards a compaction of everything else.
@@ -153,7 +154,7 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
         last.set(key, value.as_deref())?;
     }
     store.commit(edits)?;
-    *catalog = Catalog { progress, tables };
+    *catalog = Catalog { progress, tables, givers };
     Ok(())
 }
 

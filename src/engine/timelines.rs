@@ -15,7 +15,7 @@ use crate::model::packed::Malformed;
 use crate::proto::Counters;
 use crate::store::{Edits, Store, Tail, decode_page};
 use crate::zip::entry::{Entry, Stream, entries};
-use crate::zip::order::place::{Lookback, Timeline};
+use crate::zip::order::timeline::{Lookback, Timeline};
 use crate::zip::table_view::TableView;
 
 /// A thread is worth starting for this many changes, or for the larger number if it adds a file.

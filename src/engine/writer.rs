@@ -92,7 +92,7 @@ impl<'a> Writer<'a> {
     pub fn check<'s>(&self, tables: impl IntoIterator<Item = &'s Settings>) -> Result<()> {
         let catalog = self.node.catalog();
         for Settings { spec, .. } in tables.into_iter().filter(|table| !table.spec.key.is_empty()) {
-            let stored = catalog.tables.get(&spec.name).filter(|state| state.has_rows());
+            let stored = catalog.tables.get(&spec.name).filter(|state| state.is_fed());
             if stored.is_some_and(|state| state.table.spec != *spec) {
                 return Err(Redefined(spec.name.clone()).into());
             }

@@ -29,13 +29,22 @@ pub(super) struct Seen {
 
 impl<'a> Exclusions<'a> {
     pub fn new(config: &'a Config, catalog: &'a Catalog) -> Self {
-        let stored = catalog.tables.iter().map(|(name, it)| (name, &it.table.options().exclude));
+        let stored = catalog.tables.iter().map(|(name, it)| (name, it.excluded()));
         let configured =
-            config.tables.iter().filter_map(|(name, it)| Some((name, it.exclude.as_ref()?)));
+            config.tables.iter().filter_map(|(name, it)| Some((name, it.exclude.as_deref()?)));
         let mut excluded: BTreeMap<&str, &[String]> =
-            stored.chain(configured).map(|(name, list)| (&name[..], &list[..])).collect();
+            stored.chain(configured).map(|(name, list)| (&name[..], list)).collect();
         excluded.retain(|_, list| !list.is_empty());
         Exclusions { config, catalog, excluded, seen: HashMap::new(), asked_key: &[] }
+    }
+
+    /// For a table whose rename the catalog may not hold yet.
+    pub(super) fn inherit(&mut self, table: &'a str, excluded: &'a [String]) {
+        if !excluded.is_empty()
+            && self.config.tables.get(table).is_none_or(|it| it.exclude.is_none())
+        {
+            self.excluded.entry(table).or_insert(excluded);
+        }
     }
 
     /// A statement can quote an excluded value, and through a trigger change any other table.
@@ -92,7 +101,7 @@ impl<'a> Exclusions<'a> {
 
     fn of_table(&self, table: &str, columns: &[String], named_key: &[String]) -> Vec<String> {
         let Some(excluded) = self.excluded.get(table) else { return Vec::new() };
-        let stored = self.catalog.tables.get(table).filter(|state| state.has_rows());
+        let stored = self.catalog.tables.get(table).filter(|state| state.is_fed());
         let known = stored.map(|state| &state.writing().columns);
         let nothing = Recent::default();
         let names =

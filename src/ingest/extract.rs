@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{RowEncoder, row_stream};
 use crate::catalog::Catalog;
-use crate::catalog::settings::{self, Hints, Overrides, same_name};
+use crate::catalog::settings::{self, Overrides, same_name};
 use crate::config::Config;
 use crate::decode::{RowChange, Shape};
 use crate::engine::Node;
@@ -215,11 +215,7 @@ impl RowSink for Gatherer<'_> {
             Some(settings) => settings::check_overrides(&settings.spec, self.overrides, &layout)
                 .map(|()| settings)?,
             None => {
-                let mut hints = Hints::default();
-                let announced = self.catalog.tables.get(self.table).into_iter();
-                announced
-                    .flat_map(|state| &state.table.schema_changes)
-                    .for_each(|noted| hints.learn(&noted.event));
+                let hints = self.catalog.hints(self.table);
                 let implied = dates
                     .as_ref()
                     .map(|dates| dates.grain)

@@ -6,6 +6,7 @@ mod exclusions;
 pub mod extract;
 pub mod pipeline;
 pub mod report;
+mod router;
 pub mod row_stream;
 mod worker;
 

@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, anyhow};
 use parking_lot::{Condvar, Mutex};
 
+use super::router::Router;
+use super::worker::DecodeWorker;
 pub use super::worker::{CHANGES, PARKED, Stopped};
-use super::worker::{DecodeWorker, Router};
 use crate::catalog::add_counts;
 use crate::catalog::settings::Overrides;
 use crate::decode::Decoder;

@@ -1,21 +1,19 @@
 //! Decodes a chunk of records into a frame, accounting for each record.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use parking_lot::Mutex;
 
-use super::column_names::Recent;
-use super::exclusions::Seen;
+use super::router::{Router, Unroutable};
 use super::{Exclusions, RowEncoder};
-use crate::catalog::naming::{shadowed_table, table_for};
-use crate::catalog::settings::{self, Hints, Overrides, same_name};
+use crate::catalog::lineage::Givers;
+use crate::catalog::naming::table_for;
+use crate::catalog::settings::same_name;
 use crate::decode::{Decoder, Failure, MAX_NAME_BYTES, RowChange, Shape, Sink, Skip};
 use crate::deltas::{FrameBuilder, Sealed};
-use crate::engine::Node;
 use crate::model::cell::Token;
 use crate::model::change::Op;
 use crate::model::record::{Chunk, Record};
@@ -23,9 +21,7 @@ use crate::model::time::{DAY, Micros, Utc, now};
 use crate::model::transaction::text_hash;
 use crate::progress::Ticker;
 use crate::proto::table_event::Kind;
-use crate::proto::{
-    Count, DeadLetter, DeclaredType, Noted, Settings, Sign, TableEvent, alteration, sign,
-};
+use crate::proto::{Count, DeadLetter, Sign, TableEvent, sign};
 
 /// The outcomes of a record other than a `Skip`.
 pub const CHANGES: &str = "changes";
@@ -43,27 +39,13 @@ const MOST_COLUMNS: usize = 128 << 10;
 /// No MySQL has logged a change before 1970, so an older time is a producer's fault.
 const EARLIEST: Micros = 0;
 
-/// What the workers of one pipeline know of tables that are not in the catalog yet.
-pub struct Router<'a> {
-    pub node: &'a Node,
-    pub overrides: &'a Overrides,
-    pub is_stopped: &'a (dyn Fn() -> bool + Sync),
-    pub pending: Mutex<Pending>,
-}
-
-#[derive(Default)]
-pub struct Pending {
-    redefinitions: u64,
-    created: HashMap<String, Settings>,
-    hints: HashMap<String, Hints>,
-    recent: HashMap<String, Recent>,
-}
-
 /// One worker's share of the decoding.
 pub struct DecodeWorker<'a> {
     router: &'a Router<'a>,
     decoder: Decoder,
     redefinitions: u64,
+    /// A rename can bring a table more columns to exclude.
+    givers: Arc<Givers>,
     /// By the address of the shape.
     routed: foldhash::HashMap<usize, Routed>,
 }
@@ -79,7 +61,8 @@ struct Routed {
 
 impl<'a> DecodeWorker<'a> {
     pub fn new(router: &'a Router<'a>, decoder: Decoder) -> Self {
-        DecodeWorker { router, decoder, redefinitions: 0, routed: foldhash::HashMap::default() }
+        let (givers, routed) = Default::default();
+        DecodeWorker { router, decoder, redefinitions: 0, givers, routed }
     }
 
     /// `take_turn` blocks until every earlier chunk is done. Calling it before a table is created
@@ -88,7 +71,10 @@ impl<'a> DecodeWorker<'a> {
         let redefinitions = self.router.node.redefinitions.load(Ordering::SeqCst);
         // What an encoder takes besides its columns comes to about as much as sixteen of them.
         let columns = self.routed.values().map(|routed| 16 + routed.shape.layout.columns.len());
+        let catalog = self.router.node.catalog();
+        let givers = std::mem::replace(&mut self.givers, Arc::clone(&catalog.givers));
         if std::mem::replace(&mut self.redefinitions, redefinitions) != redefinitions
+            || !Arc::ptr_eq(&givers, &catalog.givers)
             || columns.sum::<usize>() > MOST_COLUMNS
         {
             self.routed.clear();
@@ -96,7 +82,7 @@ impl<'a> DecodeWorker<'a> {
         self.routed.values_mut().for_each(|routed| routed.feed = None);
         let node = self.router.node;
         let mut sink = FrameSink {
-            keeps_sql: Exclusions::new(&node.config, &node.catalog()).allow_sql(),
+            keeps_sql: Exclusions::new(&node.config, &catalog).allow_sql(),
             router: self.router,
             routed: &mut self.routed,
             take_turn,
@@ -210,51 +196,14 @@ impl FrameSink<'_> {
     }
 
     fn route(&mut self, shape: &Shape) -> Result<Option<RowEncoder>, Failure> {
-        let Router { node, overrides, .. } = self.router;
-        let Some(name) = table_for(&node.config, &shape.layout.source) else { return Ok(None) };
+        let config = &self.router.node.config;
+        let Some(name) = table_for(config, &shape.layout.source) else { return Ok(None) };
         // An earlier chunk may create the table, or rename a column of it.
         (self.take_turn)();
-        let settings = self.router.settings(&name);
-        let catalog = node.catalog();
-        let known = catalog.tables.get(&name);
-        let columns = known.filter(|state| state.has_rows()).map(|state| &state.writing().columns);
-        if let Some(settings) = settings {
-            if let Err(refusal) =
-                settings::check_overrides(&settings.spec, overrides, &shape.layout)
-            {
-                return Err(Failure::Park(self.refusal.insert(refusal).to_string()));
-            }
-            let recent = self.router.pending.lock().recent.get(&name).cloned().unwrap_or_default();
-            let encoder =
-                RowEncoder::after(&recent, settings, shape, columns).map_err(Failure::Park)?;
-            let configured = node.config.tables.get(&name).is_some_and(|table| table.key.is_some());
-            if !configured && overrides.key.is_empty() {
-                encoder.check_source_key(&shape.key).map_err(Failure::Park)?;
-            }
-            return Ok(Some(encoder));
-        }
-
-        let mut pending = self.router.pending.lock();
-        let mut hints = pending.hints.get(&name).cloned().unwrap_or_else(|| {
-            let mut hints = Hints::default();
-            let changes = known.iter().flat_map(|state| &state.table.schema_changes);
-            changes.for_each(|Noted { event, .. }| hints.learn(event));
-            hints
-        });
-        if !shape.key.is_empty() {
-            hints.key.clone_from(&shape.key);
-        }
-        let settings = settings::created(&node.config, &name, &shape.layout, overrides, &hints);
-        let encoder = settings
-            .and_then(|settings| RowEncoder::new(settings, shape, None))
-            .map_err(Failure::Park)?;
-        pending
-            .recent
-            .entry(name.clone())
-            .or_default()
-            .begin(&shape.layout, encoder.layout.clone());
-        pending.created.insert(name, encoder.settings.clone());
-        Ok(Some(encoder))
+        self.router.encoder(&name, shape).map(Some).map_err(|cause| match cause {
+            Unroutable::Rows(cause) => Failure::Park(cause),
+            Unroutable::Command(refusal) => Failure::Park(self.refusal.insert(refusal).to_string()),
+        })
     }
 }
 
@@ -342,96 +291,16 @@ impl Sink for FrameSink<'_> {
                 .into_iter()
                 .try_for_each(|source| self.table_event(TableEvent { source, ..event.clone() }));
         }
-        let config = &self.router.node.config;
-        let name = match shadowed_table(&event.source)
-            .filter(|_| !config.tables.contains_key(&event.source))
-        {
-            None => table_for(config, &event.source),
-            Some(_) if event.kind() == Kind::Rename => table_for(config, event.renamed_to()),
-            // Its DDL waits under its own name for the swap.
-            Some(real) => table_for(config, &real).map(|_| event.source.clone()),
-        };
-        let Some(name) = name else { return Ok(()) };
-        if !event.snapshot {
-            self.check_time(event.time)?;
+        for (name, mut event) in self.router.parts(event) {
+            if !event.snapshot {
+                self.check_time(event.time)?;
+            }
+            (self.take_turn)();
+            let settings = self.router.note(&name, &mut event);
+            self.taken = true;
+            self.builder.notice(&settings, self.origin, self.offset, event);
         }
-        (self.take_turn)();
-        let settings = self.router.settings(&name).unwrap_or_else(|| {
-            self.router.pending.lock().hints.entry(name.clone()).or_default().learn(&event);
-            settings::announced(config, &name)
-        });
-        self.router.pending.lock().note_renames(&name, &event);
-        self.taken = true;
-        self.builder.notice(&settings, self.origin, self.offset, event);
         Ok(())
-    }
-}
-
-impl Pending {
-    fn note_renames(&mut self, table: &str, event: &TableEvent) {
-        for step in event.alterations.iter().filter(|step| step.kind() == alteration::Kind::Rename)
-        {
-            let renames = &mut self.recent.entry(table.into()).or_default().renames;
-            renames.push((step.column.clone(), step.new_name().into()));
-        }
-    }
-}
-
-impl Router<'_> {
-    fn redact(&self, decoder: &Decoder, letters: &mut [DeadLetter]) {
-        let catalog = self.node.catalog();
-        let mut exclusions = Exclusions::new(&self.node.config, &catalog);
-        exclusions.asked_key = &self.overrides.key;
-        let pending = self.pending.lock();
-        for table in Vec::from_iter(exclusions.tables()) {
-            let seen = Seen {
-                recent: pending.recent.get(table).cloned().unwrap_or_default(),
-                key: pending.created.get(table).map_or(Vec::new(), |it| it.spec.key.clone()),
-                declared_key: pending.hints.get(table).map_or(Vec::new(), |it| it.key.clone()),
-            };
-            exclusions.seen.insert(table, seen);
-        }
-        drop(pending);
-        letters.iter_mut().for_each(|letter| _ = exclusions.redact(decoder, letter));
-    }
-
-    /// A source of each table that has one starting with `prefix`, for an event that names a
-    /// database and no table.
-    fn sources(&self, prefix: &str) -> BTreeSet<String> {
-        let (catalog, pending) = (self.node.catalog(), self.pending.lock());
-        let is_meant = |source: &&String| source.starts_with(prefix) && !source.ends_with('*');
-        let stored = catalog.with_rows().filter_map(|state| {
-            state.table.layouts.iter().map(|seen| &seen.layout.source).find(is_meant)
-        });
-        stored.chain(pending.created.keys().filter(is_meant)).cloned().collect()
-    }
-
-    /// The settings of a table that has a key.
-    fn settings(&self, name: &str) -> Option<Settings> {
-        let mut pending = self.pending.lock();
-        let redefinitions = self.node.redefinitions.load(Ordering::SeqCst);
-        if std::mem::replace(&mut pending.redefinitions, redefinitions) != redefinitions {
-            pending.created.clear();
-            pending.recent.values_mut().for_each(|recent| recent.first = None);
-        }
-        let catalog = self.node.catalog();
-        let stored = catalog.tables.get(name).filter(|state| state.has_rows());
-        stored.map(|state| state.settings()).or_else(|| pending.created.get(name).cloned())
-    }
-}
-
-impl Hints {
-    pub fn learn(&mut self, event: &TableEvent) {
-        if !event.key.is_empty() {
-            self.key.clone_from(&event.key);
-        }
-        for step in &event.alterations {
-            let column = step.new_name.as_ref().unwrap_or(&step.column);
-            let before = self.types.iter().rfind(|known| same_name(&known.column, &step.column));
-            let sql_type = step.sql_type.clone().or(before.map(|known| known.sql_type.clone()));
-            self.types
-                .extend(sql_type.map(|sql_type| DeclaredType { column: column.clone(), sql_type }));
-        }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::zip::visibility::open_hold;
 
 pub fn rewind(state: &TableState, moment: Moment) -> Result<Rewind> {
     let (table, table_view, name) = (&state.table, state.writing(), state.table.name());
-    let to = Cut::at(table, table_view, table_view.grain, moment)?.time;
+    let to = Cut::at(table_view, table_view.grain, moment)?.time;
     ensure!(
         to <= now(),
         "cannot rewind {name} to {moment}: {} is in the future\nhint: nothing was changed; give a \
@@ -25,7 +25,7 @@ pub fn rewind(state: &TableState, moment: Moment) -> Result<Rewind> {
             Utc(hold.to)
         );
     }
-    Ok(Rewind { to, into_thinned: table.thinned > Some(to) })
+    Ok(Rewind { to, into_thinned: table_view.thinned > Some(to) })
 }
 
 /// What is to become of the held changes.
@@ -75,7 +75,7 @@ impl Ending<'_> {
         for (from, to) in self.skip {
             let span = TimeSpan { from: from.start(zone), to: to.end(zone) };
             ensure!(span.from <= span.to, "--skip {from}..{to} ends before it starts");
-            if let Some(thinned) = state.table.thinned.filter(|&thinned| thinned >= span.from) {
+            if let Some(thinned) = state.writing().thinned.filter(|&thinned| thinned >= span.from) {
                 bail!(
                     "cannot skip {from}..{to} exactly: the changes of {name} up to {} have been \
                      thinned\nhint: nothing was changed; start the span after that",

@@ -4,6 +4,7 @@
 //! A later replay therefore needs nothing from before the rebuild.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
@@ -53,6 +54,19 @@ pub fn check_history(node: &Node, view: &View, settings: &Settings) -> Result<()
     if settings.spec.key == table.spec.key {
         return Ok(());
     }
+    let is_kin = |other: &&Arc<TableState>| {
+        let kin = other.lineage().members;
+        kin.len() > 1 && kin.iter().any(|member| member.id == table.id)
+    };
+    ensure!(
+        !view.catalog.tables.values().any(|other| is_kin(&other)),
+        refusal(
+            name,
+            format!(
+                "{name} shares rows with another name through a RENAME TABLE, so it must keep its key"
+            )
+        )
+    );
     // Another zone moves the loaded rows on purpose, and another grain only reads differently.
     let Spec { key, key_types, .. } = settings.spec.clone();
     let spec = Spec { key, key_types, ..table.spec.clone() };
@@ -127,6 +141,8 @@ fn frames(
 
     let mut spool = Spool::new(&node.dir.tmp())?;
     spool.push(operation(Vec::new(), vec![act(action::Kind::Drop(true))], None)?)?;
+    let keep_id = act(action::Kind::KeepId(state.table.lasting_id()));
+    spool.push(operation(vec![rewriter.settings_at(0)], vec![keep_id], None)?)?;
     let mut steps = state.table.steps.iter().peekable();
     let mut changes = 0;
     let (table, tmp, memory) = (&state.table, &node.dir.tmp(), node.config.memory);
@@ -208,13 +224,17 @@ impl Rewriter<'_> {
                 if matches!(event.kind(), Kind::FullLoad | Kind::Cover) {
                     event.time = self.rezone(event.time);
                 }
-                // The DDL that an online schema change swapped in was logged under another table.
-                let mut swaps = self.state.table.schema_changes.iter().map(|noted| &noted.event);
-                let swap = swaps.find(|swap| {
-                    swap.renamed_to.is_some()
-                        && (swap.time, &swap.source) == (event.time, &event.source)
-                });
-                let event = swap.filter(|_| event.kind() == Kind::Rename).cloned().unwrap_or(event);
+                // The state has added to some DDL what it knew of the other table then.
+                let Table { schema_changes, tombstones, .. } = &self.state.table;
+                let stored = match event.kind() {
+                    Kind::Rename => &schema_changes[..],
+                    Kind::Schema if event.like.is_some() => schema_changes,
+                    Kind::Takeover => tombstones,
+                    _ => &[],
+                };
+                let stored =
+                    stored.iter().map(|noted| &noted.event).find(|it| it.is_same_rename(&event));
+                let event = stored.cloned().unwrap_or(event);
                 builder.notice(settings, notice.origin, notice.offset, event);
             }
         };

@@ -12,12 +12,13 @@ use anyhow::Result;
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::catalog::Catalog;
+use crate::catalog::lineage::Givers;
 use crate::deltas::{Log, Tip};
 use crate::engine::apply::catch_up;
 use crate::engine::{Node, Spool};
 use crate::model::key;
 use crate::model::time::Micros;
-use crate::proto::{Grain, Table, step};
+use crate::proto::{Grain, Table};
 use crate::read::{Reader, View};
 use crate::sorter::Sorter;
 use crate::store::{Access, Store};
@@ -37,7 +38,7 @@ pub struct Outcome {
     pub gained: Option<Difference>,
 }
 
-/// Compares `table` with the one of its name that `frames` build.
+/// Compares `table` with the one of its name that `frames` build, held changes included.
 pub fn rehearse(node: &Node, view: &View, table: &Table, frames: Spool) -> Result<Outcome> {
     let (scratch, memory) = (tempfile::tempdir_in(node.dir.tmp())?, node.config.memory / 2);
     let mut log = Log::open(scratch.path(), Tip::default())?;
@@ -51,7 +52,7 @@ pub fn rehearse(node: &Node, view: &View, table: &Table, frames: Spool) -> Resul
     let mut edges = Sorter::new(scratch.path(), memory / 2);
     let (columns, mut outcome) = (compared_columns(table), Outcome::default());
     for (side, (view, table)) in (0..).zip(sides) {
-        push_edges(view, &released(table), &columns, side, &mut edges)?;
+        push_edges(view, &table.released(), &columns, side, &mut edges)?;
     }
 
     // How many more of the row the old side has than the new, and the last key seen on each.
@@ -81,16 +82,9 @@ impl Outcome {
     }
 }
 
-/// The table without its open hold, whose changes must survive too.
-fn released(table: &Table) -> Table {
-    let mut table = table.clone();
-    while table.steps.pop_if(|last| matches!(last.kind, Some(step::Kind::Rewind(_)))).is_some() {}
-    table
-}
-
 /// An ignored column shows its last value in a version, and so depends on where versions end.
 fn compared_columns(table: &Table) -> Vec<String> {
-    let columns = TableView::reading(&released(table)).columns;
+    let columns = TableView::reading(&table.released(), &Givers::new()).columns;
     let ignored =
         table.option_history.iter().flat_map(|since| since.options.ignore.iter().cloned());
     let ignored = columns.select(&Vec::from_iter(ignored));
@@ -106,9 +100,9 @@ fn push_edges(
     side: u8,
     edges: &mut Sorter,
 ) -> Result<()> {
-    let table_view = TableView::reading(table);
+    let table_view = TableView::reading(table, &Givers::new());
     let ids: Vec<usize> = columns.iter().filter_map(|name| table_view.columns.find(name)).collect();
-    let mut reader = Reader::new(view, table, &table_view, Grain::Change);
+    let mut reader = Reader::new(view, &table_view, Grain::Change);
     while let Some(key) = reader.key()?.map(<[u8]>::to_vec) {
         reader.versions(&mut |life, row| {
             let mut digest = Xxh3::new();

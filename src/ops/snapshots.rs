@@ -85,11 +85,15 @@ pub fn lacked_by(view: &View, table: &Table, snapshot: &Noted) -> Result<(u64, u
     let mut table = table.clone();
     let is_it = |noted: &&mut Noted| noted.verdict.is_some() && noted.event == snapshot.event;
     table.tombstones.iter_mut().filter(is_it).for_each(|noted| noted.set_verdict(Verdict::Close));
-    let table_view = TableView::reading(&table);
-    let mut reader = Reader::new(view, &table, &table_view, Grain::Day);
-    reader.fold.census = Some(Census { serial: snapshot.serial, lacked: 0, brought: 0 });
+    let table_view = TableView::reading(&table, &view.catalog.givers);
+    let mut reader = Reader::new(view, &table_view, Grain::Day);
+    reader.folds.own.census = Some(Census { serial: snapshot.serial, lacked: 0, brought: 0 });
     while reader.key()?.is_some() {
         reader.versions(&mut |_, _| Ok(()))?;
     }
-    Ok(reader.fold.census.map_or((0, 0), |census| (census.lacked, census.lacked + census.brought)))
+    Ok(reader
+        .folds
+        .own
+        .census
+        .map_or((0, 0), |census| (census.lacked, census.lacked + census.brought)))
 }

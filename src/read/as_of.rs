@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use super::{KeptVersion, Reader, View};
 use crate::model::row::Row;
 use crate::model::time::{Micros, Moment, Utc};
-use crate::proto::{Grain, Table};
+use crate::proto::Grain;
 use crate::zip::table_view::TableView;
 use crate::zip::versions::{Life, Tick, tick};
 
@@ -29,15 +29,15 @@ pub struct Cut {
 
 impl Cut {
     /// `grain` is the one that the reader would like.
-    pub fn at(table: &Table, table_view: &TableView, grain: Grain, moment: Moment) -> Result<Cut> {
+    pub fn at(table_view: &TableView, grain: Grain, moment: Moment) -> Result<Cut> {
         let time = moment.end(&table_view.zone);
         let is_mid_day = table_view.same_day(time, time + 1);
-        let thinned = table.thinned.filter(|_| is_mid_day && table_view.grain == Grain::Day);
+        let thinned = table_view.thinned.filter(|_| is_mid_day && table_view.grain == Grain::Day);
         ensure!(
             thinned <= Some(time),
             "{} has only whole days as far back as {}, as its changes up to {} have been thinned\n\
              hint: give a date",
-            table.name(),
+            table_view.name,
             Utc(time),
             Utc(thinned.unwrap_or(time))
         );
@@ -67,11 +67,11 @@ impl<'a> AsOf<'a> {
     /// It starts at the first key that is not below `key`.
     pub fn new(
         view: &'a View,
-        (table, table_view): (&Table, &'a TableView),
+        table_view: &'a TableView,
         (grain, cut): (Grain, Cut),
         key: &[u8],
     ) -> Self {
-        let reader = |grain| Reader::starting_at(view, table, table_view, grain, key);
+        let reader = |grain| Reader::starting_at(view, table_view, grain, key);
         let daily = (grain != cut.grain).then(|| reader(grain));
         AsOf { cut, table_view, exact: reader(cut.grain), daily }
     }

@@ -40,21 +40,32 @@ struct Watch {
     reach: Reach,
 }
 
-struct Watched<'a>(HashMap<&'a str, Watch>);
+/// By the name that the changes were sent under, which several tables' rows may have had.
+struct Watched<'a>(HashMap<&'a str, Vec<Watch>>);
 
 impl<'a> Watched<'a> {
     fn new(tables: impl IntoIterator<Item = (u32, &'a Table, Reach)>) -> Self {
-        let watch = |(number, table, reach): (_, &'a Table, _)| {
-            (table.name(), Watch { number, created: table.created, reach })
-        };
-        Watched(tables.into_iter().map(watch).collect())
+        let mut watched = Watched(HashMap::default());
+        for (number, table, reach) in tables {
+            let watch = Watch { number, created: table.created, reach };
+            watched.0.entry(table.name()).or_default().push(watch);
+        }
+        watched
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Watch> {
+        self.0.values().flatten()
+    }
+
+    fn of(&self, name: &str) -> &[Watch] {
+        self.0.get(name).map_or(&[], Vec::as_slice)
     }
 
     /// A span with no name may be any table's.
     fn has(&self, span: &TableSpan, wanted: impl Fn(&Reach) -> bool) -> bool {
         match span.table.as_str() {
-            "" => self.0.values().any(|watch| wanted(&watch.reach)),
-            name => self.0.get(name).is_some_and(|watch| wanted(&watch.reach)),
+            "" => self.all().any(|watch| wanted(&watch.reach)),
+            name => self.of(name).iter().any(|watch| wanted(&watch.reach)),
         }
     }
 }
@@ -74,7 +85,7 @@ impl ChangedKeys {
         mut on_frame: impl FnMut(),
     ) -> Result<()> {
         let watched = Watched::new(tables);
-        let least = |of: fn(&Watch) -> u64| watched.0.values().map(of).min().unwrap_or(u64::MAX);
+        let least = |of: fn(&Watch) -> u64| watched.all().map(of).min().unwrap_or(u64::MAX);
         let (first, recent) = (least(|it| it.created), least(|it| it.reach.from_frame));
         let mut take = |raw: RawFrame| {
             on_frame();
@@ -114,19 +125,21 @@ impl ChangedKeys {
     fn take(&mut self, watched: &Watched, sequence: u64, frame: &Frame) -> Result<()> {
         let feeds = frame.feeds.iter().map(|feed| {
             let name = frame.tables.get(feed.table as usize).ok_or(Malformed)?.spec.name.as_str();
-            Ok(watched.0.get(name).filter(|watch| watch.created <= sequence))
+            Ok(watched.of(name))
         });
-        let feeds: Vec<Option<&Watch>> = feeds.collect::<Result<_, Malformed>>()?;
+        let feeds: Vec<&[Watch]> = feeds.collect::<Result<_, Malformed>>()?;
         let mut numbered = Vec::new();
         for change in logged(frame) {
             let change = change?;
-            let Some(Watch { number, reach, .. }) = feeds[change.feed] else { continue };
-            if sequence >= reach.from_frame || Change::unpack(change.change)?.time > reach.after {
-                numbered.clear();
-                numbered.extend_from_slice(&number.to_be_bytes());
-                numbered.extend_from_slice(change.key);
-                self.keys.push(&numbered, &[])?;
-                self.tables.insert(*number);
+            for &Watch { number, created, reach } in feeds[change.feed] {
+                let is_later = || Change::unpack(change.change).map(|it| it.time > reach.after);
+                if created <= sequence && (sequence >= reach.from_frame || is_later()?) {
+                    numbered.clear();
+                    numbered.extend_from_slice(&number.to_be_bytes());
+                    numbered.extend_from_slice(change.key);
+                    self.keys.push(&numbered, &[])?;
+                    self.tables.insert(number);
+                }
             }
         }
         Ok(())

@@ -4,6 +4,7 @@ mod as_of;
 pub mod changed;
 pub mod frames;
 pub mod plan;
+pub mod timelines;
 mod versions;
 mod view;
 

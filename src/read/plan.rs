@@ -7,13 +7,13 @@ use anyhow::{Result, anyhow};
 
 use super::View;
 use super::changed::{ChangedKeys, Reach};
+use super::timelines::{Folding, Folds, Timelines};
 use super::versions::digest;
 use crate::error::Damaged;
 use crate::model::key;
+use crate::model::row::Row;
 use crate::progress::{Ticker, counted, grouped};
 use crate::proto::Table;
-use crate::store::{Tail, decode_page};
-use crate::zip::fold::Fold;
 use crate::zip::table_view::TableView;
 use crate::zip::versions::{Life, Tick};
 
@@ -51,34 +51,36 @@ pub struct Proposal<'a> {
 
 impl Proposal<'_> {
     /// Whether the deltas cannot name all the keys that it may affect.
-    fn reaches_any_key(&self) -> bool {
-        let (table, Reach { after, from_frame }) = (self.before, self.reach);
-        let step = table.steps.iter().find(|step| step.sequence == from_frame);
+    fn reaches_any_key(&self, view: &View) -> bool {
+        let Reach { after, from_frame } = self.reach;
+        let step = self.before.steps.iter().find(|step| step.sequence == from_frame);
         let first_serial = step.map_or(u64::MAX, |step| step.serial);
-        let mut tombstones = table.tombstones.iter();
-        table.expired() > Some(after)
-            || tombstones.any(|noted| noted.event.time > after || noted.serial >= first_serial)
+        view.catalog.kin(self.before).iter().any(|table| {
+            let mut tombstones = table.tombstones.iter();
+            table.expired() > Some(after)
+                || tombstones.any(|noted| noted.event.time > after || noted.serial >= first_serial)
+        })
     }
 
-    fn table_views(&self) -> [TableView; 2] {
-        [self.before, &self.after].map(TableView::reading)
+    fn table_views(&self, view: &View) -> [TableView; 2] {
+        [self.before, &self.after].map(|table| TableView::reading(table, &view.catalog.givers))
     }
 
     fn on_all_keys(&self, view: &View, mut on_key: impl FnMut()) -> Result<Effect> {
-        let table_views = self.table_views();
+        let table_views = self.table_views(view);
         let mut both = Comparison::new(view, &table_views);
-        let mut cursor = view.snapshot.timelines(self.before.id);
-        cursor.seek(&[]);
-        while let Some(key) = cursor.key()?.map(<[u8]>::to_vec) {
-            both.key(&key, |take| cursor.pages(|_, page| take(page.entries)))?;
+        let mut timelines = Timelines::new(view, &table_views[0], &[]);
+        while let Some(key) = timelines.key()?.map(<[u8]>::to_vec) {
+            both.key(&key, |ways| timelines.fold(ways))?;
             on_key();
         }
         Ok(both.finish())
     }
 
     fn on_keys(&self, view: &View, keys: &[Vec<u8>], cores: usize) -> Result<Effect> {
-        let table_views = self.table_views();
-        let compare = |share| Comparison::new(view, &table_views).keys(view, self.before.id, share);
+        let table_views = self.table_views(view);
+        let compare =
+            |share| Comparison::new(view, &table_views).keys(view, &table_views[0], share);
         let mut shares = keys.chunks(keys.len().div_ceil(cores).max(LEAST_SHARE));
         let own = shares.next().unwrap_or_default();
         std::thread::scope(|scope| {
@@ -113,7 +115,7 @@ impl Planner<'_> {
             }
         };
         for (proposal, effect) in proposals.iter().zip(&mut effects) {
-            if changed.is_none() || proposal.reaches_any_key() {
+            if changed.is_none() || proposal.reaches_any_key(view) {
                 *effect = proposal.on_all_keys(view, || report(proposal, 1))?;
             }
         }
@@ -144,8 +146,14 @@ impl Planner<'_> {
 
     /// The keys with a change in reach, by their proposal's place. `None` if the deltas are damaged.
     fn changed_keys(&mut self, proposals: &[Proposal]) -> Result<Option<ChangedKeys>> {
-        let tables = (0..).zip(proposals).filter(|(_, proposal)| !proposal.reaches_any_key());
-        let tables = tables.map(|(number, proposal)| (number, proposal.before, proposal.reach));
+        let view = self.view;
+        let tables = (0..).zip(proposals).filter(|(_, proposal)| !proposal.reaches_any_key(view));
+        let tables = tables.flat_map(|(number, proposal)| {
+            view.catalog
+                .kin(proposal.before)
+                .into_iter()
+                .map(move |it| (number, it, proposal.reach))
+        });
         let mut changed = ChangedKeys::new(self.tmp, self.memory / 4);
         let (mut frames, mut ticker) = (0, Ticker::default());
         let read = changed.within(self.view.segments, tables, || {
@@ -164,67 +172,47 @@ impl Planner<'_> {
 
 /// Folds each key as the table is, and as it would be.
 struct Comparison<'a> {
-    folds: [Fold<'a>; 2],
+    folds: [Folds<'a>; 2],
     lives: [Vec<(Life, u64)>; 2],
     effect: Effect,
 }
 
-type TakePage<'t> = dyn FnMut(&[u8]) -> Result<()> + 't;
-
 impl<'a> Comparison<'a> {
     fn new(view: &View, table_views: &'a [TableView; 2]) -> Self {
         let horizon = view.catalog.progress.next_serial;
-        let folds = table_views
-            .each_ref()
-            .map(|table_view| Fold::new(table_view, table_view.grain, horizon));
+        let folds = table_views.each_ref().map(|it| Folds::new(it, it.grain, horizon));
         Comparison { folds, lives: Default::default(), effect: Effect::default() }
     }
 
-    fn keys(mut self, view: &View, table: u32, keys: &[Vec<u8>]) -> Result<Effect> {
-        let (mut cursor, mut buffer) = (view.snapshot.timelines(table), Vec::new());
+    fn keys(mut self, view: &View, table_view: &TableView, keys: &[Vec<u8>]) -> Result<Effect> {
+        let mut timelines = Timelines::new(view, table_view, keys.first().map_or(&[], |it| it));
         let keys = keys.iter().map(|key| (&key[..], ()));
-        view.snapshot.each_tail(table, keys, |key, (), tail| match tail {
-            None => Ok(()),
-            Some(Tail { next_page: 0, stored }) => {
-                self.key(key, |take| take(decode_page(stored, &mut buffer)?))
-            }
-            Some(_) => {
-                cursor.seek(key);
-                self.key(key, |take| cursor.pages(|_, page| take(page.entries)))
-            }
+        view.snapshot.each_tail(table_view.table, keys, |key, (), tail| {
+            self.key(key, |ways| timelines.fold_at(key, tail, ways))
         })?;
         Ok(self.finish())
     }
 
-    fn key(&mut self, key: &[u8], pages: impl FnOnce(&mut TakePage) -> Result<()>) -> Result<()> {
-        let counts = |folds: &[Fold; 2]| {
-            [
-                folds[0].held.wrapping_sub(folds[1].held),
-                folds[0].applied.wrapping_sub(folds[1].applied),
-            ]
+    fn key(&mut self, key: &[u8], fold: impl FnOnce(&mut [Folding]) -> Result<()>) -> Result<()> {
+        let counts = |[old, new]: &[Folds; 2]| {
+            [old.own.held.wrapping_sub(new.own.held), old.own.applied.wrapping_sub(new.own.applied)]
         };
         let earlier = counts(&self.folds);
-        self.lives.iter_mut().for_each(Vec::clear);
-        let mut fold_both = |page: Option<&[u8]>| {
-            self.folds.iter_mut().zip(&mut self.lives).try_for_each(|(fold, lives)| {
-                let emit = &mut |life, row: &_| {
-                    lives.push((life, digest(row)));
-                    Ok(())
-                };
-                match page {
-                    Some(page) => fold.page(page, emit),
-                    None => fold.finish(emit),
-                }
-            })
-        };
-        pages(&mut |page| fold_both(Some(page)))?;
-        fold_both(None)?;
+        let [mut note_old, mut note_new] = self.lives.each_mut().map(|lives| {
+            lives.clear();
+            |life, row: &Row| {
+                lives.push((life, digest(row)));
+                Ok(())
+            }
+        });
+        let [old, new] = &mut self.folds;
+        fold(&mut [(old, &mut note_old), (new, &mut note_new)])?;
         self.effect.add(key, &self.lives[0], &self.lives[1], counts(&self.folds) == earlier);
         Ok(())
     }
 
     fn finish(self) -> Effect {
-        let [old, new] = &self.folds;
+        let [old, new] = self.folds.each_ref().map(|folds| &folds.own);
         let released = new.applied.saturating_sub(old.applied);
         let left_out = old.held.saturating_sub(new.held + released);
         let values_skipped = new.skipped_values.saturating_sub(old.skipped_values);

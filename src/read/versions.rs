@@ -6,6 +6,7 @@ use anyhow::{Result, anyhow, ensure};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::View;
+use super::timelines::{Folds, Timelines};
 use crate::catalog::TableState;
 use crate::model::cell::Cell;
 use crate::model::key;
@@ -15,52 +16,46 @@ use crate::model::sql_type::SqlType;
 use crate::model::time::{Day, FOREVER, Utc, Zone};
 use crate::model::value::{Kind, Value};
 use crate::proto::{Column, Dialect, Grain, Table};
-use crate::store::Cursor;
-use crate::zip::fold::Fold;
 use crate::zip::table_view::TableView;
 use crate::zip::versions::{Emit, Life, Tick};
 
 /// Reads keys in order, through one table view.
 pub struct Reader<'a> {
-    cursor: Cursor<'a>,
-    pub fold: Fold<'a>,
+    timelines: Timelines<'a>,
+    pub folds: Folds<'a>,
 }
 
 pub type KeptVersion = (Life, Row);
 
 impl<'a> Reader<'a> {
     /// It starts before the first key.
-    pub fn new(view: &'a View, table: &Table, table_view: &'a TableView, grain: Grain) -> Self {
-        Reader::starting_at(view, table, table_view, grain, &[])
+    pub fn new(view: &'a View, table_view: &'a TableView, grain: Grain) -> Self {
+        Reader::starting_at(view, table_view, grain, &[])
     }
 
     pub fn starting_at(
         view: &'a View,
-        table: &Table,
         table_view: &'a TableView,
         grain: Grain,
         key: &[u8],
     ) -> Self {
-        let mut cursor = view.snapshot.timelines(table.id);
-        cursor.seek(key);
-        Reader { cursor, fold: Fold::new(table_view, grain, view.catalog.progress.next_serial) }
+        let folds = Folds::new(table_view, grain, view.catalog.progress.next_serial);
+        Reader { timelines: Timelines::new(view, table_view, key), folds }
     }
 
     /// The next key, or `None` after the last. A key may turn out to have no versions.
     pub fn key(&self) -> Result<Option<&[u8]>> {
-        self.cursor.key()
+        self.timelines.key()
     }
 
     /// Skips to `key`, and says whether it is there.
     pub fn advance_to(&mut self, key: &[u8]) -> Result<bool> {
-        self.cursor.advance_to(key);
-        Ok(self.key()? == Some(key))
+        self.timelines.advance_to(key)
     }
 
     /// Gives the next key's versions, oldest first.
     pub fn versions(&mut self, emit: &mut Emit) -> Result<()> {
-        self.cursor.pages(|_, page| self.fold.page(page.entries, emit))?;
-        self.fold.finish(emit)
+        self.timelines.fold(&mut [(&mut self.folds, emit)])
     }
 
     /// The next key's versions, each with a digest of its values.

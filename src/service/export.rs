@@ -62,10 +62,7 @@ impl Export {
             let by_day =
                 settings.grain.filter(|&grain| grain == Grain::Day && self.as_of.is_none());
             let (grain, zone) = (grain_of(state, self.grain.or(by_day))?, &state.reading().zone);
-            let cut = self
-                .as_of
-                .map(|at| Cut::at(&state.table, state.reading(), grain, at))
-                .transpose()?;
+            let cut = self.as_of.map(|at| Cut::at(state.reading(), grain, at)).transpose()?;
             let complete = instance.complete_through(view.catalog, &state.table);
             let last_day = cut.map(|cut| Day(zone.day_of(cut.time + 1).0 - 1));
             let job = Job {

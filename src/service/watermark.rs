@@ -41,9 +41,12 @@ fn newest_kept(table: &Table, counters: &Counters) -> Option<Micros> {
 impl Instance {
     /// The newest day that is complete in this catalog.
     pub fn complete_through(&self, catalog: &Catalog, table: &Table) -> Option<Day> {
-        let time = match table.partitions.is_empty() {
+        let kin = catalog.kin(table);
+        let time = match kin.iter().all(|table| table.partitions.is_empty()) {
             // Files have no end to reach, so only their times tell.
-            true => newest_kept(table, &catalog.counters(table))?.min(now()),
+            true => {
+                kin.iter().filter_map(|it| newest_kept(it, &catalog.counters(it))).max()?.min(now())
+            }
             false => table.complete?,
         };
         let time = open_hold(table).map_or(time, |hold| time.min(hold.to));
@@ -106,7 +109,10 @@ impl<'a> Partitions<'a> {
     /// Tables that are named for the purpose take the place of what the messages show.
     pub fn alive_to(&self, table: &Table) -> Option<(Option<Micros>, String)> {
         let is_consumed = |topic: &str| self.by_topic.contains_key(topic);
-        self.settings.heartbeat_tables.is_empty().then(|| self.lives.of(table, is_consumed))?
+        // Until a renamed table has sent a row, its producers are those of its former name.
+        let mut lives =
+            self.catalog.kin(table).into_iter().filter_map(|it| self.lives.of(it, is_consumed));
+        self.settings.heartbeat_tables.is_empty().then(|| lives.next())?
     }
 
     /// How far the table's partitions have got, taking idle ones at their word.
@@ -163,7 +169,8 @@ fn idle_since(view: &PartitionView, clock: &PartitionClock, grace: Micros) -> Op
 
 fn topics_of<'c>(catalog: &'c Catalog, table: &Table) -> BTreeSet<&'c str> {
     let cursor = |&place: &u32| catalog.progress.cursors.get(place as usize);
-    table.partitions.iter().filter_map(cursor).map(|cursor| cursor.topic.as_str()).collect()
+    let partitions = catalog.kin(table).into_iter().flat_map(|table| &table.partitions);
+    partitions.filter_map(cursor).map(|cursor| cursor.topic.as_str()).collect()
 }
 
 /// The dead letters, counted by what is known of their tables.
@@ -197,7 +204,8 @@ impl Letters {
         };
         let unnamed =
             self.by_topic.iter().filter(|(topic, _)| topic.as_deref().is_none_or(may_feed));
-        unnamed.map(|(_, count)| count).chain(self.by_table.get(table.name())).sum()
+        let named = catalog.kin(table).into_iter().filter_map(|it| self.by_table.get(it.name()));
+        unnamed.map(|(_, count)| count).chain(named).sum()
     }
 }
 

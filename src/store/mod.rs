@@ -15,6 +15,7 @@ use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Result;
 use prost::Message;
@@ -32,6 +33,8 @@ pub struct Store {
     db: DB,
     pub dir: PathBuf,
     options: Options,
+    /// Makes even a small commit write table files, so that tests can reach that path quickly.
+    pub always_writes_files: AtomicBool,
     /// Declared after `db`, so that it acts once RocksDB has closed.
     disposal: Disposal,
 }
@@ -74,7 +77,8 @@ impl Store {
             _ => DB::open_cf_descriptors(&options, dir, family),
         };
         let db = opened.map_err(|error| explain(dir, error))?;
-        Ok(Store { db, dir: dir.into(), options, disposal: Disposal::default() })
+        let (always_writes_files, disposal) = Default::default();
+        Ok(Store { db, dir: dir.into(), options, always_writes_files, disposal })
     }
 
     pub fn remove_when_closed(&self) {

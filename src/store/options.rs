@@ -20,7 +20,9 @@ pub fn sized_for(memory: usize) -> Options {
     blocks.set_pin_top_level_index_and_filter(true);
 
     // Otherwise every file, and so every backup, carries the name of the host.
-    let named = Options::default().get_options_from_string("db_host_id=zipper");
+    // Nor is space to be set aside for a write-ahead log that stays empty.
+    let named =
+        Options::default().get_options_from_string("db_host_id=zipper;allow_fallocate=false");
     let mut options = named.expect("a known option");
     options.set_block_based_table_factory(&blocks);
     // A restart replays at most what the memtables held.
@@ -37,6 +39,7 @@ pub fn sized_for(memory: usize) -> Options {
     options.set_max_background_jobs(jobs as i32);
     options.set_max_subcompactions(jobs as u32);
     options.set_max_open_files(512);
+    options.set_max_file_opening_threads(1);
     options.set_log_level(LogLevel::Warn);
     options.set_keep_log_file_num(2);
     options.set_max_log_file_size(1 << 20);

@@ -33,7 +33,8 @@ impl Compactor<'_> {
                 && (!daily || self.keeps_ignored_columns(&later[0], later.get(1)))
         });
         // A key that came and went within a day leaves nothing.
-        if whole && entries.len() == 1 && entries[0].change.op == Op::Delete && entries[0].opened {
+        let is_all = whole && self.table_view.steps.is_empty();
+        if is_all && entries.len() == 1 && entries[0].change.op == Op::Delete && entries[0].opened {
             entries.clear();
         }
         entries

@@ -4,19 +4,27 @@
 //! entries ─▶ merge range tombstones ─▶ pull snapshots back ─▶ filter ─▶ whole rows ─▶ masks ─▶ zipper
 //! ```
 
+use std::borrow::Cow;
+use std::collections::VecDeque;
+
 use anyhow::Result;
 
 use super::entry::{Entry, entries};
+use super::masks::{Masks, Transition};
 use super::order::key::OrderKey;
-use super::table_view::{RangeTombstone, TableView};
+use super::order::loads::LoadMerger;
+use super::order::log::LONGEST_WAIT;
+use super::table_view::{RangeTombstone, Rename, TableView};
 use super::versions::{Emit, State, Zipper, tick};
 use super::visibility::{Moment, Verdict, VisibilityFilter};
 use crate::catalog::columns::{Era, Mapping};
 use crate::model::cell::Token;
 use crate::model::change::Op;
-use crate::model::packed::Malformed;
+use crate::model::packed::{Malformed, Unpacker};
 use crate::model::row::{KeptValue, Row};
+use crate::model::time::Micros;
 use crate::proto::Grain;
+use crate::proto::table_event::Kind;
 
 pub struct Fold<'a> {
     table_view: &'a TableView,
@@ -25,18 +33,26 @@ pub struct Fold<'a> {
     horizon: u64,
     filter: VisibilityFilter<'a>,
     zipper: Zipper<'a>,
-    masks: Vec<Mask>,
+    masks: Masks,
+
+    loads: Option<LoadMerger>,
 
     next_tombstone: usize,
-    /// The layout and `confirmed` of the entry before the next range tombstone, hidden or not.
-    previous: Option<(u32, u64)>,
+    /// A snapshot's may be passed before a load's that is older by the clock.
+    next_streamed_tombstone: usize,
+    /// The source table and `confirmed` of the entry before the next range tombstone, hidden or not.
+    previous: Option<(&'a str, u64)>,
     /// Snapshots wait for their successor, which may be older by the clock.
     waiting: Vec<Waiting>,
     waiting_entries: Vec<u8>,
 
-    /// The source's row as the applied changes leave it, and with the masks on.
+    /// The states that the key has had under the table's former name, and that are still to come.
+    inherited: VecDeque<Passed>,
+    /// Those that it has had so far, if a later name needs them.
+    past: Option<Vec<Passed>>,
+
+    /// The source's row as the applied changes leave it.
     row: Row,
-    masked: Row,
     spare: Row,
     alive: bool,
     unsettled: Option<State<'a>>,
@@ -62,37 +78,60 @@ struct Waiting {
     era: Era,
 }
 
-/// A column that `resume --skip … --column` named.
-struct Mask {
-    column: usize,
-    holds: Vec<usize>,
-    /// What the column reads until the source next changes it.
-    good: Option<KeptValue>,
+/// A state of a row on its way from one of the table's names to the next.
+#[derive(Clone)]
+pub struct Passed {
+    moment: Moment,
+    era: Era,
+    op: Op,
+    row: Row,
+    /// The masked columns, with what they read.
+    good: Vec<(usize, KeptValue)>,
+}
+
+impl Passed {
+    /// From the giver's columns to the heir's.
+    pub fn translate(&mut self, columns: &[(usize, usize)], width: usize) {
+        let mut row = Row::default();
+        row.reset(width);
+        for &(from, to) in columns.iter().filter(|_| !self.op.removes()) {
+            if !self.row.is_absent(from) {
+                row.set(to, self.row.get(from));
+            }
+        }
+        self.row = row;
+        self.good.retain_mut(|(column, _)| {
+            columns.iter().find(|(from, _)| from == column).map(|&(_, to)| *column = to).is_some()
+        });
+    }
+}
+
+/// What is applied to a row.
+#[derive(Clone, Copy)]
+enum Cause<'c> {
+    Entry(&'c Entry<'c>),
+    Passed(&'c Passed),
+    Tombstone,
 }
 
 impl<'a> Fold<'a> {
     pub fn new(table_view: &'a TableView, grain: Grain, horizon: u64) -> Self {
-        let masks = (0..table_view.columns.all.len()).filter_map(|column| {
-            let names_it = |name: &String| table_view.columns.named(name).contains(&column);
-            let holds = (0..table_view.holds.len()).filter(|&hold| {
-                table_view.holds[hold].end.iter().any(|end| end.resume.columns.iter().any(names_it))
-            });
-            Some(Mask { column, holds: holds.collect(), good: None })
-                .filter(|mask| !mask.holds.is_empty())
-        });
         Fold {
             table_view,
             grain,
             horizon,
             filter: VisibilityFilter::new(&table_view.holds, table_view.covered),
             zipper: Zipper::new(table_view, grain),
-            masks: masks.collect(),
+            masks: Masks::new(table_view),
+            loads: LoadMerger::new(table_view),
             next_tombstone: 0,
+            next_streamed_tombstone: 0,
             previous: None,
             waiting: Vec::new(),
             waiting_entries: Vec::new(),
             row: Row::default(),
-            masked: Row::default(),
+            inherited: VecDeque::new(),
+            past: None,
             spare: Row::default(),
             alive: false,
             unsettled: None,
@@ -105,10 +144,26 @@ impl<'a> Fold<'a> {
 
     /// Takes the key's next page.
     pub fn page(&mut self, page: &[u8], emit: &mut Emit) -> Result<()> {
+        let Some(loads) = &mut self.loads else { return self.merged_page(page, emit) };
+        let mut merged = Vec::with_capacity(page.len());
+        loads.page(page, &mut merged)?;
+        self.merged_page(&merged, emit)
+    }
+
+    /// Puts a key's whole timeline in the order that `merged_page`, `give` and `take_over` need.
+    pub fn merge<'t>(&mut self, timeline: &'t [u8]) -> Result<Cow<'t, [u8]>> {
+        let Some(loads) = &mut self.loads else { return Ok(timeline.into()) };
+        let mut merged = Vec::with_capacity(timeline.len());
+        loads.page(timeline, &mut merged)?;
+        loads.finish(&mut merged);
+        Ok(merged.into())
+    }
+
+    pub fn merged_page(&mut self, page: &[u8], emit: &mut Emit) -> Result<()> {
         for entry in entries(page) {
             let entry = entry?;
             if entry.serial < self.horizon {
-                self.entry(&entry, emit)?;
+                self.entry(&entry, self.table_view.tombstones.len(), emit)?;
             }
         }
         Ok(())
@@ -117,50 +172,49 @@ impl<'a> Fold<'a> {
     /// Ends the key, and makes ready for the next.
     pub fn finish(&mut self, emit: &mut Emit) -> Result<()> {
         let table_view = self.table_view;
-        for tombstone in &table_view.tombstones[self.next_tombstone..] {
+        let rest = self.merge(&[])?;
+        self.merged_page(&rest, emit)?;
+        for place in self.next_tombstone..table_view.tombstones.len() {
             if !self.alive && self.waiting.is_empty() {
                 break;
             }
-            self.tombstone(tombstone, emit)?;
+            self.pass(place, None, emit)?;
         }
         self.release(None, emit)?;
         self.settle(emit)?;
         self.zipper.finish(emit)?;
         self.filter.next_key();
-        self.masks.iter_mut().for_each(|mask| mask.good = None);
-        (self.next_tombstone, self.previous, self.alive) = (0, None, false);
+        self.masks.lift();
+        (self.next_tombstone, self.next_streamed_tombstone) = (0, 0);
+        (self.previous, self.alive) = (None, false);
         Ok(())
     }
 
-    fn entry(&mut self, entry: &Entry, emit: &mut Emit) -> Result<()> {
+    /// It comes before the range tombstone at `limit`.
+    fn entry(&mut self, entry: &Entry, limit: usize, emit: &mut Emit) -> Result<()> {
         let (table_view, order_key) = (self.table_view, OrderKey::from(entry));
+        let (tombstones, source) =
+            (&table_view.tombstones[..limit], table_view.source(entry.layout));
         let precedes =
             |tombstone: &RangeTombstone| tombstone.order_key.precedes(&order_key, table_view.skew);
-        if self.previous.is_none() {
+        if self.previous.is_none() && self.inherited.is_empty() {
             // With no row to delete, a range tombstone matters only if time cannot fall below its.
-            let earlier = &table_view.tombstones[..table_view.tombstones.partition_point(precedes)];
+            let earlier = &tombstones[..tombstones.partition_point(precedes)];
             let is_past = |tombstone: &RangeTombstone| tombstone.order_key.time <= entry.effective;
-            self.next_tombstone = earlier.iter().rposition(is_past).unwrap_or(0);
-            self.previous = Some((entry.layout, 0));
+            let last_past = earlier.iter().rposition(is_past).unwrap_or(0);
+            self.next_tombstone = self.next_tombstone.max(last_past);
+            self.previous = Some((source, 0));
         }
-        while let Some(tombstone) =
-            table_view.tombstones.get(self.next_tombstone).filter(|tombstone| precedes(tombstone))
-        {
-            self.next_tombstone += 1;
-            if !tombstone.brought(entry) {
-                self.tombstone(tombstone, emit)?;
-            } else if let Some(census) = &mut self.census {
-                let is_open =
-                    self.waiting.last().map_or(self.alive, |last| !last.moment.is_tombstone);
-                let is_own = tombstone
-                    .shard
-                    .as_ref()
-                    .is_none_or(|own| own == table_view.source(entry.layout));
-                census.brought +=
-                    u64::from(is_open && is_own && census.serial == tombstone.order_key.serial);
+        for (place, tombstone) in tombstones.iter().enumerate().skip(self.next_tombstone) {
+            let OrderKey { time, loaded, .. } = tombstone.order_key;
+            if precedes(tombstone) {
+                self.pass(place, Some(entry), emit)?;
+            } else if !loaded || entry.is_loaded() || time - entry.effective > LONGEST_WAIT {
+                break;
             }
         }
-        self.previous = Some((entry.layout, entry.confirmed));
+        self.inherit_through(entry.effective, emit)?;
+        self.previous = Some((source, entry.confirmed));
 
         let moment = Moment {
             time: entry.change.time,
@@ -171,19 +225,48 @@ impl<'a> Fold<'a> {
         self.take(moment, table_view.columns.era(&order_key), Some(entry), emit)
     }
 
+    /// Passes the range tombstone at this place, on the way to `next`.
+    fn pass(&mut self, place: usize, next: Option<&Entry>, emit: &mut Emit) -> Result<()> {
+        let (table_view, tombstone) = (self.table_view, &self.table_view.tombstones[place]);
+        self.next_tombstone += usize::from(place == self.next_tombstone);
+        if !tombstone.order_key.loaded {
+            if place < self.next_streamed_tombstone {
+                return Ok(());
+            }
+            self.next_streamed_tombstone = place + 1;
+        }
+        let Some(entry) = next.filter(|entry| tombstone.brought(entry)) else {
+            return self.tombstone(tombstone, emit);
+        };
+        if let Some(census) = &mut self.census {
+            let is_open = self.waiting.last().map_or(self.alive, |last| !last.moment.is_tombstone);
+            let is_own =
+                tombstone.shard.as_ref().is_none_or(|own| own == table_view.source(entry.layout));
+            census.brought +=
+                u64::from(is_open && is_own && census.serial == tombstone.order_key.serial);
+        }
+        Ok(())
+    }
+
     fn tombstone(&mut self, tombstone: &RangeTombstone, emit: &mut Emit) -> Result<()> {
-        let Some((layout, confirmed)) = self.previous else { return Ok(()) };
-        let other_shard =
-            tombstone.shard.as_ref().is_some_and(|own| own != self.table_view.source(layout));
-        if other_shard || tombstone.is_confirmed(confirmed) {
+        let RangeTombstone { order_key, kind, closes, .. } = tombstone;
+        self.inherit_through(order_key.time, emit)?;
+        let is_confirmed = self.previous.is_some_and(|(_, seen)| tombstone.is_confirmed(seen));
+        if !closes || is_confirmed || !self.is_in(tombstone) {
             return Ok(());
         }
-        self.take(
-            Moment::from(&tombstone.order_key),
-            self.table_view.columns.era(&tombstone.order_key),
-            None,
-            emit,
-        )
+        self.take(order_key.into(), self.table_view.columns.era(order_key), None, emit)?;
+        // Whatever has the name next is another table.
+        if matches!(kind, Kind::Handover | Kind::Drop) && !self.alive {
+            self.past.iter_mut().for_each(Vec::clear);
+        }
+        Ok(())
+    }
+
+    /// Whether the key has had a row in the shard that the range tombstone is for.
+    fn is_in(&self, tombstone: &RangeTombstone) -> bool {
+        self.previous
+            .is_some_and(|(source, _)| tombstone.shard.as_ref().is_none_or(|it| it == source))
     }
 
     fn take(
@@ -200,7 +283,7 @@ impl<'a> Fold<'a> {
             }
             self.release(Some(moment), emit)?;
         }
-        self.apply(&moment, era, entry, emit)
+        self.apply(&moment, era, entry.map_or(Cause::Tombstone, Cause::Entry), emit)
     }
 
     fn wait(&mut self, waiting: Waiting, entry: Option<&Entry>) {
@@ -229,7 +312,12 @@ impl<'a> Fold<'a> {
             if load.is_some_and(|load| load.time < moment.time_before(u64::MAX)) {
                 self.wait(Waiting { moment, era }, entry.as_ref());
             } else {
-                self.apply(&moment, era, entry.as_ref(), emit)?;
+                self.apply(
+                    &moment,
+                    era,
+                    entry.as_ref().map_or(Cause::Tombstone, Cause::Entry),
+                    emit,
+                )?;
             }
         }
         drop(rows);
@@ -240,50 +328,71 @@ impl<'a> Fold<'a> {
         Ok(())
     }
 
-    /// Applies an entry, or a range tombstone's delete, unless it is hidden.
-    fn apply(
-        &mut self,
-        moment: &Moment,
-        era: Era,
-        entry: Option<&Entry>,
-        emit: &mut Emit,
-    ) -> Result<()> {
-        let table_view = self.table_view;
+    /// Applies a change, unless it is hidden.
+    #[inline]
+    fn apply(&mut self, moment: &Moment, era: Era, cause: Cause, emit: &mut Emit) -> Result<()> {
+        let (table_view, is_change) = (self.table_view, !moment.is_tombstone);
         let (time, options) = match self.filter.judge(moment) {
             Verdict::Applied { time, options } => (time, options),
             Verdict::Hidden => return Ok(()),
             Verdict::Held => {
-                self.held += u64::from(entry.is_some());
+                self.held += u64::from(is_change);
                 return Ok(());
             }
         };
-        self.applied += u64::from(entry.is_some());
-        if let Some(census) = self.census.as_mut().filter(|_| entry.is_none() && self.alive) {
+        self.applied += u64::from(is_change);
+        if let Some(census) = self.census.as_mut().filter(|_| !is_change && self.alive) {
             census.lacked += u64::from(census.serial == moment.serial);
         }
         let tick = tick(self.grain, &table_view.zone, time);
         if self.grain == Grain::Change || self.unsettled.is_some_and(|state| state.tick != tick) {
             self.settle(emit)?;
         }
-        let op = entry.map_or(Op::Delete, |entry| entry.change.op);
-        match entry.filter(|_| !op.removes()) {
-            Some(entry) => {
+        let op = match cause {
+            Cause::Entry(entry) => entry.change.op,
+            Cause::Passed(passed) => passed.op,
+            Cause::Tombstone => Op::Delete,
+        };
+        match cause {
+            Cause::Entry(entry) if !op.removes() => {
                 let mapping = table_view.columns.mapping(entry.layout, era).ok_or(Malformed)?;
                 self.read(entry, mapping);
-                self.mask(entry, mapping);
-                std::mem::swap(&mut self.row, &mut self.spare);
+                self.turn(op, Some((entry, mapping)));
             }
-            None => self.masks.iter_mut().for_each(|mask| mask.good = None),
+            Cause::Passed(Passed { row, good, .. }) if !op.removes() => {
+                self.spare.copy_from(row);
+                self.turn(op, None);
+                good.iter().for_each(|(column, good)| self.masks.inherit(*column, good.clone()));
+            }
+            _ => self.masks.lift(),
         }
         self.alive = !op.removes();
         self.unsettled = Some(State { tick, op, era, ignored: table_view.ignored(options) });
+        if let Some(mut past) = self.past.take() {
+            let moment = Moment { time, pulled: None, snapshot: false, echo: None, ..*moment };
+            past.push(self.state(moment, era, op));
+            self.past = Some(past);
+        }
         Ok(())
+    }
+
+    /// Makes `spare` the row.
+    #[inline]
+    fn turn(&mut self, op: Op, entry: Option<(&Entry, &Mapping)>) {
+        let (old, new) = (self.alive.then_some(&self.row), &self.spare);
+        let transition = Transition { old, new, entry, is_snapshot: op == Op::Snapshot };
+        self.skipped_values += self.masks.follow(transition, &self.filter.masking);
+        std::mem::swap(&mut self.row, &mut self.spare);
     }
 
     fn settle(&mut self, emit: &mut Emit) -> Result<()> {
         let Some(state) = self.unsettled.take() else { return Ok(()) };
-        let is_masked = self.masks.iter().any(|mask| mask.good.is_some());
-        self.zipper.settle(state, if is_masked { &self.masked } else { &self.row }, emit)
+        if self.masks.good().next().is_none() {
+            return self.zipper.settle(state, &self.row, emit);
+        }
+        self.spare.copy_from(&self.row);
+        self.masks.good().for_each(|(column, good)| self.spare.set(column, good.get()));
+        self.zipper.settle(state, &self.spare, emit)
     }
 
     /// Reads the entry's whole row into `spare`. What was not sent stays as it was.
@@ -303,40 +412,111 @@ impl<'a> Fold<'a> {
             mapping.unsent.iter().for_each(|&column| new.set(column, old.get(column)));
         }
     }
+}
 
-    /// Follows the masked columns from `row` to `spare`, and leaves the result in `masked`.
-    fn mask(&mut self, entry: &Entry, mapping: &Mapping) {
-        if self.masks.is_empty() {
-            return;
-        }
-        self.masked.copy_from(&self.spare);
-        for Mask { column, holds, good } in &mut self.masks {
-            let old = match self.alive && !self.row.is_absent(*column) {
-                true => Some(self.row.get(*column).into()),
-                false => value_before(entry, mapping, *column),
-            };
-            let new = self.spare.get(*column);
-            let unchanged = |old: &KeptValue| {
-                old.get().same(new) || (entry.is_snapshot() && old.get().alike(new))
-            };
-            if let Some(old) = old.filter(|old| !self.spare.is_absent(*column) && !unchanged(old)) {
-                let skipped = holds.iter().any(|hold| self.filter.masking.contains(hold));
-                self.skipped_values += u64::from(skipped);
-                *good = good.take().or(Some(old)).filter(|_| skipped);
+/// The two sides of a rename. Each first takes the entries that come before it off `entries`.
+impl Fold<'_> {
+    /// Makes it remember this key's states, for a name that it hands its past to.
+    pub fn keep_past(&mut self) {
+        self.past = Some(Vec::new());
+    }
+
+    /// The key's past, or else only its open row, at the handover.
+    pub fn give(
+        &mut self,
+        Rename { link, carried }: &Rename,
+        entries: &mut &[u8],
+        emit: &mut Emit,
+    ) -> Result<Vec<Passed>> {
+        let handover = self.run_to(link.giver.tombstone, entries, emit)?;
+        let mut given = self.past.clone().filter(|_| link.carries_past).unwrap_or_default();
+        if !link.carries_past && self.alive && self.is_in(handover) {
+            let mut moment = Moment::from(&handover.order_key);
+            moment.time = moment.time.max(self.filter.clock());
+            let mut open = self.state(moment, 0, Op::Snapshot);
+            for (column, default) in &carried.defaults {
+                if open.row.is_absent(*column) {
+                    open.row.set(*column, default.get());
+                }
             }
-            if let Some(good) = good {
-                self.masked.set(*column, good.get());
-            }
+            given.push(open);
         }
+        self.tombstone(handover, emit).map(|()| given)
+    }
+
+    pub fn take_over(
+        &mut self,
+        Rename { link, .. }: &Rename,
+        mut given: Vec<Passed>,
+        entries: &mut &[u8],
+        emit: &mut Emit,
+    ) -> Result<()> {
+        let table_view = self.table_view;
+        if link.carries_past {
+            self.inherited = std::mem::take(&mut given).into();
+        }
+        let takeover = self.run_to(link.heir.tombstone, entries, emit)?;
+        let moment = Moment::from(&takeover.order_key);
+        let era = table_view.columns.era(&takeover.order_key);
+        match given.pop() {
+            Some(open) => {
+                let moment = Moment { time: open.moment.time, ..moment };
+                self.previous = Some((takeover.shard.as_deref().unwrap_or(&table_view.name), 0));
+                self.apply(&moment, era, Cause::Passed(&open), emit)
+            }
+            None if link.carries_past => self.inherit_through(Micros::MAX, emit),
+            None if self.is_in(takeover) => self.apply(&moment, era, Cause::Tombstone, emit),
+            None => Ok(()),
+        }
+    }
+
+    /// Forgets the key, without its last versions.
+    pub fn abandon(&mut self) {
+        self.waiting.clear();
+        self.waiting_entries.clear();
+        (self.unsettled, self.alive) = (None, false);
+        let _ = self.finish(&mut |_, _| Ok(()));
+    }
+
+    fn state(&self, moment: Moment, era: Era, op: Op) -> Passed {
+        let good = self.masks.good().map(|(column, good)| (column, good.clone())).collect();
+        Passed { moment, era, op, row: self.row.clone(), good }
+    }
+
+    /// Rows that were loaded under the new name take their places in the past by their times.
+    fn inherit_through(&mut self, time: Micros, emit: &mut Emit) -> Result<()> {
+        while let Some(passed) = self.inherited.pop_front_if(|it| it.moment.time <= time) {
+            self.previous = Some((&self.table_view.name, 0));
+            self.apply(&passed.moment, passed.era, Cause::Passed(&passed), emit)?;
+        }
+        Ok(())
     }
 }
 
-/// A column's value in an update's before image, if the update changed it.
-fn value_before(entry: &Entry, mapping: &Mapping, column: usize) -> Option<KeptValue> {
-    entry.change.before?.iter().find_map(|(index, cell)| {
-        let (_, reading) = mapping.cells.get(index).filter(|(id, _)| *id == column)?;
-        let mut text = String::new();
-        let kind = reading.read_or_raw(cell, &mut text);
-        (cell.token != Token::Absent).then_some(KeptValue { kind, text })
-    })
+impl<'a> Fold<'a> {
+    /// Applies all that comes before the range tombstone at this place, and steps over that.
+    fn run_to(
+        &mut self,
+        place: usize,
+        unread: &mut &[u8],
+        emit: &mut Emit,
+    ) -> Result<&'a RangeTombstone> {
+        let TableView { tombstones, skew, .. } = self.table_view;
+        while let Some(entry) = entries(unread).next().transpose()? {
+            if entry.serial < self.horizon {
+                if tombstones[place].order_key.precedes(&(&entry).into(), *skew) {
+                    break;
+                }
+                self.entry(&entry, place, emit)?;
+            }
+            *unread = &unread[Entry::length(Unpacker(unread))? as usize..];
+        }
+        (self.next_tombstone..place).try_for_each(|place| self.pass(place, None, emit))?;
+        self.next_tombstone = place + 1;
+        let moment = Moment::from(&tombstones[place].order_key);
+        if !self.filter.is_newcomer(&moment) {
+            self.release(Some(moment), emit)?;
+        }
+        Ok(&tombstones[place])
+    }
 }

@@ -9,23 +9,37 @@ use super::entry::Entry;
 use super::order::key::OrderKey;
 use super::visibility::{self, Hold};
 use crate::catalog::columns::Columns;
+use crate::catalog::inheritance::{Carried, Inheritance};
+use crate::catalog::lineage::{Givers, Lineage, Link, Side, Step, closes_rows};
 use crate::model::change::Op;
 use crate::model::time::{Micros, Zone};
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::table_event::Kind;
-use crate::proto::{Grain, Noted, Table, TableOptions};
+use crate::proto::{Dialect, Grain, Noted, Table, TableOptions, step};
 
 pub struct TableView {
+    pub name: String,
+    /// The id that its timelines are stored under.
+    pub table: u32,
     pub grain: Grain,
     pub zone: Zone,
     pub skew: Micros,
     pub columns: Columns,
+    pub excluded: Vec<String>,
     pub holds: Vec<Hold>,
+    pub has_loads: bool,
     pub covered: Option<Micros>,
     pub complete: Option<Micros>,
+    /// Changes up to this source time may have been forgotten, under any of its names.
+    pub thinned: Option<Micros>,
     pub tombstones: Vec<RangeTombstone>,
     /// For each of the table's settings, the serial it holds from and the columns it ignores.
     ignored: Vec<(u64, Vec<bool>)>,
+
+    /// The other members of its lineage, and the renames between them all.
+    pub givers: Vec<TableView>,
+    pub renames: Vec<Rename>,
+    pub steps: Vec<Step>,
 }
 
 /// A table event that deletes every key, save those that it then sends again.
@@ -34,6 +48,14 @@ pub struct RangeTombstone {
     pub kind: Kind,
     /// The shard that it empties. `None` for the whole table.
     pub shard: Option<String>,
+    /// False for a side of a rename that only marks a place.
+    pub closes: bool,
+}
+
+/// A link whose sides are places in the views' range tombstones.
+pub struct Rename {
+    pub link: Link,
+    pub carried: Carried,
 }
 
 impl RangeTombstone {
@@ -56,6 +78,11 @@ impl RangeTombstone {
         }
     }
 
+    /// The source emptied the table, or put another in its place.
+    pub fn replaces_rows(&self) -> bool {
+        matches!(self.kind, Kind::Truncate | Kind::Drop | Kind::Handover | Kind::Takeover)
+    }
+
     /// Whether it found the row unchanged, in an entry that has since been thinned away.
     pub fn is_confirmed(&self, confirmed: u64) -> bool {
         matches!(self.kind, Kind::FullLoad | Kind::SnapshotEnd) && self.order_key.serial < confirmed
@@ -63,10 +90,6 @@ impl RangeTombstone {
 }
 
 impl Table {
-    pub fn name(&self) -> &str {
-        &self.spec.name
-    }
-
     /// The deltas no longer hold all its changes up to this source time.
     pub fn expired(&self) -> Option<Micros> {
         self.thinned.max(self.expiries.last().map(|expiry| expiry.newest))
@@ -81,59 +104,100 @@ impl Table {
         table
     }
 
-    pub fn options(&self) -> &TableOptions {
-        &self.option_history.last().expect("a table is created with its settings").options
+    /// The table without its open hold.
+    pub fn released(&self) -> Table {
+        let mut table = self.clone();
+        while table.steps.pop_if(|it| matches!(it.kind, Some(step::Kind::Rewind(_)))).is_some() {}
+        table
     }
 }
 
 impl TableView {
     /// The table as readers see it: without what a hold keeps back.
-    pub fn reading(table: &Table) -> TableView {
+    pub fn reading(table: &Table, givers: &Givers) -> TableView {
         let closes = |noted: &Noted| noted.verdict.is_none() || noted.verdict() == Verdict::Close;
-        TableView::new(table, visibility::open_hold(table), closes)
+        TableView::new(table, givers, visibility::open_hold(table), closes)
     }
 
     /// The table as the source has it, by which new changes are placed.
-    pub fn writing(table: &Table) -> TableView {
-        TableView::new(table, None, |_| true)
+    pub fn writing(table: &Table, givers: &Givers) -> TableView {
+        TableView::new(table, givers, None, |_| true)
     }
 
-    fn new(table: &Table, hold: Option<Hold>, counts: impl Fn(&Noted) -> bool) -> TableView {
-        let visible = |time: Micros, serial: u64| {
+    fn new(
+        table: &Table,
+        givers: &Givers,
+        hold: Option<Hold>,
+        counts: impl Fn(&Noted) -> bool,
+    ) -> TableView {
+        let lineage = Lineage::of(table, givers);
+        let Inheritance { columns, carried } = Inheritance::of(&lineage, |time, serial| {
             hold.as_ref().is_none_or(|hold| time <= hold.to && serial < hold.since)
-        };
-        let changes: Vec<&Noted> = (table.schema_changes.iter())
-            .filter(|noted| noted.event.snapshot || visible(noted.event.time, noted.serial))
-            .collect();
-        let columns = Columns::new(
-            &table.layouts,
-            |seen| visible(seen.oldest, seen.first_serial),
-            &changes,
-            &table.spec.key,
-            table.options(),
+        });
+        let mut views = Vec::from_iter(
+            lineage.members.iter().zip(columns).map(|(table, it)| TableView::alone(table, it)),
         );
+        // A hold is on a name, and keeps nothing back from the table's later names.
+        views[1..].iter_mut().for_each(|view| drop(view.holds.pop_if(|it| it.end.is_none())));
+
+        let mut places = vec![Vec::new(); views.len()];
+        for (member, table) in lineage.members.iter().enumerate() {
+            let tombstones = &mut views[member].tombstones;
+            for (index, noted) in table.tombstones.iter().enumerate() {
+                places[member].push(tombstones.len());
+                let (kind, subject) = (noted.event.kind(), noted.event.subject());
+                tombstones.extend(counts(noted).then(|| RangeTombstone {
+                    order_key: noted.into(),
+                    kind,
+                    shard: (subject != table.name()).then(|| subject.into()),
+                    closes: match kind {
+                        Kind::Handover => closes_rows(table, index, givers),
+                        kind => kind != Kind::Takeover,
+                    },
+                }));
+            }
+        }
+        let place = |side: Side| Side { tombstone: places[side.member][side.tombstone], ..side };
+        let renames = lineage.links.iter().zip(carried).map(|(link, carried)| {
+            let link = Link { giver: place(link.giver), heir: place(link.heir), ..*link };
+            Rename { link, carried }
+        });
+        let (renames, givers) = (renames.collect(), views.split_off(1));
+        let thinned = lineage.members.iter().filter_map(|table| table.thinned).max();
+        TableView { thinned, givers, renames, steps: lineage.steps, ..views.swap_remove(0) }
+    }
+
+    fn alone(table: &Table, (columns, excluded): (Columns, Vec<String>)) -> TableView {
         let ignored = table.option_history.iter().map(|since| {
             let TableOptions { ignore, exclude, .. } = &since.options;
-            (since.serial, columns.select(&[&ignore[..], exclude].concat()))
+            let inherited = if table.options().exclude.is_empty() { &excluded[..] } else { &[] };
+            (since.serial, columns.select(&[ignore, exclude, inherited].concat()))
         });
-        let tombstones =
-            table.tombstones.iter().filter(|noted| counts(noted)).map(|noted| RangeTombstone {
-                order_key: noted.into(),
-                kind: noted.event.kind(),
-                shard: Some(noted.event.source.clone()).filter(|source| source != table.name()),
-            });
-        let holds = visibility::holds(&table.steps);
+        let (ignored, holds) = (ignored.collect(), visibility::holds(&table.steps));
         TableView {
+            name: table.name().into(),
+            table: table.id,
             grain: table.spec.grain(),
             zone: Zone::named(&table.spec.time_zone).unwrap_or(Zone::UTC),
             skew: table.options().max_clock_skew,
-            ignored: ignored.collect(),
-            tombstones: tombstones.collect(),
             covered: visibility::covered_through(table, &holds),
+            has_loads: table.layouts.iter().any(|seen| seen.layout.dialect() == Dialect::Mysql),
             complete: table.complete,
+            thinned: table.thinned,
+            ignored,
             holds,
             columns,
+            excluded,
+            tombstones: Vec::new(),
+            givers: Vec::new(),
+            renames: Vec::new(),
+            steps: Vec::new(),
         }
+    }
+
+    /// Itself, and then its givers.
+    pub fn members(&self) -> impl Iterator<Item = &TableView> + Clone {
+        std::iter::once(self).chain(&self.givers)
     }
 
     /// For each column, whether the settings in force at `serial` ignore it.

@@ -138,8 +138,7 @@ impl<'a> Zipper<'a> {
         let Some((life, _)) = self.open.take() else { return Ok(()) };
         for (id, column) in self.table_view.columns.all.iter().enumerate() {
             if self.row.is_absent(id) {
-                let default = column.default.as_ref().filter(|(added, _)| *added <= era);
-                self.row.set(id, default.map_or(Value::NULL, |(_, value)| value.get()));
+                self.row.set(id, column.value_by_default(era));
             }
         }
         emit(Life { end, ..life }, &self.row)

@@ -199,6 +199,11 @@ impl<'a> VisibilityFilter<'a> {
         (self.cover_clock, self.clock) = (Micros::MIN, Micros::MIN);
     }
 
+    /// The effective time of the key's last applied change.
+    pub fn clock(&self) -> Micros {
+        self.clock
+    }
+
     fn open_hold(&self) -> Option<&Hold> {
         self.holds.last().filter(|hold| hold.end.is_none())
     }

@@ -57,7 +57,7 @@ pub fn replica(broker: &Embedded) -> Vec<String> {
             rows.remove(&key);
             continue;
         };
-        assert_eq!(row.shift_remove("_table").unwrap(), "db.t");
+        assert!(key.contains(&row.shift_remove("_table").unwrap().to_string()));
         by_marks.extend(row.shift_remove("_deleted").map(|mark| (key.clone(), mark == 0)));
         rows.insert(key, Value::Object(row).to_string());
     }

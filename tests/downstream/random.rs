@@ -35,6 +35,14 @@ fn execute(instance: &Instance, line: &str, input: &str) -> anyhow::Result<Strin
     Ok(String::from_utf8(results)?)
 }
 
+/// Of every table.
+fn versions(instance: &Instance) -> Vec<String> {
+    let catalog = instance.node.catalog();
+    let query = |name| execute(instance, &format!("query {name}"), "").unwrap();
+    let all: String = catalog.with_rows().map(|state| query(state.table.name())).collect();
+    sorted(all.lines().map(String::from))
+}
+
 /// Near a midnight, where a small move changes the day.
 fn time(random: &mut Rng) -> String {
     let clock = ["00:00:10", "00:01:00", "12:00:00", "23:59:00", "23:59:50"];
@@ -49,8 +57,8 @@ fn change(random: &mut Rng) -> Value {
     let millis = millis(&format!("2024-03-{}", time(random)));
     // The log's order strays from the clock's by up to three minutes.
     let position = millis as u64 / 1000 + random.u64(..180);
-    let mut message =
-        Change { table: "t".into(), millis, before, after, file: 1, position }.debezium();
+    let table = random.choice(["t", "t", "t", "u"]).unwrap().into();
+    let mut message = Change { table, millis, before, after, file: 1, position }.debezium();
     if kind == 0 {
         (message["op"], message["source"]["snapshot"]) = (json!("r"), json!("true"));
     }
@@ -58,18 +66,24 @@ fn change(random: &mut Rng) -> Value {
 }
 
 fn disturb(instance: &Instance, changelog: &Changelog, random: &mut Rng) {
-    let ingest =
-        |messages: &[Value]| drop(execute(instance, "ingest -", &lines(messages)).unwrap());
+    let ingest = |messages: &[Value]| {
+        drop(execute(instance, "ingest - --key id", &lines(messages)).unwrap())
+    };
     let day = format!("2024-03-{:02}", random.u8(1..=5));
     let add = format!("ALTER TABLE t ADD COLUMN c{} int DEFAULT 1", random.u16(..));
     let operation = match random.u8(..20) {
         0 => return ingest(&[ddl(&time(random), "TRUNCATE", "TRUNCATE TABLE t")]),
         1 => return ingest(&[ddl(&time(random), "ALTER", &add)]),
+        10 => {
+            let moves = ["t TO old, u TO t", "t TO u", "u TO new"];
+            let sql = format!("RENAME TABLE {}", random.choice(moves).unwrap());
+            return ingest(&[ddl(&time(random), "RENAME", &sql)]);
+        }
         2 | 3 => {
             upkeep::checkpoint(&instance.node).unwrap();
-            let before = execute(instance, "query db.t", "").unwrap();
+            let before = versions(instance);
             upkeep::prune(&instance.node, changelog.copied()).unwrap();
-            return assert_eq!(execute(instance, "query db.t", "").unwrap(), before);
+            return assert_eq!(versions(instance), before);
         }
         4 => format!("rewind --all --to {day} --method history"),
         5 => "resume --all".into(),
@@ -94,13 +108,11 @@ fn the_topic_follows_any_history() {
             (Instance::open(Arc::new(config), Mode::Write).unwrap(), Rng::with_seed(seed));
         let changelog = Changelog::open(&instance.node).unwrap();
         let mut sender = changelog.sender(&instance.node).unwrap();
-        execute(&instance, "ingest -", &lines(&[change(&mut random)])).unwrap();
+        execute(&instance, "ingest - --key id", &lines(&[change(&mut random)])).unwrap();
         for round in 0..25 {
             (0..random.u8(1..5)).for_each(|_| disturb(&instance, &changelog, &mut random));
             sender.catch_up().unwrap();
-            let table = execute(&instance, "query db.t", "").unwrap();
-            let table = sorted(table.lines().map(String::from));
-            assert_eq!(replica(&rig.broker), table, "seed {seed}, round {round}");
+            assert_eq!(replica(&rig.broker), versions(&instance), "seed {seed}, round {round}");
         }
     }
 }

@@ -12,6 +12,7 @@ mod key_columns;
 mod producers;
 mod rebuilds;
 mod recorded;
+mod renames;
 mod rig;
 mod schemas;
 mod sources;

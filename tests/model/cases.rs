@@ -164,18 +164,18 @@ fn without_positions_a_refill_follows_the_truncate_of_its_second_whichever_is_re
 }
 
 #[test]
-fn a_truncate_in_another_file_and_partition_and_past_the_skew_goes_by_the_clock() {
+fn a_statement_that_waited_past_the_skew_follows_a_truncate_in_the_file_before() {
     let place = Place { server: 1, file: 1, offset: 900, ..Place::default() };
     let truncate = Event { time: START + DAY + MINUTE, place, what: What::Truncate };
     let mut insert = story(0, [(DAY - 20 * MINUTE, 'a')]).remove(0);
     insert.place.file = 2;
     let log = [truncate, insert];
-    for (partition, is_open) in [(0, true), (1, false)] {
+    for partition in [0, 1] {
         let mut messages = sender(Producer::Debezium, 1).all(&log);
         messages[1].partition = partition;
         let mut rig = Rig::new(&table(1), 600, false);
         rig.commit(&messages);
-        assert_eq!(rig.history()[&0][0].end.is_none(), is_open);
+        assert_eq!(rig.history()[&0][0].end, None);
     }
 }
 

@@ -6,9 +6,11 @@ mod cases;
 mod messages;
 mod order;
 mod plain;
+mod renames;
 mod rig;
 mod simulation;
 mod source;
+mod syncs;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 

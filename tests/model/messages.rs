@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use serde_json::{Map, Value, json};
 
-use crate::source::{COLUMNS, Event, Key, Place, Row, SECOND, What};
+use crate::source::{COLUMNS, Event, Key, Place, RENAMED, Row, Rows, SECOND, What};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Producer {
@@ -19,6 +19,7 @@ pub struct Message {
     /// The keys that it concerns. The last picks its partition.
     pub keys: Vec<Key>,
     pub partition: i32,
+    /// A line for each record.
     pub text: String,
 }
 
@@ -63,6 +64,20 @@ impl Sender {
             }
             &What::Change { before, after } => vec![change(before, after)],
             What::Truncate => vec![message((0..self.keys).collect(), self.truncate(event))],
+            What::Alter => {
+                let clause = match event.place.era % 4 {
+                    1 => &format!("RENAME COLUMN plan TO {RENAMED}"),
+                    2 => "ADD extra CHAR DEFAULT 'x'",
+                    3 => &format!("RENAME COLUMN {RENAMED} TO plan"),
+                    _ => "DROP extra",
+                };
+                let sql = format!("ALTER TABLE t {clause}");
+                vec![message((0..self.keys).collect(), self.ddl(event, "t", &sql))]
+            }
+            What::Swap(rows) => {
+                let text = self.swap(event, rows).iter().map(|it| format!("{it}\n")).collect();
+                vec![Message { text, ..message((0..self.keys).collect(), Value::Null) }]
+            }
             What::Snapshot { rows, whole } => {
                 let read = |(nth, (&key, &row))| {
                     let mut read = self.debezium(event, "r", None, Some((key, row)));
@@ -79,10 +94,14 @@ impl Sender {
         }
     }
 
-    fn image(&self, image: Image) -> Option<Map<String, Value>> {
+    fn image(&self, event: &Event, image: Image) -> Option<Map<String, Value>> {
         let (key, row) = image?;
         let id = if self.producer == Producer::Canal { key.to_string().into() } else { key.into() };
-        let values = COLUMNS.iter().zip(row).map(|(&name, value)| (name, value.to_string().into()));
+        let era = event.place.era % 4;
+        let names =
+            COLUMNS.map(|name| if name == "plan" && matches!(era, 1 | 2) { RENAMED } else { name });
+        let values = names.into_iter().zip(row).chain((era >= 2).then_some(("extra", 'x')));
+        let values = values.map(|(name, value)| (name, value.to_string().into()));
         let all = [("id", id)].into_iter().chain(values);
         let all = all.chain([("padding", "x".repeat(self.padding).into())]);
         Some(all.map(|(name, value)| (name.to_owned(), value)).collect())
@@ -94,11 +113,11 @@ impl Sender {
             (_, Some(_)) => 1,
             (_, None) => 2,
         };
-        let old = self.image(before).zip(self.image(after)).map(|(mut old, new)| {
+        let old = self.image(event, before).zip(self.image(event, after)).map(|(mut old, new)| {
             old.retain(|name, value| new[name] != *value);
             old
         });
-        let data = self.image(after.or(before));
+        let data = self.image(event, after.or(before));
         let name = ["insert", "update", "delete"][op];
         match self.producer {
             Producer::Debezium => self.debezium(event, ["c", "u", "d"][op], before, after),
@@ -113,30 +132,73 @@ impl Sender {
                 if let Some(old) = old {
                     message["old"] = old.into();
                 }
-                if self.producer.has_positions() {
-                    let Place { server, file, offset, row, .. } = event.place;
-                    message["position"] = format!("binlog.{file:06}:{offset}").into();
-                    message["server_id"] = server.into();
-                    message["xoffset"] = row.into();
-                }
-                message
+                self.positioned(event, message)
             }
         }
+    }
+
+    fn swap(&self, event: &Event, rows: &Rows) -> Vec<Value> {
+        // They share the room before the event's own position.
+        let nth = |nth: u64| {
+            let Place { offset, gtid, .. } = event.place;
+            let gtid = gtid.map(|(source, number)| (source, number - 9 + nth));
+            Event {
+                place: Place { offset: offset - 9 + nth, gtid, ..event.place },
+                ..event.clone()
+            }
+        };
+        let mut sent = vec![self.ddl(&nth(0), "next", "CREATE TABLE next LIKE t")];
+        for (&key, &row) in rows {
+            let mut insert = self.change(&nth(1 + u64::from(key)), None, Some((key, row)));
+            *insert
+                .pointer_mut(
+                    ["/table", "/source/table"][usize::from(self.producer == Producer::Debezium)],
+                )
+                .unwrap() = "next".into();
+            sent.push(insert);
+        }
+        sent.push(self.ddl(&nth(8), "t", "RENAME TABLE t TO old, next TO t"));
+        sent.push(self.ddl(event, "old", "DROP TABLE old"));
+        sent
+    }
+
+    fn ddl(&self, event: &Event, table: &str, sql: &str) -> Value {
+        match self.producer {
+            Producer::Debezium => {
+                let mut source = self.debezium(event, "", None, None)["source"].take();
+                source["table"] = table.into();
+                json!({"source": source, "databaseName": "db", "ddl": sql})
+            }
+            Producer::Canal => json!({
+                "data": null, "database": "db", "table": table, "es": event.time / 1000,
+                "isDdl": true, "type": sql.split(' ').next(), "sql": sql,
+            }),
+            Producer::Maxwell | Producer::MaxwellWithPositions => self.positioned(event, json!({
+                "database": "db", "table": table, "type": "table-alter", "ts": event.time / 1000, "sql": sql,
+            })),
+        }
+    }
+
+    fn positioned(&self, event: &Event, mut maxwell: Value) -> Value {
+        if self.producer.has_positions() {
+            let Place { server, file, offset, row, .. } = event.place;
+            maxwell["position"] = format!("binlog.{file:06}:{offset}").into();
+            maxwell["server_id"] = server.into();
+            maxwell["xoffset"] = row.into();
+        }
+        maxwell
     }
 
     /// Maxwell does not report it.
     fn truncate(&self, event: &Event) -> Value {
         match self.producer {
-            Producer::Canal => json!({
-                "data": null, "database": "db", "table": "t", "es": event.time / 1000,
-                "isDdl": true, "type": "TRUNCATE", "sql": "TRUNCATE TABLE t",
-            }),
+            Producer::Canal => self.ddl(event, "t", "TRUNCATE TABLE t"),
             _ => self.debezium(event, "t", None, None),
         }
     }
 
     fn debezium(&self, event: &Event, op: &str, before: Image, after: Image) -> Value {
-        let Place { server, file, offset, row, gtid, total_order } = event.place;
+        let Place { server, file, offset, row, gtid, total_order, .. } = event.place;
         let transaction = total_order.map(|number| json!({"id": "x", "total_order": number}));
         let source = json!({
             "connector": "mysql", "ts_ms": event.time / 1000, "snapshot": "false", "db": "db", "table": "t",
@@ -144,7 +206,7 @@ impl Sender {
             "gtid": gtid.map(|(source, number)| format!("uuid-of-{source}:{number}")),
         });
         json!({
-            "before": self.image(before), "after": self.image(after), "source": source, "op": op,
+            "before": self.image(event, before), "after": self.image(event, after), "source": source, "op": op,
             "transaction": transaction,
         })
     }

@@ -52,10 +52,10 @@ impl Case {
 fn hostile(rng: &mut Rng, producer: Producer) -> Habits {
     let mut maybe = || producer == Debezium && rng.bool();
     let (truncates, incremental_snapshots, whole_snapshots) = (maybe(), maybe(), maybe());
-    let wait = pick(rng, &[4 * MINUTE, 40 * MINUTE]);
-    // Far apart in time and in two binlog files, changes from two partitions go by the clock.
-    let rotates = !incremental_snapshots && wait < 5 * MINUTE && rng.bool();
-    Habits { wait, truncates, incremental_snapshots, whole_snapshots, rotates, ..Habits::PLAIN }
+    let (wait, rotates) = (pick(rng, &[4 * MINUTE, 40 * MINUTE]), rng.bool());
+    let (alters, swaps) = (rng.bool(), rng.bool());
+    let snapshots = Habits { incremental_snapshots, whole_snapshots, ..Habits::PLAIN };
+    Habits { wait, truncates, rotates, alters, swaps, ..snapshots }
 }
 
 /// Within one partition, a position that falls while the clock goes on may be a failover.
@@ -71,10 +71,9 @@ fn one_partition_in_any_batches_is_exact_for_every_producer() {
     for_seeds(SEEDS, |rng| {
         let producer = pick(rng, &[Debezium, Canal, Maxwell, MaxwellWithPositions]);
         let truncates = producer == Debezium || (producer == Canal && rng.bool());
-        // Only the clock places Canal's TRUNCATE among changes that are far from it.
-        let wait = if truncates && producer == Canal { 4 * MINUTE } else { 40 * MINUTE };
-        let incremental_snapshots = producer == Debezium;
-        let habits = Habits { truncates, wait, incremental_snapshots, ..Habits::PLAIN };
+        let (wait, incremental_snapshots) = (40 * MINUTE, producer == Debezium);
+        let changes = Habits { alters: true, swaps: true, changes_servers: true, ..Habits::PLAIN };
+        let habits = Habits { truncates, wait, incremental_snapshots, ..changes };
         let mut case = Case::new(rng, producer, 1, habits);
         case.rig.consume(rng, &case.sender.all(&case.log));
         case.assert_exact();
@@ -239,10 +238,7 @@ pub fn extract(rng: &mut Rng, table: &Table, log: &[Event], strays_after: i64) -
 #[test]
 fn loads_stand_at_their_time_whenever_they_are_made() {
     for_seeds(SEEDS, |rng| {
-        let habits = Habits { truncates: rng.bool(), waits_for_truncate: false, ..Habits::PLAIN };
-        let incremental_snapshots = !habits.truncates && rng.bool();
-        let wait = pick(rng, &[4 * MINUTE, 40 * MINUTE]);
-        let habits = Habits { incremental_snapshots, wait, rotates: false, ..habits };
+        let habits = hostile(rng, Debezium);
         let mut case = Case::new(rng, Debezium, 2, habits);
         let messages = case.messages(rng);
         let messages =
@@ -253,6 +249,7 @@ fn loads_stand_at_their_time_whenever_they_are_made() {
             case.log.extend(load);
             case.rig.consume(rng, some);
         }
+        case.rig.accept_snapshots();
         case.assert_exact();
     });
 }

@@ -78,6 +78,8 @@ fn effect(log: &[Event], event: usize, key: Key, fate: Fate) -> Option<Effect> {
             (Kind::Logged, own(before), own(after))
         }
         What::Truncate => (Kind::Logged, None, None),
+        What::Alter => return None,
+        What::Swap(rows) => (Kind::Logged, None, rows.get(&key).copied()),
         What::Snapshot { rows, whole } => {
             lists(rows, *whole)?;
             (Kind::Snapshot, None, rows.get(&key).copied())

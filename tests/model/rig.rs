@@ -1,7 +1,8 @@
-//! A data directory with one table, `db.t`, open in this process.
+//! A data directory that is open in this process. Most tests use one table of it, `db.t`.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use anyhow::Result;
 use clap::Parser;
@@ -24,7 +25,10 @@ use zipper::zip::entry::entries;
 
 use crate::messages::Message;
 use crate::plain::{History, Table, Version, day_number};
-use crate::source::{self, COLUMNS, Event, Habits, Key, What, instant};
+use crate::source::{self, COLUMNS, Event, Habits, Key, RENAMED, What, instant};
+use crate::syncs::synced_length;
+
+pub const NAMES: [&str; 4] = ["t", "next", "old", "spare"];
 
 #[derive(Parser)]
 struct Line {
@@ -72,14 +76,14 @@ impl Rig {
 
     fn config(&self) -> Arc<Config> {
         let Table { daily, zone, ignores, .. } = &self.table;
-        let text = format!(
-            "memory = '64MiB'\n{}\n[tables.'db.t']\nkey = ['id']\n\
-             types = {{ id = 'int' }}\ngrain = '{}'\ntime_zone = '{}'\nignore = [{}]",
-            self.keeping,
+        let settings = format!(
+            "key = ['id']\ntypes = {{ id = 'int' }}\ngrain = '{}'\ntime_zone = '{}'\nignore = [{}]",
             if *daily { "day" } else { "change" },
             zone.iana_name().unwrap(),
             if *ignores { "'seen'" } else { "" },
         );
+        let sections = NAMES.map(|name| format!("[tables.'db.{name}']\n{settings}\n"));
+        let text = format!("memory = '64MiB'\n{}\n{}", self.keeping, sections.concat());
         let mut config = Config::parse(&text, &|_| None).unwrap();
         config.data_dir = self.path("data");
         config.backup.url = self.backs_up.then(|| self.path("backup").display().to_string());
@@ -115,6 +119,17 @@ impl Rig {
         self.attempt(line).unwrap_or_else(|error| panic!("{line}: {error:#}"))
     }
 
+    pub fn rows(&self, line: &str) -> Vec<Value> {
+        let printed = self.execute(line, &[]).unwrap_or_else(|error| panic!("{line}: {error:#}"));
+        printed.results.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    /// Until it is next opened, commits go straight to table files, as large ones do.
+    pub fn write_files(&mut self) {
+        self.note("table files");
+        self.instance().node.store().always_writes_files.store(true, Ordering::Relaxed);
+    }
+
     /// Commits the messages in batches of random sizes.
     pub fn consume(&mut self, rng: &mut Rng, mut messages: &[Message]) {
         let largest = crate::pick(rng, &[3, 20, 1000]);
@@ -128,8 +143,10 @@ impl Rig {
         for Message { event, keys, partition, text } in messages {
             let (kind, partition) = (origin::Kind::Kafka.into(), *partition);
             let origin = &Arc::new(Origin { kind, topic: "cdc".into(), partition });
-            let (offset, value) = (self.diary.len() as i64, Some(text.as_bytes()));
-            chunk.push(Record { origin, offset, timestamp: None, key: None, value, headers: &[] });
+            for value in text.lines().map(|line| Some(line.as_bytes())) {
+                let (offset, timestamp, key) = (self.diary.len() as i64, None, None);
+                chunk.push(Record { origin, offset, timestamp, key, value, headers: &[] });
+            }
             self.diary.push((keys.clone(), format!("  event {event} in partition {partition}")));
         }
         let (node, overrides) = (&self.instance().node, &Default::default());
@@ -163,7 +180,7 @@ impl Rig {
         self.execute(&line, &input).unwrap()
     }
 
-    /// Carries on from the files as they are now, without what closing would have flushed.
+    /// Cuts the power: each file loses what was appended since its last sync.
     pub fn crash(&mut self) {
         let (data, copy) = (self.path("data"), self.path("copy"));
         // A compaction may be under way, and a crash sees the files at one moment.
@@ -173,7 +190,11 @@ impl Rig {
                 let target = copy.join(path.strip_prefix(&data).unwrap());
                 match size {
                     None => std::fs::create_dir(target),
-                    Some(_) => std::fs::copy(path, target).map(drop),
+                    Some((_, synced)) => {
+                        std::fs::copy(path, &target)?;
+                        let file = std::fs::File::options().write(true).open(target)?;
+                        file.set_len(*synced).and_then(|()| file.sync_all())
+                    }
                 }
             });
             if copied.is_ok() && before == listing(&data) {
@@ -220,9 +241,8 @@ impl Rig {
     }
 
     pub fn counter(&self, name: &str) -> u64 {
-        let status = self.execute("status", &[]).unwrap().results;
-        let mut lines = status.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-        lines.find(|line| line["type"] == "table").unwrap()[name].as_u64().unwrap()
+        let is_it = |line: &&Value| line["type"] == "table" && line["table"] == "db.t";
+        self.rows("status").iter().find(is_it).unwrap()[name].as_u64().unwrap()
     }
 
     /// How many changes the timelines hold.
@@ -244,9 +264,9 @@ impl Rig {
 
     pub fn history(&self) -> History {
         let mut history = History::new();
-        for line in self.execute("query db.t", &[]).unwrap().results.lines() {
-            let version: Value = serde_json::from_str(line).unwrap();
-            let text = |name: &str| version[name].as_str().unwrap();
+        for version in self.rows("query db.t") {
+            let text =
+                |name: &str| version.get(name).unwrap_or(&version[RENAMED]).as_str().unwrap_or("?");
             let tick = |name| match self.table.daily {
                 _ if text(name).starts_with("9999") => None,
                 true => Some(day_number(text(name).parse().unwrap())),
@@ -287,6 +307,10 @@ impl Rig {
                 }
             }
         }
+        self.rows(&format!("query db.t --key {key}")).iter_mut().for_each(|row| {
+            row["padding"].take();
+            eprintln!("read {row}");
+        });
         panic!("the history of key {key} is not the model's");
     }
 }
@@ -303,9 +327,11 @@ fn printed(run: impl FnOnce(&mut Out) -> Result<()>) -> Result<Printed> {
     Ok(printed)
 }
 
-/// Every path under `root`, with its size if it is a file.
-fn listing(root: &Path) -> Vec<(PathBuf, Option<u64>)> {
+/// Every path under `root`, with its size and how much of it is synced if it is a file.
+fn listing(root: &Path) -> Vec<(PathBuf, Option<(u64, u64)>)> {
     let entries = walkdir::WalkDir::new(root).sort_by_file_name().into_iter().flatten();
-    let size = |entry: &walkdir::DirEntry| entry.metadata().map_or(0, |file| file.len());
+    let size = |entry: &walkdir::DirEntry| {
+        entry.metadata().map_or((0, 0), |file| (file.len(), synced_length(&file)))
+    };
     entries.map(|at| (at.path().into(), at.file_type().is_file().then(|| size(&at)))).collect()
 }

@@ -9,7 +9,7 @@ use crate::messages::{Message, Sender, interleaved};
 use crate::order::extract;
 use crate::plain::{self, History, Step};
 use crate::rig::{Rig, invent};
-use crate::source::{self, COLUMNS, Event, Habits, SEEN, instant};
+use crate::source::{self, COLUMNS, Event, Habits, SEEN, What, instant};
 use crate::{for_seeds, pick};
 
 const OPERATIONS: usize = 30;
@@ -20,6 +20,8 @@ struct Simulation {
     messages: Vec<Message>,
     has_positions: bool,
     sent: usize,
+    /// The snapshots among this many messages have been accepted.
+    accepted: usize,
     steps: Vec<Step>,
     /// Whether `keep_changes` is set.
     thins: bool,
@@ -35,12 +37,25 @@ fn any_sequence_of_operations_leaves_the_models_history() {
     for_seeds(4, |rng| {
         let mut simulation = Simulation::new(rng);
         simulation.ingest(rng, 12);
+        simulation.accept_snapshots();
         for _ in 0..OPERATIONS {
             simulation.operate(rng);
             simulation.check();
         }
         simulation.rig.run("verify --deep");
     });
+}
+
+/// The model cannot say what a table reads while such an event has arrived only in part.
+fn is_indivisible(event: &Event) -> bool {
+    matches!(event.what, What::Alter | What::Swap(_) | What::Snapshot { whole: true, .. })
+}
+
+/// The partitions interleave freely between the indivisible events.
+fn arrivals(rng: &mut Rng, log: &[Event], messages: Vec<Message>) -> Vec<Message> {
+    let is_divisible = |message: &Message| !is_indivisible(&log[message.event]);
+    let runs = messages.chunk_by(|a, b| a.event == b.event || (is_divisible(a) && is_divisible(b)));
+    runs.flat_map(|run| interleaved(rng, run.to_vec())).collect()
 }
 
 impl Simulation {
@@ -51,8 +66,11 @@ impl Simulation {
             keys: 3,
             events: 120,
             truncates,
-            waits_for_truncate: false,
-            incremental_snapshots: producer == Debezium && !truncates,
+            incremental_snapshots: producer == Debezium,
+            whole_snapshots: producer == Debezium && rng.bool(),
+            alters: rng.bool(),
+            swaps: rng.bool(),
+            changes_servers: rng.bool(),
             ..Habits::PLAIN
         };
         let (table, mut log) = invent(rng, habits);
@@ -64,10 +82,11 @@ impl Simulation {
         let sender = Sender { producer, keys: habits.keys, partitions, padding };
         Simulation {
             rig: Rig::new(&table, padding, true),
-            messages: interleaved(rng, sender.all(&log)),
+            messages: arrivals(rng, &log, sender.all(&log)),
             log,
             has_positions,
             sent: 0,
+            accepted: 0,
             steps: Vec::new(),
             thins: rng.bool(),
             into_thinned: Vec::new(),
@@ -77,7 +96,7 @@ impl Simulation {
     }
 
     fn operate(&mut self, rng: &mut Rng) {
-        match rng.u8(..28) {
+        match rng.u8(..29) {
             0..7 => self.ingest(rng, 1),
             7..10 => self.repeat(rng),
             10 => self.load(rng),
@@ -89,7 +108,21 @@ impl Simulation {
             16..19 => self.undo(),
             19..24 if !self.targets().is_empty() => self.resume(rng),
             26 | 27 => self.rebuild(),
+            28 => self.rig.write_files(),
             _ => self.rewind(rng),
+        }
+        self.accept_snapshots();
+    }
+
+    /// A hold puts that off.
+    fn accept_snapshots(&mut self) {
+        let is_snapshot =
+            |it: &Message| matches!(self.log[it.event].what, What::Snapshot { whole: true, .. });
+        if self.targets().is_empty()
+            && self.messages[self.accepted..self.sent].iter().any(is_snapshot)
+        {
+            self.rig.accept_snapshots();
+            self.accepted = self.sent;
         }
     }
 
@@ -107,7 +140,11 @@ impl Simulation {
     }
 
     fn ingest(&mut self, rng: &mut Rng, at_least: usize) {
-        let end = (self.sent + rng.usize(at_least..25)).min(self.messages.len());
+        let mut end = (self.sent + rng.usize(at_least..25)).min(self.messages.len());
+        let last = self.messages[end - 1].event;
+        if is_indivisible(&self.log[last]) {
+            end += self.messages[end..].iter().take_while(|it| it.event == last).count();
+        }
         let messages = &self.messages[std::mem::replace(&mut self.sent, end)..end];
         self.rig.consume(rng, messages);
         for Message { event, keys, .. } in messages {
@@ -188,7 +225,7 @@ impl Simulation {
         let is_within_tick = table.tick(to) == table.tick(to + 1);
         match self
             .rig
-            .attempt(&format!("rewind --all --yes --method {method} --to {}", instant(to)))
+            .attempt(&format!("rewind --table db.t --yes --method {method} --to {}", instant(to)))
         {
             Ok(printed) => {
                 assert!(!goes_forward);
@@ -222,7 +259,7 @@ impl Simulation {
             ),
             _ => (" --discard".into(), Step::Discard),
         };
-        match self.rig.attempt(&format!("resume --all --yes{flags}")) {
+        match self.rig.attempt(&format!("resume --table db.t --yes{flags}")) {
             Ok(_) => self.steps.push(step),
             Err(error) => {
                 assert!(error.to_string().contains("thinned"), "{error:#}");

@@ -13,6 +13,8 @@ pub const MINUTE: i64 = 60 * SECOND;
 pub const DAY: i64 = 1440 * MINUTE;
 
 pub const COLUMNS: [&str; 3] = ["city", "plan", "seen"];
+/// What `plan` is called for some of the time.
+pub const RENAMED: &str = "tier";
 /// The column that `ignore` may name.
 pub const SEEN: usize = 2;
 
@@ -30,6 +32,8 @@ pub struct Place {
     pub gtid: Option<(u64, u64)>,
     /// The change's number within its transaction.
     pub total_order: Option<u64>,
+    /// How many ALTERs there have been.
+    pub era: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +44,10 @@ pub enum What {
         after: Option<(Key, Row)>,
     },
     Truncate,
+    /// The next of a cycle that renames a column, adds one, and takes both back.
+    Alter,
+    /// Another table, with these rows, is renamed into its place.
+    Swap(Rows),
     /// One that is not `whole` is incremental.
     Snapshot {
         rows: Rows,
@@ -65,11 +73,13 @@ pub struct Habits {
     /// How long a statement may wait, which is how far the clock can run backwards.
     pub wait: i64,
     pub truncates: bool,
-    /// Whether a statement may have begun before a TRUNCATE that it follows.
-    pub waits_for_truncate: bool,
     pub incremental_snapshots: bool,
     pub whole_snapshots: bool,
     pub rotates: bool,
+    pub alters: bool,
+    pub swaps: bool,
+    /// A replica is promoted, or a month later the table is on a new server.
+    pub changes_servers: bool,
 }
 
 impl Habits {
@@ -78,10 +88,12 @@ impl Habits {
         events: 80,
         wait: 4 * MINUTE,
         truncates: false,
-        waits_for_truncate: true,
         incremental_snapshots: false,
         whole_snapshots: false,
         rotates: true,
+        alters: false,
+        swaps: false,
+        changes_servers: false,
     };
 }
 
@@ -138,6 +150,7 @@ pub fn log(rng: &mut Rng, habits: Habits, zone: &TimeZone, start: i64) -> Vec<Ev
     let (mut rows, mut log) = (Rows::new(), Vec::<Event>::new());
     let mut place = Place { server: 1, file: 40, offset: 4, ..Place::default() };
     let (mut clock, mut connector_clock, mut floor) = (start, start, 0);
+    let mut servers = 1;
     while log.len() < habits.events {
         clock = match rng.u8(..20) {
             0..8 => clock,
@@ -145,13 +158,20 @@ pub fn log(rng: &mut Rng, habits: Habits, zone: &TimeZone, start: i64) -> Vec<Ev
             14..17 => clock + rng.i64(1..600) * MINUTE,
             _ => clock.max(next_midnight(zone, clock) + rng.i64(-40..20) * SECOND),
         };
+        if habits.changes_servers && !log.is_empty() && rng.u8(..40) == 0 {
+            let has_moved = rng.bool();
+            clock = clock.max(connector_clock) + if has_moved { 30 * DAY } else { 20 * SECOND };
+            let server = if has_moved { rng.u64(1..=place.server) } else { servers + 1 };
+            let file = pick(rng, &[1, 40, place.file, 500]);
+            (floor, servers) = (clock, servers + 1);
+            place = Place { server, file, offset: 4, row: 0, ..place };
+        }
         let waited = if rng.u8(..4) == 0 { rng.i64(0..=habits.wait / SECOND) * SECOND } else { 0 };
         let (time, what) = match if log.is_empty() { 1 } else { rng.u8(..30) } {
             0 if habits.truncates => {
                 rows.clear();
                 // Two in one second can look like a repeat.
                 clock += SECOND;
-                floor = if habits.waits_for_truncate { floor } else { clock };
                 (clock, What::Truncate)
             }
             1 if habits.whole_snapshots => {
@@ -166,17 +186,30 @@ pub fn log(rng: &mut Rng, habits: Habits, zone: &TimeZone, start: i64) -> Vec<Ev
                 connector_clock = connector_clock.max(clock + behind);
                 (connector_clock, What::Snapshot { rows: rows.clone(), whole: false })
             }
+            4 if habits.alters => {
+                clock += SECOND;
+                (floor, place.era) = (clock, place.era + 1);
+                (clock, What::Alter)
+            }
+            5 if habits.swaps => {
+                (0..rng.u8(..4)).for_each(|_| drop(change(rng, &mut rows, habits.keys)));
+                rows.entry(0).or_insert(['a'; 3]);
+                clock += SECOND;
+                floor = clock;
+                (clock, What::Swap(rows.clone()))
+            }
             _ => (floor.max(clock - waited), change(rng, &mut rows, habits.keys)),
         };
         let is_change = |what: &What| matches!(what, What::Change { .. });
-        place = match log.last().map(|last| &last.what) {
+        let last = log.last().filter(|last| last.place.offset == place.offset);
+        place = match last.map(|last| &last.what) {
             // A snapshot has the position of the change that follows it.
             Some(What::Snapshot { .. }) if is_change(&what) && rng.bool() => place,
             Some(last) if is_change(last) && is_change(&what) && rng.u8(..4) == 0 => {
                 Place { row: place.row + 1, ..place }
             }
             _ if habits.rotates && rng.u8(..12) == 0 => {
-                Place { file: place.file + 1, offset: 4, row: 0, ..place }
+                Place { file: place.file + 1, offset: 14, row: 0, ..place }
             }
             _ => Place { offset: place.offset + 100, row: 0, ..place },
         };
@@ -187,8 +220,11 @@ pub fn log(rng: &mut Rng, habits: Habits, zone: &TimeZone, start: i64) -> Vec<Ev
 
 /// Makes each binlog event a transaction with a GTID.
 pub fn give_gtids(log: &mut [Event]) {
+    let (mut source, mut last) = (0, (0, 0, 0));
     for Event { place, .. } in log {
-        place.gtid = Some((place.server, place.file * 1_000_000 + place.offset));
+        let at = (place.server, place.file, place.offset);
+        source += u64::from(at.0 != last.0 || at < last);
+        (place.gtid, last) = (Some((source, place.file * 1_000_000 + place.offset)), at);
     }
 }
 
@@ -197,7 +233,7 @@ pub fn move_server(rng: &mut Rng, log: &mut [Event], first: usize, pause: i64) {
     let (old, server) = (log[first].place, rng.u64(1..=2));
     let first_file = pick(rng, &[1, 39, 40, old.file, 500]);
     for Event { time, place, .. } in &mut log[first..] {
-        let offset = place.offset - if place.file == old.file { old.offset - 4 } else { 0 };
+        let offset = place.offset - if place.file == old.file { old.offset - 14 } else { 0 };
         *place = Place { server, file: place.file - old.file + first_file, offset, ..*place };
         *time += pause;
     }
@@ -224,6 +260,8 @@ impl Event {
                 format!("{} > {}", show(own(before)), show(own(after)))
             }
             What::Truncate => "truncate".into(),
+            What::Alter => "alter".into(),
+            What::Swap(rows) => listed("swap", rows, true)?,
             What::Snapshot { rows, whole } => listed("snapshot", rows, *whole)?,
             What::Load { rows, whole } => listed("load", rows, *whole)?,
         };

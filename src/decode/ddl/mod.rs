@@ -136,10 +136,11 @@ impl Reader<'_> {
             doubts.push(self.not_understood());
         }
         let warning = (!doubts.is_empty()).then(|| format!("{}\n{RELOAD}", doubts.join("; ")));
-        let changed = !alterations.is_empty() || !body.key.is_empty();
+        let like = body.like.and_then(|mut model| self.source(&mut model));
+        let changed = !alterations.is_empty() || !body.key.is_empty() || like.is_some();
         if changed || warning.is_some() {
             let event = self.event(if changed { Kind::Schema } else { Kind::Warning }, &source);
-            self.events.push(TableEvent { alterations, key: body.key, warning, ..event });
+            self.events.push(TableEvent { alterations, key: body.key, warning, like, ..event });
         }
         if let Some(mut other) = body.exchanged_with {
             self.warn(self.source(&mut other)?, self.moves_rows());

@@ -43,6 +43,8 @@ pub struct Body<'a> {
     pub key: Vec<String>,
     /// Stands at the table's new name.
     pub renamed_to: Option<Tokens<'a>>,
+    /// Stands at the name of the table whose definition is copied.
+    pub like: Option<Tokens<'a>>,
     /// Stands at the name of the table that rows were exchanged with.
     pub exchanged_with: Option<Tokens<'a>>,
     pub moves_rows: bool,
@@ -53,11 +55,16 @@ pub struct Body<'a> {
 impl<'a> Body<'a> {
     pub fn create(mut tokens: Tokens<'a>) -> Body<'a> {
         let mut body = Body::default();
-        let Some(definitions) = tokens.group() else {
-            body.not_understood = !tokens.skip_past("like|select|with|as");
+        let definitions = tokens.group();
+        let mut model = definitions.unwrap_or(tokens);
+        if model.eat("like") {
+            return Body { like: Some(model), ..body };
+        }
+        let Some(definitions) = definitions else {
+            body.not_understood = !tokens.skip_past("select|with|as");
             return body;
         };
-        if definitions.starts_with("like|select") {
+        if definitions.starts_with("select") {
             return body;
         }
         let mut charset = None;

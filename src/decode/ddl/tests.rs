@@ -234,7 +234,6 @@ fn what_touches_no_column_or_row_gives_nothing() {
         "CREATE DATABASE `d` CHARSET utf8mb4",
         "CREATE UNIQUE INDEX i ON t (a)",
         "DROP INDEX i ON t",
-        "CREATE TABLE u LIKE t",
         "CREATE TEMPORARY TABLE t (a int)",
         "DROP /*!40005 TEMPORARY */ TABLE IF EXISTS `t`",
         "CREATE OR REPLACE ALGORITHM=MERGE VIEW v AS SELECT 1",

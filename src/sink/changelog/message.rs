@@ -10,9 +10,9 @@ use super::topic::Topic;
 use crate::model::key;
 use crate::model::to_json::json_object;
 use crate::model::value::{Kind, Value};
-use crate::proto::{Grain, Table};
+use crate::proto::Grain;
+use crate::read::timelines::Folds;
 use crate::read::{Added, Reader, View};
-use crate::zip::fold::Fold;
 use crate::zip::table_view::TableView;
 
 /// The digests of one row's messages, by their keys.
@@ -42,15 +42,9 @@ pub struct Messages<'a> {
 }
 
 impl<'a> Messages<'a> {
-    pub fn new(
-        view: &'a View,
-        table: &'a Table,
-        table_view: &'a TableView,
-        horizon: u64,
-        marks: bool,
-    ) -> Self {
-        let mut reader = Reader::new(view, table, table_view, table_view.grain);
-        reader.fold = Fold::new(table_view, table_view.grain, horizon);
+    pub fn new(view: &'a View, table_view: &'a TableView, horizon: u64, marks: bool) -> Self {
+        let mut reader = Reader::new(view, table_view, table_view.grain);
+        reader.folds = Folds::new(table_view, table_view.grain, horizon);
         let (columns, added) = (&table_view.columns, Added::new(table_view, table_view.grain));
         let shown = columns.shown.iter().map(|&id| &columns.all[id].name);
         let mut names: Vec<String> = shown.chain(&added.names).cloned().collect();
@@ -61,7 +55,7 @@ impl<'a> Messages<'a> {
             }
             names.push(name);
         }
-        Messages { reader, table: table.name(), table_view, added, names }
+        Messages { reader, table: &table_view.name, table_view, added, names }
     }
 
     /// Visits a key's messages. Keys must come in rising order.

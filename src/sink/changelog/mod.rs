@@ -26,7 +26,7 @@ use crate::engine::Node;
 use crate::failpoint;
 use crate::model::time::{Micros, now};
 use crate::progress::counted;
-use crate::proto::{ChangelogCursor, ChangelogMark};
+use crate::proto::{ChangelogCursor, ChangelogMark, Table};
 use crate::read::View;
 use crate::{config, disk};
 use step::Step;
@@ -116,7 +116,8 @@ impl Changelog {
         let Tip { epoch, sequence, checksum, next_serial } = Tip::from(&view.catalog.progress);
         let tables = view.catalog.with_rows().map(|state| &state.table);
         let tables = tables.filter(|table| self.settings.carries(table.name())).cloned().collect();
-        ChangelogMark { epoch, sequence, checksum, next_serial, tables, time }
+        let givers = view.catalog.givers.values().map(|table| Table::clone(table)).collect();
+        ChangelogMark { epoch, sequence, checksum, next_serial, tables, time, givers }
     }
 }
 

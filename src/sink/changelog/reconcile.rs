@@ -10,7 +10,7 @@ use super::topic::Topic;
 use crate::config::Changelog;
 use crate::engine::Node;
 use crate::model::packed::{Unpacker, put_bytes};
-use crate::proto::{ChangelogMark, Table};
+use crate::proto::ChangelogMark;
 use crate::read::View;
 use crate::sorter::Sorter;
 use crate::zip::table_view::TableView;
@@ -56,10 +56,12 @@ pub fn send(
     topic: &mut Topic,
     settings: &Changelog,
 ) -> Result<()> {
-    let viewed = mark.tables.iter().map(|t| (row_id(t.name(), &[]), (t, TableView::reading(t))));
-    let viewed: BTreeMap<Vec<u8>, (&Table, TableView)> = viewed.collect();
-    let mut tables = viewed.iter().map(|(id, (table, table_view))| {
-        (&id[..], Messages::new(view, table, table_view, mark.next_serial, settings.mark_removals))
+    let viewed = mark.tables.iter();
+    let viewed =
+        viewed.map(|it| (row_id(it.name(), &[]), TableView::reading(it, &view.catalog.givers)));
+    let viewed: BTreeMap<Vec<u8>, TableView> = viewed.collect();
+    let mut tables = viewed.iter().map(|(id, table_view)| {
+        (&id[..], Messages::new(view, table_view, mark.next_serial, settings.mark_removals))
     });
     let mut merge = Merge {
         open: tables.next(),

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use std::sync::Arc;
+
 use anyhow::Result;
 
 use super::address::row_id;
 use super::message::{Digests, Messages, digest, marked};
 use super::topic::Topic;
 use super::unknown::unknown;
+use crate::catalog::lineage::{Givers, Lineage};
 use crate::deltas::Tip;
 use crate::engine::Node;
 use crate::error::is_damage;
@@ -21,8 +24,9 @@ use crate::zip::table_view::TableView;
 
 pub struct Step<'a> {
     view: &'a View<'a>,
-    /// The serials at which the two commits end.
+    /// The serials at which the two commits end, and the givers then.
     horizons: [u64; 2],
+    givers: [Givers; 2],
     tables: BTreeMap<&'a str, TableStep<'a>>,
     /// The keys that changes touched, by their table's place in `tables`.
     touched: ChangedKeys,
@@ -37,8 +41,9 @@ struct TableStep<'a> {
 }
 
 /// Whether the same changes give the same versions under both.
-fn folds_alike(a: &Table, b: &Table) -> bool {
-    a == b || a.essence() == b.essence()
+fn folds_alike(a: (&Table, &Givers), b: (&Table, &Givers)) -> bool {
+    let [a, b] = [a, b].map(|(table, givers)| Lineage::of(table, givers).members);
+    a == b || a.iter().map(|it| it.essence()).eq(b.iter().map(|it| it.essence()))
 }
 
 impl<'a> Step<'a> {
@@ -49,38 +54,47 @@ impl<'a> Step<'a> {
         from: &'a ChangelogMark,
         to: &'a ChangelogMark,
     ) -> Result<Step<'a>> {
-        let live = |table: &Table| view.catalog.tables.get(table.name()).map(|state| &state.table);
-        let is_gone = |table: &&Table| live(table).is_none_or(|live| live.id != table.id);
-        if let Some(table) = from.tables.iter().chain(&to.tables).find(is_gone) {
+        let stored = view.catalog.ids();
+        let mut all = [from, to].into_iter().flat_map(|it| it.tables.iter().chain(&it.givers));
+        let is_gone = |table: &&Table| !view.catalog.tables.contains_key(table.name());
+        let gone = all.find(|table| !stored.contains(&table.id));
+        if let Some(table) = gone.or(from.tables.iter().chain(&to.tables).find(is_gone)) {
             return Err(unknown(format!("{} was dropped or rebuilt", table.name().escape_debug())));
         }
         let last = view.catalog.progress.sequence;
         if from.sequence >= to.sequence || to.sequence > last {
             return Err(unknown("it is ahead of the deltas"));
         }
+        let givers = [from, to].map(|mark| {
+            Givers::from_iter(mark.givers.iter().map(|it| (it.lasting_id(), Arc::new(it.clone()))))
+        });
         let earlier: BTreeMap<u32, &Table> = from.tables.iter().map(|t| (t.id, t)).collect();
         let mut tables = BTreeMap::new();
         for after in &to.tables {
             let before = earlier.get(&after.id).copied();
-            let is_whole = before.is_none_or(|before| !folds_alike(before, after));
+            let is_whole =
+                before.is_none_or(|it| !folds_alike((it, &givers[0]), (after, &givers[1])));
             tables.insert(after.name(), TableStep { before, after, place: 0, is_whole });
         }
         tables.values_mut().zip(0..).for_each(|(table, place)| table.place = place);
+        let kin = |table: &TableStep<'a>| Lineage::of(table.after, &givers[1]).members;
         // Thinning keeps the versions of the table as it is now, and of expired changes only.
         let thins_too_much = |action: &Action| {
             let Some(action::Kind::Thin(thin)) = &action.kind else { return false };
             let live = view.catalog.tables.get(&action.table);
-            tables.get(action.table.as_str()).zip(live).is_some_and(|(table, live)| {
-                thin.before_serial > from.next_serial
-                    || table.is_whole
-                    || !folds_alike(table.after, &live.table)
-            })
+            let is_giver = givers[1].values().any(|giver| giver.name() == action.table);
+            is_giver
+                || tables.get(action.table.as_str()).zip(live).is_some_and(|(table, live)| {
+                    thin.before_serial > from.next_serial
+                        || table.is_whole
+                        || !folds_alike((table.after, &givers[1]), (&live.table, &live.givers))
+                })
         };
         let mut touched = ChangedKeys::new(&node.dir.tmp(), node.config.memory / 16);
         let partial = tables.values().filter(|table| !table.is_whole);
         let read = touched.since(
             view.segments,
-            partial.map(|table| (table.place, table.after)),
+            partial.flat_map(|table| kin(table).into_iter().map(|it| (table.place, it))),
             (Tip::from(from), to.sequence, last),
             |actions| match actions.iter().any(thins_too_much) {
                 true => Err(unknown("changes that it was made from have expired")),
@@ -90,7 +104,7 @@ impl<'a> Step<'a> {
         read.map_err(
             |error| if is_damage(&error) { unknown("its deltas are gone") } else { error },
         )?;
-        Ok(Step { view, horizons: [from.next_serial, to.next_serial], tables, touched })
+        Ok(Step { view, horizons: [from.next_serial, to.next_serial], givers, tables, touched })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -98,17 +112,18 @@ impl<'a> Step<'a> {
     }
 
     pub fn send(self, topic: &mut Topic, marks: bool) -> Result<()> {
-        let Step { view, horizons, tables, touched } = self;
+        let Step { view, horizons, givers, tables, touched } = self;
         let viewed = tables.values().filter(|it| it.is_whole || touched.has_table(it.place));
         let viewed = viewed.map(|table| {
             let table_views =
-                [table.before.unwrap_or(table.after), table.after].map(TableView::reading);
+                [(table.before.unwrap_or(table.after), &givers[0]), (table.after, &givers[1])]
+                    .map(|(table, givers)| TableView::reading(table, givers));
             (table.place, (table, table_views))
         });
         let viewed: BTreeMap<_, _> = viewed.collect();
         for (table, table_views) in viewed.values().filter(|(table, _)| table.is_whole) {
             let mut differ = Differ::new(view, table, table_views, horizons, marks);
-            while let Some(key) = differ.new.reader.key()?.map(<[u8]>::to_vec) {
+            while let Some(key) = differ.next_key()? {
                 differ.send(&key, topic)?;
             }
         }
@@ -131,10 +146,9 @@ struct Differ<'a> {
     new: Messages<'a>,
     /// A second reading of `old`, for the values of removed versions.
     removed: Option<Messages<'a>>,
-    timelines: Cursor<'a>,
+    /// For each of its names, the timelines, and the range tombstones and schema changes.
+    members: Vec<(Cursor<'a>, Vec<OrderKey>)>,
     horizon: u64,
-    /// The table's range tombstones and schema changes.
-    events: Vec<OrderKey>,
     skew: i64,
 }
 
@@ -146,26 +160,34 @@ impl<'a> Differ<'a> {
         [from, to]: [u64; 2],
         marks: bool,
     ) -> Self {
-        let earlier = || before.map(|table| Messages::new(view, table, old, from, marks));
-        let events =
-            before.iter().flat_map(|table| table.tombstones.iter().chain(&table.schema_changes));
-        let mut timelines = view.snapshot.timelines(after.id);
-        timelines.seek(&[]);
+        let earlier = || before.map(|_| Messages::new(view, old, from, marks));
+        let members = old.members().filter(|_| before.is_some()).filter_map(|member| {
+            let tombstones = member.tombstones.iter().map(|it| it.order_key);
+            let events = Vec::from_iter(tombstones.chain(member.columns.changes.iter().copied()));
+            (!events.is_empty()).then(|| (view.snapshot.timelines(member.table), events))
+        });
         Differ {
             table: after.name(),
             old: earlier(),
-            new: Messages::new(view, after, new, to, marks),
+            new: Messages::new(view, new, to, marks),
             removed: marks.then(earlier).flatten(),
-            timelines,
+            members: members.collect(),
             horizon: from,
-            events: events.map(OrderKey::from).collect(),
             skew: old.skew,
         }
     }
 
+    /// The old side has keys of its own if a rename is no longer followed.
+    fn next_key(&self) -> Result<Option<Vec<u8>>> {
+        let old = self.old.as_ref().map(|old| old.reader.key()).transpose()?.flatten();
+        Ok(self.new.reader.key()?.into_iter().chain(old).min().map(<[u8]>::to_vec))
+    }
+
     fn send(&mut self, key: &[u8], topic: &mut Topic) -> Result<()> {
-        if !self.events.is_empty() && self.was_moved_past_an_event(key)? {
-            return Err(unknown("a late change moved another past a TRUNCATE, a load or DDL"));
+        for member in 0..self.members.len() {
+            if self.was_moved_past_an_event(member, key)? {
+                return Err(unknown("a late change moved another past a TRUNCATE, a load or DDL"));
+            }
         }
         let mut held = Digests::new();
         if let Some(old) = &mut self.old {
@@ -187,14 +209,15 @@ impl<'a> Differ<'a> {
 
     /// A late change gives the entries that it displaces its own effective time. That is stored
     /// in place, so the earlier fold is lost if their order among the table's events hung on it.
-    fn was_moved_past_an_event(&mut self, key: &[u8]) -> Result<bool> {
-        self.timelines.advance_to(key);
-        if self.timelines.key()? != Some(key) {
+    fn was_moved_past_an_event(&mut self, member: usize, key: &[u8]) -> Result<bool> {
+        let (timelines, events) = &mut self.members[member];
+        timelines.advance_to(key);
+        if timelines.key()? != Some(key) {
             return Ok(false);
         }
         let depends_on_time = |entry: &Entry| {
             let (own, order_key) = (entry.change.time, OrderKey::from(entry));
-            self.events.iter().any(|event| {
+            events.iter().any(|event| {
                 let precedes_at = |time| {
                     let mut then = order_key;
                     then.time = time;
@@ -207,7 +230,7 @@ impl<'a> Differ<'a> {
             })
         };
         let (mut moved_to, mut arrived_at) = (BTreeSet::new(), BTreeSet::new());
-        self.timelines.pages(|_, page| {
+        timelines.pages(|_, page| {
             for entry in entries(page.entries) {
                 let entry = entry?;
                 if entry.serial >= self.horizon {

@@ -199,7 +199,7 @@ impl Source<'_> {
     }
 }
 
-fn field(ExportColumn { name, shape, .. }: &ExportColumn) -> Result<Type> {
+fn field(ExportColumn { name, id, shape, .. }: &ExportColumn) -> Result<Type> {
     let of = |physical, logical| {
         let field = Type::primitive_type_builder(name, physical);
         field.with_repetition(Repetition::OPTIONAL).with_logical_type(logical)
@@ -224,7 +224,7 @@ fn field(ExportColumn { name, shape, .. }: &ExportColumn) -> Result<Type> {
                 .with_scale(scale)
         }
     };
-    Ok(field.build()?)
+    Ok(field.with_id(id.map(|id| id as i32)).build()?)
 }
 
 /// Gives each row of a row group that was written with `columns`, encoded as it was then.

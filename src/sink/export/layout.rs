@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::job::Job;
 use super::shape::{Shape, ladder, pack_bytes};
 use super::text;
+use crate::catalog::columns::ids::ids;
 use crate::config::{End, Export, FileFormat};
 use crate::model::row::Row;
 use crate::model::sql_type::Family;
@@ -23,6 +24,9 @@ pub type Part = i32;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExportColumn {
     pub name: String,
+    /// A source column's stable id, which Parquet has as its field id.
+    #[serde(default)]
+    pub id: Option<u32>,
     /// Its type in MySQL, if that is known.
     pub source_type: Option<String>,
     pub shape: Shape,
@@ -55,14 +59,17 @@ impl<'a> Layout<'a> {
         let (table_view, settings) = (job.state.reading(), job.settings);
         let (mut columns, mut ladders, mut renamed) = (Vec::new(), Vec::new(), Vec::new());
         let earlier = earlier.iter().filter(|old| !old.added);
-        let shown = table_view.columns.shown.iter().map(|&id| &table_view.columns.all[id]);
-        let mut sources: Vec<_> = shown.map(|it| (it.name.clone(), it.sql_type.clone())).collect();
+        let ids = ids(&table_view.columns, &job.state.lineage().joined());
+        let shown =
+            table_view.columns.shown.iter().map(|&at| (&table_view.columns.all[at], ids[at]));
+        let mut sources: Vec<_> =
+            shown.map(|(it, id)| (it.name.clone(), Some(id), it.sql_type.clone())).collect();
         if sources.is_empty() {
             // Rewound to before its first row, a table shows no column, but SQL still names them.
             let sql_type = |old: &ExportColumn| old.source_type.as_ref()?.parse().ok();
-            sources.extend(earlier.clone().map(|old| (old.name.clone(), sql_type(old))));
+            sources.extend(earlier.clone().map(|old| (old.name.clone(), old.id, sql_type(old))));
         }
-        for (name, sql_type) in sources {
+        for (name, id, sql_type) in sources {
             let mut ladder = ladder(sql_type.as_ref(), settings.dates_as_strings);
             if job.format == FileFormat::Csv {
                 ladder.retain(|&shape| shape != Shape::Binary);
@@ -71,9 +78,15 @@ impl<'a> Layout<'a> {
             let known = earlier.clone().filter(|_| keeps_types).find(|old| {
                 old.name == name && old.source_type == source_type && ladder.contains(&old.shape)
             });
-            let fresh =
-                ExportColumn { name, source_type, shape: ladder[0], mixed: false, added: false };
-            columns.push(known.cloned().unwrap_or(fresh));
+            let fresh = ExportColumn {
+                name,
+                id,
+                source_type,
+                shape: ladder[0],
+                mixed: false,
+                added: false,
+            };
+            columns.push(ExportColumn { id, ..known.cloned().unwrap_or(fresh) });
             ladders.push(ladder);
         }
         let dated = |shape| if settings.dates_as_strings { Shape::Text } else { shape };
@@ -86,6 +99,7 @@ impl<'a> Layout<'a> {
             renamed.extend((name != wanted).then(|| (wanted.to_owned(), name.clone())));
             columns.push(ExportColumn {
                 name,
+                id: None,
                 source_type: None,
                 shape,
                 mixed: false,
@@ -122,7 +136,8 @@ impl<'a> Layout<'a> {
     /// Two exports that agree in this give equal rows equal bytes.
     pub fn describe(&self) -> String {
         let columns = self.columns.iter().chain(&self.partition);
-        let columns: Vec<_> = columns.map(|column| (&column.name, column.shape)).collect();
+        let columns: Vec<_> =
+            columns.map(|column| (&column.name, column.id, column.shape)).collect();
         let Export { open_end, end, .. } = self.settings;
         format!("{:?}", (columns, self.format, self.grain, open_end.day, end))
     }

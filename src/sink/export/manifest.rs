@@ -64,13 +64,15 @@ pub struct Partition {
 impl Basis {
     pub fn of(catalog: &Catalog, state: &TableState) -> Basis {
         let (progress, table) = (&catalog.progress, &state.table);
-        let release = env!("CARGO_PKG_VERSION").as_bytes();
+        let kin = state.lineage().members;
+        let mut definition = env!("CARGO_PKG_VERSION").as_bytes().to_vec();
+        kin.iter().for_each(|table| definition.extend(table.essence().encode_to_vec()));
         Basis {
             frame: progress.sequence,
             checksum: progress.checksum,
             next_serial: progress.next_serial,
-            changes: catalog.counters(table).changes(),
-            definition: xxh3_64(&[release, &table.essence().encode_to_vec()].concat()),
+            changes: kin.iter().map(|table| catalog.counters(table).changes()).sum(),
+            definition: xxh3_64(&definition),
             operations: Basis::operations(table),
         }
     }

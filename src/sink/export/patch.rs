@@ -20,7 +20,7 @@ use super::target::Target;
 use crate::deltas::Tip;
 use crate::proto::{Action, action};
 use crate::read::changed::ChangedKeys;
-use crate::zip::fold::Fold;
+use crate::read::timelines::{Folds, Timelines};
 
 const KEYS_AT_A_TIME: usize = 2048;
 /// About what a changed key takes in memory, besides its own bytes.
@@ -95,18 +95,19 @@ pub fn since<'a>(
 
 /// In order. Fails unless row changes are all that has happened to the table since `basis`.
 fn changed_keys(job: &Job, basis: &Basis) -> Result<Vec<Vec<u8>>> {
-    let (now, name) = (Basis::of(job.view.catalog, job.state), job.state.table.name());
+    let (now, kin) = (Basis::of(job.view.catalog, job.state), job.state.lineage().members);
     ensure!(basis.definition == now.definition, "the table has been altered or rewound");
     let is_same_frame = (basis.frame, basis.checksum) == (now.frame, now.checksum);
     ensure!(basis.frame < now.frame || is_same_frame, "the export is of another history");
     let tip = Tip { sequence: basis.frame, checksum: basis.checksum, ..Tip::default() };
     let edits = |action: &Action| {
         use action::Kind::{Complete, Expire};
-        action.table == name && !matches!(action.kind, Some(Complete(_) | Expire(_)))
+        kin.iter().any(|table| action.table == table.name())
+            && !matches!(action.kind, Some(Complete(_) | Expire(_)))
     };
     let mut changed = ChangedKeys::new(job.tmp, job.memory / 8);
     let frames = (tip, now.frame, now.frame);
-    changed.since(job.view.segments, [(0, &job.state.table)], frames, |actions| {
+    changed.since(job.view.segments, kin.iter().map(|&table| (0, table)), frames, |actions| {
         ensure!(!actions.iter().any(edits), "an operation has acted on the table");
         job.go_on()
     })?;
@@ -124,30 +125,27 @@ impl Worker<'_, '_> {
     /// Spools the keys' new rows, and notes those that they no longer have.
     fn compare(&mut self, job: &Job, keys: &[Vec<u8>], then: u64) -> Result<()> {
         let Worker { encoder, spool, removed, .. } = self;
-        let [mut old, mut new] = [then, job.view.catalog.progress.next_serial]
-            .map(|horizon| Fold::new(job.state.reading(), job.grain, horizon));
-        let mut cursor = job.view.snapshot.timelines(job.state.table.id);
-        let (mut timeline, mut had) = (Vec::new(), Vec::new());
-        let budget = job.memory / 16 / job.threads;
+        let table_view = job.state.reading();
+        let [(mut old, mut earlier), (mut new, mut later)] =
+            [then, job.view.catalog.progress.next_serial].map(|horizon| {
+                (
+                    Folds::new(table_view, job.grain, horizon),
+                    Timelines::new(job.view, table_view, &keys[0]),
+                )
+            });
+        let (mut had, budget) = (Vec::new(), job.memory / 16 / job.threads);
         for key in keys {
             job.go_on()?;
-            cursor.advance_to(key);
-            if cursor.key()? != Some(key) {
+            if !(earlier.advance_to(key)? && later.advance_to(key)?) {
                 continue;
             }
-            timeline.clear();
-            cursor.pages(|_, page| {
-                timeline.extend_from_slice(page.entries);
-                ensure!(timeline.len() <= budget, "a key has too many changes");
-                Ok(())
-            })?;
             let mut note = |life, row: &_| {
                 let part = encoder.encode(life, row)?.context("a snapshot is never patched")?;
                 had.push(Some((part, Digest::of(&encoder.row))));
+                ensure!(size_of_val(&had[..]) <= budget, "a key has too many versions");
                 Ok(())
             };
-            old.page(&timeline, &mut note)?;
-            old.finish(&mut note)?;
+            earlier.fold(&mut [(&mut old, &mut note)])?;
             // Versions that are still there mostly keep their places. One that has moved is
             // taken out and put in again.
             let mut places = had.iter_mut();
@@ -159,8 +157,7 @@ impl Worker<'_, '_> {
                     None => spool.push(part, &encoder.row, digest),
                 }
             };
-            new.page(&timeline, &mut settle)?;
-            new.finish(&mut settle)?;
+            later.fold(&mut [(&mut new, &mut settle)])?;
             removed.extend(had.drain(..).flatten());
             ensure!(size_of_val(&removed[..]) <= budget, "too many rows have changed");
             ensure!(!encoder.has_widened, "a column needs a wider type");

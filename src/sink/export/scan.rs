@@ -6,6 +6,7 @@ use super::job::{Job, in_parallel};
 use super::layout::{Encoder, Layout};
 use super::spool::{Digest, Spool};
 use crate::read::Reader;
+use crate::read::timelines::Timelines;
 
 /// The keys whose values give untyped columns their first types.
 const SAMPLE: usize = 1000;
@@ -15,9 +16,9 @@ const LONGEST_PREFIX: usize = 64;
 
 /// Widens `layout` until it holds every value, and returns the rows as it encodes them.
 pub fn whole_table<'a>(job: &Job<'a>, layout: &mut Layout) -> Result<Vec<Spool<'a>>> {
-    let (table, table_view) = (&job.state.table, job.state.reading());
+    let table_view = job.state.reading();
     let mut encoder = Encoder::new(layout);
-    let mut reader = Reader::new(job.view, table, table_view, job.grain);
+    let mut reader = Reader::new(job.view, table_view, job.grain);
     for _ in 0..SAMPLE {
         if reader.key()?.is_some() {
             reader.versions(&mut |life, row| encoder.encode(life, row).map(drop))?;
@@ -35,8 +36,7 @@ pub fn whole_table<'a>(job: &Job<'a>, layout: &mut Layout) -> Result<Vec<Spool<'
         in_parallel(&mut workers, starts.len(), |(encoder, spool), task| {
             // Short keys sort first, and their small ranges are best left to even out the end.
             let range = starts.len() - 1 - task;
-            let mut reader =
-                Reader::starting_at(job.view, table, table_view, job.grain, &starts[range]);
+            let mut reader = Reader::starting_at(job.view, table_view, job.grain, &starts[range]);
             let end = starts.get(range + 1);
             while reader.key()?.is_some_and(|key| end.is_none_or(|end| key < end.as_slice())) {
                 job.go_on()?;
@@ -60,7 +60,7 @@ pub fn whole_table<'a>(job: &Job<'a>, layout: &mut Layout) -> Result<Vec<Spool<'
 /// Cuts the keys where their first bytes change, taking as many bytes as give enough ranges. The
 /// ranges are uneven, but a thread that ends one early takes the next.
 fn range_starts(job: &Job) -> Result<Vec<Vec<u8>>> {
-    let mut cursor = job.view.snapshot.timelines(job.state.table.id);
+    let mut cursor = Timelines::new(job.view, job.state.reading(), &[]);
     let mut starts = vec![Vec::new()];
     for length in 1..=LONGEST_PREFIX {
         let (mut finer, mut are_cut) = (vec![Vec::new()], false);

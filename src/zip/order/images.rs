@@ -11,12 +11,18 @@ use crate::model::cell::{Cell, Differences, Token};
 use crate::model::change::Op;
 use crate::model::reading::Reading;
 use crate::model::value::{Kind, Value};
+use crate::proto::table_event;
 use crate::zip::entry::Entry;
 use crate::zip::table_view::TableView;
 
 /// Whether `next` found the row as `previous` left it. `None` if `next` does not say.
 pub fn continues(table_view: &TableView, previous: Option<&Entry>, next: &Entry) -> Option<bool> {
-    let alive = previous.filter(|previous| !previous.change.op.removes());
+    let replaced = previous.and_then(|previous| replaced_between(table_view, previous, next));
+    if replaced == Some(table_event::Kind::Takeover) && !next.is_loaded() {
+        // The row came from another table's timeline, so anything fits.
+        return Some(true);
+    }
+    let alive = previous.filter(|previous| !previous.change.op.removes() && replaced.is_none());
     let before = match next.change.op {
         Op::Insert => return Some(alive.is_none()),
         Op::Update => next.change.before?,
@@ -27,6 +33,27 @@ pub fn continues(table_view: &TableView, previous: Option<&Entry>, next: &Entry)
         (previous.layout == next.layout && before.lead_back(next.change.row, previous.change.row))
             || agree(table_view, (previous, Differences::default()), (next, before), &[], alike)
     }))
+}
+
+/// Whether a change is missing between the two.
+pub fn is_gap(table_view: &TableView, previous: &Entry, next: &Entry) -> bool {
+    next.change.op == Op::Update && continues(table_view, Some(previous), next) == Some(false)
+}
+
+/// The last event between them that emptied the table or put another in its place.
+#[inline]
+fn replaced_between(
+    table_view: &TableView,
+    previous: &Entry,
+    next: &Entry,
+) -> Option<table_event::Kind> {
+    let TableView { tombstones, skew, .. } = table_view;
+    let place = |entry: &Entry| {
+        tombstones.partition_point(|it| it.order_key.precedes(&entry.into(), *skew))
+    };
+    // Usually they are all behind.
+    tombstones.last().filter(|last| !last.order_key.precedes(&previous.into(), *skew))?;
+    Some(tombstones.get(place(previous)..place(next))?.iter().rfind(|it| it.replaces_rows())?.kind)
 }
 
 /// Whether two changes did the same thing to the same row.

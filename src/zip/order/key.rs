@@ -8,12 +8,12 @@
 
 use std::cmp::Ordering;
 
-use super::log::Place;
+use super::log::{LONGEST_WAIT, Place};
 use crate::model::change::Op;
 use crate::model::time::Micros;
 use crate::proto::Noted;
 use crate::proto::table_event::Kind;
-use crate::zip::entry::{Entry, NO_STREAM, Stream};
+use crate::zip::entry::{Entry, FIRST_PARTITION, NO_STREAM, Stream};
 
 /// What is known of when something happened.
 #[derive(Clone, Copy, Debug)]
@@ -74,15 +74,12 @@ impl OrderKey {
             return self.timeless || order.is_lt() || (order.is_eq() && arrived_first);
         }
         let timeless = self.timeless || other.timeless;
-        let near = timeless || self.time.abs_diff(other.time) <= skew as u64;
+        let apart = if timeless { 0 } else { self.time.abs_diff(other.time) };
         let one_stream = self.stream == other.stream && self.stream != NO_STREAM;
-        // A position in another binlog file may be another log's, unless the GTIDs, the clock or
-        // the order within a partition bear it out.
         let (own, others) = (&self.place, &other.place);
         let is_borne_out = |order: &Ordering| {
             timeless
-                || own.in_one_file(others).is_some()
-                || (near && (own.is_near(others) || own.by_gtid(others).is_some()))
+                || own.outweighs_clock(others, apart, skew)
                 || (one_stream && arrived_first == order.is_lt())
         };
         if let Some(order) = own.compare(others, skew).filter(is_borne_out) {
@@ -91,7 +88,10 @@ impl OrderKey {
                 order => order.is_lt(),
             };
         }
-        if timeless || (near && one_stream) {
+        // Files may be given in any order, but a partition is never shuffled.
+        let is_partition = self.stream >= FIRST_PARTITION && own.position.is_none();
+        let reach = if is_partition { skew.max(LONGEST_WAIT) } else { skew };
+        if timeless || (one_stream && apart <= reach as u64) {
             return arrived_first;
         }
         let wins_tie = arrived_first || (self.empties && !other.empties && !other.snapshot);

@@ -13,14 +13,19 @@
 use std::cmp::Ordering;
 
 use crate::model::change::{Change, Op};
-use crate::model::time::{DAY, Micros};
+use crate::model::time::{DAY, Micros, SECOND};
 use crate::proto::table_event::Kind;
 use crate::proto::{Gtid, Position, TableEvent};
 
 /// No server goes through more binlog files than this within the clock skew.
 const ROTATIONS_IN_SKEW: u64 = 8;
 /// A statement is dated by its start and logged at its end. Even an ALTER takes less than this.
-const LONGEST_STATEMENT: Micros = 14 * DAY;
+pub const LONGEST_STATEMENT: Micros = 14 * DAY;
+/// While a statement waits for a lock, so does all that is queued behind it. Past this, a position
+/// in another file that is at odds with the clock is more likely to be another log's.
+pub const LONGEST_WAIT: Micros = 3600 * SECOND;
+/// The same for a connector, which dates an incremental snapshot's rows as it sends them.
+pub const LONGEST_LAG: Micros = 3 * DAY;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Place {
@@ -123,6 +128,19 @@ impl Place {
         later.time == 0 || self.time - later.time <= lead.max(skew)
     }
 
+    /// Whether their order holds even against clocks that are this far apart.
+    pub fn outweighs_clock(&self, other: &Place, apart: u64, skew: Micros) -> bool {
+        let is_related = || self.is_near(other) || self.by_gtid(other).is_some();
+        let is_read_late = self.clock == Clock::Connector || other.clock == Clock::Connector;
+        let longest = match (self.in_one_file(other), is_read_late) {
+            (Some(_), _) => LONGEST_STATEMENT,
+            (None, true) if is_related() => LONGEST_LAG,
+            (None, false) if is_related() => LONGEST_WAIT,
+            (None, _) => return false,
+        };
+        apart <= skew.max(longest) as u64
+    }
+
     /// Whether they are known to be two events, however alike they look.
     pub fn is_apart_from(&self, other: &Place) -> bool {
         self.gtid.zip(other.gtid).is_some_and(|(own, its)| own != its)
@@ -155,7 +173,6 @@ impl Position {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::time::SECOND;
 
     const SKEW: Micros = 300 * SECOND;
 

@@ -1,17 +1,25 @@
 //! The order of changes.
 //!
 //! ```text
-//! log     whether two places in a binlog can be compared, and which is first
-//! key     where a table event stands among changes
-//! place   where a change goes in its key's timeline
-//! twins   which stored changes look like it
-//! repeats whether it is one of them
-//! images  what before images say, where the others cannot
+//! log       whether two places in a binlog can be compared, and which is first
+//! key       where a table event stands among changes
+//! timeline  a key's changes, and how one is added
+//! place     where it goes, by comparing order keys
+//! guess     where it goes if they cannot say
+//! loads     where loaded rows stand, once table events are known
+//! twins     which stored changes look like it
+//! repeats   whether it is one of them
+//! images    what before images say
+//! counting  what it adds to the table's counters
 //! ```
 
+mod counting;
+mod guess;
 pub mod images;
 pub mod key;
+pub mod loads;
 pub mod log;
-pub mod place;
+mod place;
 mod repeats;
+pub mod timeline;
 mod twins;

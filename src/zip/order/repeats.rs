@@ -10,7 +10,7 @@
 use std::cmp::Ordering;
 
 use super::images::identical;
-use super::place::{REACH, Timeline};
+use super::timeline::{REACH, Timeline};
 use crate::zip::entry::Entry;
 
 impl<'a> Timeline<'a> {

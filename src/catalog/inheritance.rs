@@ -1,0 +1,154 @@
+//! The columns of each table in a lineage, and which become which at a rename.
+//!
+//! A new name goes on with its giver's columns, dropped ones included. In a swap, the name keeps
+//! its own, and the giver's go on from those that are called the same.
+
+use std::slice::Iter;
+
+use super::columns::labels::{Labels, Present};
+use super::columns::{Columns, Era};
+use super::lineage::{Lineage, Step};
+use crate::model::row::KeptValue;
+use crate::model::time::{Micros, Zone};
+use crate::proto::table_event::Kind;
+use crate::proto::{Noted, SeenLayout, Table, TableOptions};
+use crate::zip::order::key::OrderKey;
+
+pub struct Inheritance {
+    /// For each member, also the names of those that are excluded.
+    pub columns: Vec<(Columns, Vec<String>)>,
+    /// For each link.
+    pub carried: Vec<Carried>,
+}
+
+pub struct Carried {
+    /// The giver's columns, each with the heir's that it becomes.
+    pub columns: Vec<(usize, usize)>,
+    /// What the giver's rows read in the columns that were added after they were stored.
+    pub defaults: Vec<(usize, KeptValue)>,
+}
+
+/// A table's columns as far as its DDL has been followed.
+#[derive(Clone)]
+struct Draft<'t> {
+    labels: Labels,
+    unread: Iter<'t, Noted>,
+    layouts: Vec<&'t SeenLayout>,
+    excluded: Vec<String>,
+}
+
+/// A table's columns at a handover.
+#[derive(Default)]
+struct Parcel<'t> {
+    /// The whole draft, if the past comes along.
+    past: Option<Draft<'t>>,
+    present: Vec<Present>,
+    /// The giver's, and the heir's once it has taken them.
+    eras: (Era, Era),
+}
+
+impl<'t> Draft<'t> {
+    fn new(table: &'t Table) -> Self {
+        let zone = Zone::named(&table.options().source_time_zone).unwrap_or(Zone::UTC);
+        Draft {
+            labels: Labels::new(zone),
+            unread: table.schema_changes.iter(),
+            layouts: table.layouts.iter().collect(),
+            excluded: table.options().exclude.clone(),
+        }
+    }
+
+    fn read_while(&mut self, is_due: impl Fn(&Noted) -> bool, is_visible: impl Fn(&Noted) -> bool) {
+        while let Some(change) = self.unread.as_slice().first().filter(|&it| is_due(it)) {
+            self.unread.next();
+            if change.event.snapshot || is_visible(change) {
+                self.labels.follow(change);
+            }
+        }
+    }
+}
+
+impl Inheritance {
+    /// `visible` tells by its time and serial whether a reader sees something.
+    pub fn of(lineage: &Lineage, visible: impl Fn(Micros, u64) -> bool) -> Inheritance {
+        let is_visible = |noted: &Noted| visible(noted.event.time, noted.serial);
+        let mut drafts = Vec::from_iter(lineage.members.iter().map(|table| Draft::new(table)));
+        let mut parcels = Vec::from_iter(lineage.links.iter().map(|_| Parcel::default()));
+        for &step in &lineage.steps {
+            let (Step::Give(index) | Step::Take(index)) = step;
+            let (link, parcel) = (lineage.links[index], &mut parcels[index]);
+            let side = if let Step::Give(_) = step { link.giver } else { link.heir };
+            let (draft, event) = (&mut drafts[side.member], lineage.event(side));
+            let (at, skew) = (OrderKey::from(event), lineage.members[0].options().max_clock_skew);
+            if let Step::Give(_) = step {
+                draft.read_while(|it| OrderKey::from(it).precedes(&at, skew), is_visible);
+                let is_earlier = |seen: &&SeenLayout| seen.oldest <= at.time;
+                let mut layouts = Vec::from_iter(draft.layouts.iter().copied().filter(is_earlier));
+                if layouts.is_empty() {
+                    // The rename waited for the table's first rows.
+                    layouts.extend(draft.layouts.first());
+                }
+                let mut earlier = lineage.members[side.member].tombstones[..side.tombstone].iter();
+                let freed =
+                    earlier.rfind(|it| matches!(it.event.kind(), Kind::Drop | Kind::Handover));
+                parcel.present = draft.labels.present(&layouts, freed.map(|it| (it.into(), skew)));
+                parcel.eras.0 = draft.labels.last_era();
+                parcel.past = link.carries_past.then(|| Draft { layouts, ..draft.clone() });
+                continue;
+            }
+            draft.read_while(|it| !at.precedes(&it.into(), skew), is_visible);
+            if let Some(past) = &parcel.past {
+                draft.labels = past.labels.clone();
+                draft.layouts.extend(&past.layouts);
+                if draft.excluded.is_empty() {
+                    draft.excluded.clone_from(&past.excluded);
+                }
+            } else if is_visible(event) {
+                draft.labels.swap_in(at, &parcel.present);
+            }
+            parcel.eras.1 = draft.labels.last_era();
+        }
+
+        let finish = |(mut draft, table): (Draft, &&Table)| {
+            draft.read_while(|_| true, is_visible);
+            let layouts = draft.layouts.iter().map(|&it| (it, visible(it.oldest, it.first_serial)));
+            let options = TableOptions { exclude: draft.excluded, ..table.options().clone() };
+            let layouts = Vec::from_iter(layouts);
+            (Columns::new(draft.labels, &layouts, &table.spec.key, &options), options.exclude)
+        };
+        let columns = Vec::from_iter(drafts.into_iter().zip(&lineage.members).map(finish));
+        let carried = lineage.links.iter().zip(parcels).map(|(link, parcel)| {
+            let [giver, heir] = [link.giver, link.heir].map(|side| &columns[side.member].0);
+            Carried { columns: parcel.pair(giver, heir), defaults: parcel.defaults(giver) }
+        });
+        Inheritance { carried: carried.collect(), columns }
+    }
+}
+
+impl Parcel<'_> {
+    fn defaults(&self, giver: &Columns) -> Vec<(usize, KeptValue)> {
+        let added = self.present.iter().filter(|it| it.is_sure && it.column.added);
+        let defaults = added.filter_map(|Present { column, .. }| {
+            let value = column.value_by_default(self.eras.0).into();
+            Some((giver.bearer(&column.name, self.eras.0)?, value))
+        });
+        defaults.collect()
+    }
+
+    fn pair(&self, giver: &Columns, heir: &Columns) -> Vec<(usize, usize)> {
+        let Some(past) = &self.past else {
+            let by_name = |Present { column, .. }: &Present| {
+                let name = &column.name;
+                giver.bearer(name, self.eras.0).zip(heir.bearer(name, self.eras.1))
+            };
+            return self.present.iter().filter_map(by_name).collect();
+        };
+        // The columns that DDL had named by then have one index in both.
+        let pairs = giver.all.iter().enumerate().filter_map(|(index, column)| {
+            let (name, ..) = column.spans().next()?;
+            let is_shared = index < past.labels.all.len();
+            Some((index, if is_shared { index } else { heir.bearer(name, 0)? }))
+        });
+        pairs.collect()
+    }
+}

@@ -1,0 +1,105 @@
+//! Walks a table's timelines in order of key, with those that it has under its former names.
+
+use anyhow::Result;
+
+use super::View;
+use crate::proto::Grain;
+use crate::store::{Cursor, Tail, decode_page};
+use crate::zip::fold::Fold;
+use crate::zip::renames::Relay;
+use crate::zip::table_view::TableView;
+use crate::zip::versions::Emit;
+
+pub struct Timelines<'a> {
+    /// One for each member of the lineage.
+    cursors: Vec<Cursor<'a>>,
+    /// The last key's entries under each, if there are several.
+    entries: Vec<Vec<u8>>,
+}
+
+/// A table's fold, with its givers'.
+pub struct Folds<'a> {
+    pub own: Fold<'a>,
+    relay: Option<Relay<'a>>,
+}
+
+impl<'a> Folds<'a> {
+    /// Changes from the serial `horizon` on are left out.
+    pub fn new(table_view: &'a TableView, grain: Grain, horizon: u64) -> Self {
+        let relay = (!table_view.steps.is_empty()).then(|| Relay::new(table_view, horizon));
+        Folds { own: Fold::new(table_view, grain, horizon), relay }
+    }
+}
+
+/// Folds, and what takes their versions.
+pub type Folding<'f, 'v, 'e> = (&'f mut Folds<'v>, &'f mut Emit<'e>);
+
+impl<'a> Timelines<'a> {
+    /// It starts at the first key that is not below `key`.
+    pub fn new(view: &'a View, table_view: &TableView, key: &[u8]) -> Self {
+        let cursors = table_view.members().map(|member| view.snapshot.timelines(member.table));
+        let cursors: Vec<_> = cursors.collect();
+        let mut timelines = Timelines { entries: vec![Vec::new(); cursors.len()], cursors };
+        timelines.seek(key);
+        timelines
+    }
+
+    pub fn seek(&mut self, key: &[u8]) {
+        self.cursors.iter_mut().for_each(|cursor| cursor.seek(key));
+    }
+
+    /// The next key, or `None` after the last.
+    #[inline]
+    pub fn key(&self) -> Result<Option<&[u8]>> {
+        self.cursors[1..].iter().try_fold(self.cursors[0].key()?, |least, cursor| {
+            Ok(least.into_iter().chain(cursor.key()?).min())
+        })
+    }
+
+    /// Skips to `key`, and says whether it is there.
+    pub fn advance_to(&mut self, key: &[u8]) -> Result<bool> {
+        self.cursors.iter_mut().for_each(|cursor| cursor.advance_to(key));
+        Ok(self.key()? == Some(key))
+    }
+
+    /// Folds the next key in each of some ways, whose views must have one lineage.
+    #[inline]
+    pub fn fold(&mut self, ways: &mut [Folding]) -> Result<()> {
+        if ways.iter().all(|(folds, _)| folds.relay.is_none()) {
+            self.cursors[0].pages(|_, page| fold_page(ways, page.entries))?;
+            return finish(ways);
+        }
+        let key = self.key()?.unwrap_or_default().to_vec();
+        for (cursor, entries) in self.cursors.iter_mut().zip(&mut self.entries) {
+            entries.clear();
+            if cursor.key()? == Some(&key) {
+                cursor.pages(|_, page| {
+                    entries.extend_from_slice(page.entries);
+                    Ok(())
+                })?;
+            }
+        }
+        ways.iter_mut().try_for_each(|(Folds { own, relay }, emit)| {
+            relay.iter_mut().try_for_each(|relay| relay.key(own, &self.entries, emit))
+        })
+    }
+
+    /// The same for a key whose own tail has been looked up, which may spare a seek.
+    pub fn fold_at(&mut self, key: &[u8], tail: Option<Tail>, ways: &mut [Folding]) -> Result<()> {
+        match (tail, &mut self.entries[..]) {
+            (None, [_]) => Ok(()),
+            (Some(Tail { next_page: 0, stored }), [buffer]) => {
+                fold_page(ways, decode_page(stored, buffer)?).and_then(|()| finish(ways))
+            }
+            _ => self.advance_to(key).and_then(|is| if is { self.fold(ways) } else { Ok(()) }),
+        }
+    }
+}
+
+fn fold_page(ways: &mut [Folding], page: &[u8]) -> Result<()> {
+    ways.iter_mut().try_for_each(|(folds, emit)| folds.own.page(page, emit))
+}
+
+fn finish(ways: &mut [Folding]) -> Result<()> {
+    ways.iter_mut().try_for_each(|(folds, emit)| folds.own.finish(emit))
+}

@@ -1,0 +1,86 @@
+//! Counts what a change does as it joins its timeline.
+//!
+//! ```text
+//! stored   insert Oslo
+//! new      Lima → Rome     a gap, as no change gave Lima; one version closed and one opened
+//! new      Oslo → Lima     late, and the gap is filled
+//! ```
+
+use super::images::{is_gap, unchanged};
+use super::timeline::Timeline;
+use crate::proto::{Counters, Grain};
+use crate::zip::entry::Entry;
+use crate::zip::table_view::TableView;
+
+impl Timeline<'_> {
+    fn is_covered(&self, entry: &Entry) -> bool {
+        !entry.is_loaded() && Some(entry.effective) <= self.table_view.covered
+    }
+
+    /// Notes whether the before image at `slot` is unlike its predecessor's row.
+    #[inline]
+    pub(super) fn link(&mut self, slot: usize, counters: &mut Counters) {
+        let Some(entry) = self.entries.get(slot) else { return };
+        let gap = slot.checked_sub(1).map(|index| &self.entries[index]).is_some_and(|previous| {
+            let bootstrap = previous.is_snapshot() && previous.change.position.is_none();
+            is_gap(self.table_view, previous, entry) && !bootstrap && !self.is_covered(entry)
+        });
+        let was = std::mem::replace(&mut self.entries[slot].gap, gap);
+        counters.gaps += u64::from(gap && !was);
+        counters.gaps_filled += u64::from(was && !gap);
+    }
+
+    /// Links the new entry at `slot` to its neighbours, and counts it.
+    pub(super) fn count(&mut self, slot: usize, counters: &mut Counters) {
+        self.link(slot, counters);
+        self.link(slot + 1, counters);
+        let (table_view, mut new) = (self.table_view, self.entries[slot]);
+        let previous = slot.checked_sub(1).map(|index| self.entries[index]);
+        let is_covered = self.is_covered(&new);
+        if let Some(previous) = &previous {
+            new.confirmed = previous.confirmed;
+            let claimed =
+                !previous.change.op.removes() && !previous.is_loaded() && !new.is_loaded();
+            let shards = [previous.layout, new.layout].map(|layout| table_view.source(layout));
+            counters.contested +=
+                u64::from(claimed && previous.layout != new.layout && shards[0] != shards[1]);
+        }
+        counters.late +=
+            u64::from(slot + 1 < self.entries.len() && !new.is_loaded() && !is_covered);
+        counters.after_complete +=
+            u64::from(Some(new.effective) <= table_view.complete && !is_covered);
+        if is_covered {
+            counters.covered += 1;
+        } else if table_view.is_held() {
+            counters.held += 1;
+        } else {
+            count_versions(table_view, previous.as_ref(), &mut new, counters);
+        }
+        self.entries[slot] = new;
+    }
+}
+
+/// Counts the versions that a change opens and closes as it arrives. One that a later change of
+/// the same day takes back has still been opened.
+fn count_versions(
+    table_view: &TableView,
+    previous: Option<&Entry>,
+    new: &mut Entry,
+    counters: &mut Counters,
+) {
+    let alive = previous.filter(|previous| !previous.change.op.removes());
+    let opened_today = alive.is_some_and(|previous| {
+        table_view.grain == Grain::Day
+            && previous.opened
+            && table_view.same_day(previous.effective, new.effective)
+    });
+    if new.change.op.removes() {
+        counters.closed += u64::from(alive.is_some());
+    } else if opened_today {
+        new.opened = true;
+    } else if !alive.is_some_and(|previous| unchanged(table_view, previous, new)) {
+        new.opened = true;
+        counters.opened += 1;
+        counters.closed += u64::from(alive.is_some());
+    }
+}
