@@ -9,7 +9,7 @@ use crate::proto::table_event::Kind;
 pub type Decoded = Result<Option<Skip>, Failure>;
 
 /// The time in a member that counts `unit`s since 1970. Producers write 0 for none.
-#[inline]
+#[inline(always)]
 pub fn time(message: Message, field: Field, unit: Micros) -> Option<Micros> {
     let count = message.number(field).filter(|&count| count > 0)?;
     Some(Micros::try_from(count).unwrap_or(Micros::MAX).saturating_mul(unit))
@@ -32,7 +32,10 @@ pub fn quoted(text: &str) -> String {
 /// The number that ends a binlog file's name.
 #[inline]
 pub fn file_number(name: &[u8]) -> Option<u64> {
-    super::json::whole_number(name.rsplit(|&byte| byte == b'.').next()?)
+    // It has six digits until the millionth file.
+    let usual = name.split_last_chunk::<7>().and_then(|(_, end)| end.strip_prefix(b"."));
+    let usual = usual.and_then(super::json::whole_number);
+    usual.or_else(|| super::json::whole_number(name.rsplit(|&byte| byte == b'.').next()?))
 }
 
 /// Sends what a DDL statement did. A `time` of 0 means that `time_member` is missing.

@@ -57,7 +57,6 @@ pub struct Images<'a> {
     pub old: Option<&'a [Member]>,
 }
 
-#[derive(Clone)]
 struct Entry {
     shape: Arc<Shape>,
     /// Each column's place, by its name as the messages write it.
@@ -67,18 +66,21 @@ struct Entry {
 #[derive(Clone)]
 pub struct Rows {
     /// By everything that a shape is made from, strung together.
-    shapes: HashMap<Box<[u8]>, Entry>,
+    shapes: HashMap<Box<[u8]>, Arc<Entry>>,
     bytes: usize,
     budget: usize,
     signature: Vec<u8>,
+    /// The last row's entry, with the edition of its names and the rest of its signature.
+    latest: Option<(Option<u64>, Arc<Entry>)>,
+    latest_signature: Vec<u8>,
     described: (u64, Described),
     cells: Vec<Cell<'static>>,
 }
 
 impl Rows {
     pub fn new(budget: usize) -> Rows {
-        let (shapes, signature, described, cells) = Default::default();
-        Rows { shapes, bytes: 0, budget, signature, described, cells }
+        let (shapes, signature, latest, latest_signature, described, cells) = Default::default();
+        Rows { shapes, bytes: 0, budget, signature, latest, latest_signature, described, cells }
     }
 
     /// Gives the sink one row. `key` names its key columns, perhaps with JSON's escapes.
@@ -92,28 +94,41 @@ impl Rows {
     ) -> Result<(), Failure> {
         let Images { op, time, position, message, row, old } = images;
         let names = row.iter().map(|member| message.bytes(member.name));
+        let edition = message.names_of(row);
         self.signature.clear();
         self.signature
             .extend_from_slice(&table.types.map_or(0, |types| types.json.0).to_le_bytes());
         self.signature.extend_from_slice(&(row.len() as u32).to_le_bytes());
         self.signature.push(table.dialect as u8);
-        let mut sign = |name: &[u8]| {
-            self.signature.extend_from_slice(&(name.len() as u32).to_le_bytes());
-            self.signature.extend_from_slice(name);
+        let sign = |signature: &mut Vec<u8>, name: &[u8]| {
+            signature.extend_from_slice(&(name.len() as u32).to_le_bytes());
+            signature.extend_from_slice(name);
         };
-        [table.connector, table.database, table.name].into_iter().for_each(&mut sign);
-        names.clone().for_each(&mut sign);
-        key.clone().for_each(&mut sign);
-        let entry = match self.shapes.get(&*self.signature) {
-            Some(entry) => entry,
-            None => {
-                let entry = self.entry(
-                    table,
-                    &names.collect::<Vec<_>>(),
-                    &key.clone().collect::<Vec<_>>(),
-                )?;
-                self.make_room(self.signature.len(), row.len());
-                self.shapes.entry(self.signature[..].into()).or_insert(entry)
+        for name in [table.connector, table.database, table.name] {
+            sign(&mut self.signature, name);
+        }
+        key.clone().for_each(|name| sign(&mut self.signature, name));
+        let entry = match &self.latest {
+            Some((known @ Some(_), entry))
+                if edition == *known && self.signature == self.latest_signature =>
+            {
+                entry
+            }
+            _ => {
+                self.latest_signature.clone_from(&self.signature);
+                names.clone().for_each(|name| sign(&mut self.signature, name));
+                self.latest = None;
+                let entry = match self.shapes.get(&*self.signature) {
+                    Some(entry) => Arc::clone(entry),
+                    None => {
+                        let (names, key) = (Vec::from_iter(names), Vec::from_iter(key.clone()));
+                        let entry = Arc::new(self.entry(table, &names, &key)?);
+                        self.make_room(self.signature.len(), row.len());
+                        self.shapes.insert(self.signature[..].into(), Arc::clone(&entry));
+                        entry
+                    }
+                };
+                &self.latest.insert((edition, entry)).1
             }
         };
 
@@ -125,9 +140,12 @@ impl Rows {
                 Dialect::Debezium => cells.resize(2 * row.len(), Cell::ABSENT),
                 _ => cells.extend_from_within(..),
             }
+            let has_same_names = edition.is_some() && edition == message.names_of(old);
             for (nth, member) in old.iter().enumerate() {
                 let name = message.bytes(member.name);
-                let in_step = row.get(nth).is_some_and(|new| message.bytes(new.name) == name);
+                let in_step = row
+                    .get(nth)
+                    .is_some_and(|new| has_same_names || message.bytes(new.name) == name);
                 match in_step.then_some(nth).or_else(|| entry.places.get(name).copied()) {
                     Some(at) => cells[row.len() + at] = cell(table.dialect, message, member.value),
                     None if table.dialect == Dialect::Debezium => {}
@@ -219,15 +237,19 @@ impl Rows {
 }
 
 /// With the texts that it names. Canal's `gtid` is a set, and its messages have none of the rest.
-#[inline]
+#[inline(always)]
 fn transaction(dialect: Dialect, op: Op, message: Message<'_>) -> (Transaction, [&str; 2]) {
     if dialect == Dialect::Canal {
         return Default::default();
     }
-    let (gtid, source) = Gtid::parse(message.text(Field::Gtid)).unzip();
+    let (gtid, source) =
+        message.has(Field::Gtid).then(|| Gtid::parse(message.text(Field::Gtid))).flatten().unzip();
     let sql = message.text(Field::Query);
     // Without GTIDs, Debezium's id is `file=binlog.000002,pos=157`.
-    let began = || message.text(Field::TransactionId).rsplit_once("pos=")?.1.parse().ok();
+    let began = || {
+        let id = message.has(Field::TransactionId).then(|| message.text(Field::TransactionId))?;
+        id.rsplit_once("pos=")?.1.parse().ok()
+    };
     let transaction = Transaction {
         gtid,
         statement: (!sql.is_empty()).then(|| text_hash(sql)),

@@ -88,7 +88,7 @@ impl FrameBuilder {
         mut find: impl FnMut(u64) -> Option<String>,
     ) {
         let table = self.frame.feeds[feed as usize].table;
-        for hash in change.transaction().texts().filter(|&hash| self.texts.insert((table, hash))) {
+        for hash in change.ordering().texts().filter(|&hash| self.texts.insert((table, hash))) {
             self.frame.texts.extend(find(hash).map(|text| Text { table, text }));
         }
     }

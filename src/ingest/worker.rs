@@ -94,6 +94,8 @@ impl<'a> DecodeWorker<'a> {
             blamed: None,
             refusal: None,
         };
+        // Changes are far shorter than their messages, and the room left over is given back.
+        sink.builder.frame.changes.reserve(chunk.size() / 3);
         let mut origins: foldhash::HashMap<usize, u32> = foldhash::HashMap::default();
         let (mut changes, mut others) = (0, BTreeMap::new());
         for record in chunk.records() {

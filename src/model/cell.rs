@@ -83,6 +83,20 @@ impl<'a> Cells<'a> {
         let mut packed = Unpacker(self.0);
         std::iter::from_fn(move || Cell::unpack(&mut packed).ok())
     }
+
+    /// The places where two rows of one layout have other cells, with those.
+    #[inline]
+    pub fn differing(self, other: Cells<'a>) -> impl Iterator<Item = (usize, Cell<'a>, Cell<'a>)> {
+        // What they start with alike is compared in one go.
+        let words = self.0.as_chunks::<8>().0.iter().zip(other.0.as_chunks::<8>().0);
+        let alike = 8 * words.take_while(|(a, b)| a == b).count();
+        let (mut rest, mut first, mut start) = (Unpacker(self.0), 0, 0);
+        while Cell::skip(&mut rest).is_ok() && self.0.len() - rest.0.len() <= alike {
+            (first, start) = (first + 1, self.0.len() - rest.0.len());
+        }
+        let pairs = Cells(&self.0[start..]).iter().zip(Cells(&other.0[start..]).iter());
+        (first..).zip(pairs).filter(|(_, (a, b))| a != b).map(|(index, (a, b))| (index, a, b))
+    }
 }
 
 /// Where a before image differs from its after image: column numbers, rising, with their cells.

@@ -71,7 +71,9 @@ impl<'a> Change<'a> {
         );
         put_int(out, if whole { self.time / SECOND } else { self.time });
         if let Some(Position { server, file, offset, row }) = self.position {
-            [server, file, offset, row].into_iter().for_each(|n| put_uint(out, n));
+            for number in [server, file, offset, row] {
+                put_uint(out, number);
+            }
         }
         if !self.transaction.is_empty() {
             put_bytes(out, self.transaction);
@@ -106,7 +108,15 @@ impl<'a> Change<'a> {
         Ok(Change { op, time, position, transaction, row: Cells(packed.0), before })
     }
 
-    #[inline]
+    /// Its transaction, or none if that holds nothing but numbers that no order or text hangs on.
+    #[inline(always)]
+    pub fn ordering(&self) -> Transaction {
+        match Transaction::is_bare(self.transaction) {
+            true => Transaction::default(),
+            false => self.transaction(),
+        }
+    }
+
     pub fn transaction(&self) -> Transaction {
         Transaction::unpack(self.transaction).unwrap_or_default()
     }

@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::time::Micros;
 use crate::proto::{Cursor, Header, Origin};
 
@@ -38,6 +40,18 @@ pub struct Chunk {
     pub more: bool,
 }
 
+/// The buffers of chunks that are done with. They are still in the cache, and fresh ones are not.
+static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+
+impl Drop for Chunk {
+    fn drop(&mut self) {
+        if self.bytes.capacity() == Self::ROOM {
+            self.bytes.clear();
+            SPARE.lock().push(std::mem::take(&mut self.bytes));
+        }
+    }
+}
+
 struct Stored {
     origin: usize,
     offset: i64,
@@ -50,12 +64,13 @@ struct Stored {
 impl Chunk {
     /// Large enough to compress well, and small enough to stay in a core's cache.
     const FULL: usize = 1 << 20;
+    const ROOM: usize = Self::FULL + Self::FULL / 8;
     /// However short a record is, its dead letter takes some hundred bytes.
     pub const MOST_RECORDS: usize = 4096;
 
     pub fn push(&mut self, record: Record) {
         if self.bytes.capacity() == 0 {
-            self.bytes.reserve(Self::FULL + Self::FULL / 8);
+            self.bytes = SPARE.lock().pop().unwrap_or_else(|| Vec::with_capacity(Self::ROOM));
         }
         let mut keep = |bytes: &[u8]| {
             self.bytes.extend_from_slice(bytes);
@@ -101,7 +116,7 @@ impl Chunk {
         self.size().saturating_sub(2 * Self::FULL)
     }
 
-    fn size(&self) -> usize {
+    pub fn size(&self) -> usize {
         self.bytes.len() + self.header_bytes
     }
 

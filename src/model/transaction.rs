@@ -33,21 +33,24 @@ pub struct Transaction {
     pub is_whole_snapshot: bool,
 }
 
+const HASHES: u8 = 0x03;
 const WHOLE_SNAPSHOT: u8 = 0x40;
 
 impl Transaction {
     /// Writes nothing if nothing is known.
     #[inline]
     pub fn pack(&self, out: &mut Vec<u8>) {
-        let hashes = [self.gtid.map(|gtid| gtid.source), self.statement];
-        let numbers = [self.gtid.map(|gtid| gtid.number), self.id, self.thread, self.row];
-        let present =
-            hashes.iter().chain(&numbers).rfold(0, |all, it| all << 1 | u8::from(it.is_some()));
+        let (source, number) = self.gtid.map(|gtid| (gtid.source, gtid.number)).unzip();
+        let parts = [source, self.statement, number, self.id, self.thread, self.row];
+        let present = parts.iter().rfold(0, |all, it| all << 1 | u8::from(it.is_some()));
         let present = present | if self.is_whole_snapshot { WHOLE_SNAPSHOT } else { 0 };
-        if present != 0 {
-            out.push(present);
-            hashes.into_iter().flatten().for_each(|hash| out.extend(hash.to_le_bytes()));
-            numbers.into_iter().flatten().for_each(|number| put_uint(out, number));
+        out.extend((present != 0).then_some(present));
+        for (nth, part) in parts.iter().enumerate() {
+            match (nth, *part) {
+                (_, None) => {}
+                (0 | 1, Some(hash)) => out.extend(hash.to_le_bytes()),
+                (_, Some(number)) => put_uint(out, number),
+            }
         }
     }
 
@@ -65,6 +68,12 @@ impl Transaction {
         let gtid = source.zip(number).map(|(source, number)| Gtid { source, number });
         let is_whole_snapshot = present & WHOLE_SNAPSHOT != 0;
         Ok(Transaction { gtid, statement, id, thread, row, is_whole_snapshot })
+    }
+
+    /// Whether a packed one has no GTID, no statement and no snapshot's mark.
+    #[inline(always)]
+    pub fn is_bare(packed: &[u8]) -> bool {
+        packed.first().is_none_or(|present| present & (HASHES | WHOLE_SNAPSHOT) == 0)
     }
 
     /// The hashes of the texts that it names.

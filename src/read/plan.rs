@@ -14,8 +14,9 @@ use crate::model::key;
 use crate::model::row::Row;
 use crate::progress::{Ticker, counted, grouped};
 use crate::proto::Table;
+use crate::zip::entry::Entry;
 use crate::zip::table_view::TableView;
-use crate::zip::versions::{Life, Tick};
+use crate::zip::versions::{Life, Tick, tick};
 
 const SAMPLES: usize = 5;
 const KEY_BYTES_AT_ONCE: usize = 2 << 20;
@@ -68,7 +69,7 @@ impl Proposal<'_> {
 
     fn on_all_keys(&self, view: &View, mut on_key: impl FnMut()) -> Result<Effect> {
         let table_views = self.table_views(view);
-        let mut both = Comparison::new(view, &table_views);
+        let mut both = Comparison::new(view, &table_views, self.reach);
         let mut timelines = Timelines::new(view, &table_views[0], &[]);
         while let Some(key) = timelines.key()?.map(<[u8]>::to_vec) {
             both.key(&key, |ways| timelines.fold(ways))?;
@@ -79,8 +80,9 @@ impl Proposal<'_> {
 
     fn on_keys(&self, view: &View, keys: &[Vec<u8>], cores: usize) -> Result<Effect> {
         let table_views = self.table_views(view);
-        let compare =
-            |share| Comparison::new(view, &table_views).keys(view, &table_views[0], share);
+        let compare = |share| {
+            Comparison::new(view, &table_views, self.reach).keys(view, &table_views[0], share)
+        };
         let mut shares = keys.chunks(keys.len().div_ceil(cores).max(LEAST_SHARE));
         let own = shares.next().unwrap_or_default();
         std::thread::scope(|scope| {
@@ -174,21 +176,32 @@ impl Planner<'_> {
 struct Comparison<'a> {
     folds: [Folds<'a>; 2],
     lives: [Vec<(Life, u64)>; 2],
+    /// The versions that ended before this cannot be amended, so their values are not compared.
+    settled: Tick,
     effect: Effect,
 }
 
 impl<'a> Comparison<'a> {
-    fn new(view: &View, table_views: &'a [TableView; 2]) -> Self {
+    fn new(view: &View, table_views: &'a [TableView; 2], reach: Reach) -> Self {
         let horizon = view.catalog.progress.next_serial;
         let folds = table_views.each_ref().map(|it| Folds::new(it, it.grain, horizon));
-        Comparison { folds, lives: Default::default(), effect: Effect::default() }
+        let TableView { grain, zone, .. } = &table_views[0];
+        let is_by_time = reach.from_frame > view.catalog.progress.sequence;
+        let settled = if is_by_time { tick(*grain, zone, reach.after) } else { Tick::MIN };
+        Comparison { folds, settled, lives: Default::default(), effect: Effect::default() }
     }
 
     fn keys(mut self, view: &View, table_view: &TableView, keys: &[Vec<u8>]) -> Result<Effect> {
         let mut timelines = Timelines::new(view, table_view, keys.first().map_or(&[], |it| it));
+        // What came before such an entry is the same either way, unless some rule looks back.
+        let TableView { grain, zone, holds, has_loads, .. } = table_view;
+        let settled = if holds.is_empty() && !has_loads { self.settled } else { Tick::MIN };
+        let may_begin = |entry: &Entry| {
+            tick(*grain, zone, entry.effective) < settled && table_view.states_whole_row(entry)
+        };
         let keys = keys.iter().map(|key| (&key[..], ()));
         view.snapshot.each_tail(table_view.table, keys, |key, (), tail| {
-            self.key(key, |ways| timelines.fold_at(key, tail, ways))
+            self.key(key, |ways| timelines.fold_at((key, tail), may_begin, ways))
         })?;
         Ok(self.finish())
     }
@@ -197,11 +210,12 @@ impl<'a> Comparison<'a> {
         let counts = |[old, new]: &[Folds; 2]| {
             [old.own.held.wrapping_sub(new.own.held), old.own.applied.wrapping_sub(new.own.applied)]
         };
-        let earlier = counts(&self.folds);
+        let (earlier, settled) = (counts(&self.folds), self.settled);
         let [mut note_old, mut note_new] = self.lives.each_mut().map(|lives| {
             lives.clear();
-            |life, row: &Row| {
-                lives.push((life, digest(row)));
+            move |life: Life, row: &Row| {
+                let is_settled = life.end.is_some_and(|end| end < settled);
+                lives.push((life, if is_settled { 0 } else { digest(row) }));
                 Ok(())
             }
         });

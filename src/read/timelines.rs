@@ -1,16 +1,25 @@
 //! Walks a table's timelines in order of key, with those that it has under its former names.
 
+use std::borrow::Cow;
+
 use anyhow::Result;
 
 use super::View;
+use crate::model::packed::Unpacker;
 use crate::proto::Grain;
-use crate::store::{Cursor, Tail, decode_page};
+use crate::store::{Cursor, Snapshot, Tail, decode_page};
+use crate::zip::entry::{Entry, entries};
 use crate::zip::fold::Fold;
 use crate::zip::renames::Relay;
 use crate::zip::table_view::TableView;
 use crate::zip::versions::Emit;
 
+/// A seek reads a block of every file, so up to this many pages are looked up instead.
+const LOOKED_UP: u32 = 4;
+
 pub struct Timelines<'a> {
+    snapshot: &'a Snapshot<'a>,
+    table: u32,
     /// One for each member of the lineage.
     cursors: Vec<Cursor<'a>>,
     /// The last key's entries under each, if there are several.
@@ -39,7 +48,8 @@ impl<'a> Timelines<'a> {
     pub fn new(view: &'a View, table_view: &TableView, key: &[u8]) -> Self {
         let cursors = table_view.members().map(|member| view.snapshot.timelines(member.table));
         let cursors: Vec<_> = cursors.collect();
-        let mut timelines = Timelines { entries: vec![Vec::new(); cursors.len()], cursors };
+        let (snapshot, entries) = (&view.snapshot, vec![Vec::new(); cursors.len()]);
+        let mut timelines = Timelines { snapshot, table: table_view.table, cursors, entries };
         timelines.seek(key);
         timelines
     }
@@ -84,16 +94,53 @@ impl<'a> Timelines<'a> {
         })
     }
 
-    /// The same for a key whose own tail has been looked up, which may spare a seek.
-    pub fn fold_at(&mut self, key: &[u8], tail: Option<Tail>, ways: &mut [Folding]) -> Result<()> {
+    /// The same for a key whose own tail has been looked up, which may spare a seek. The fold
+    /// begins at the last entry that `may_begin`, if there is one.
+    pub fn fold_at(
+        &mut self,
+        (key, tail): (&[u8], Option<Tail>),
+        may_begin: impl Fn(&Entry) -> bool,
+        ways: &mut [Folding],
+    ) -> Result<()> {
         match (tail, &mut self.entries[..]) {
             (None, [_]) => Ok(()),
-            (Some(Tail { next_page: 0, stored }), [buffer]) => {
-                fold_page(ways, decode_page(stored, buffer)?).and_then(|()| finish(ways))
+            (Some(Tail { next_page: older @ ..=LOOKED_UP, stored }), [buffer]) => {
+                let tail = decode_page(stored, buffer)?;
+                let mut pages = vec![Cow::from(tail)];
+                let mut start = beginning(tail, &may_begin)?;
+                for number in (0..older).rev() {
+                    if start.is_none()
+                        && let Some(page) = self.snapshot.older_page(self.table, key, number)?
+                    {
+                        let page = decode_page(&page, &mut Vec::new())?.to_vec();
+                        start = beginning(&page, &may_begin)?;
+                        pages.push(page.into());
+                    }
+                }
+                for page in pages.iter().rev() {
+                    fold_page(ways, &page[start.take().unwrap_or(0)..])?;
+                }
+                finish(ways)
             }
-            _ => self.advance_to(key).and_then(|is| if is { self.fold(ways) } else { Ok(()) }),
+            _ => {
+                self.seek(key);
+                if self.key()? == Some(key) { self.fold(ways) } else { Ok(()) }
+            }
         }
     }
+}
+
+/// Where in a page the last entry that `may_begin` is.
+fn beginning(page: &[u8], may_begin: impl Fn(&Entry) -> bool) -> Result<Option<usize>> {
+    let (mut starts, mut next) = (Vec::with_capacity(8), 0);
+    while next < page.len() {
+        starts.push(next);
+        next += Entry::length(Unpacker(&page[next..]))? as usize;
+    }
+    let is_it = |&at: &usize| {
+        entries(&page[at..]).next().is_some_and(|it| it.is_ok_and(|it| may_begin(&it)))
+    };
+    Ok(starts.into_iter().rfind(is_it))
 }
 
 fn fold_page(ways: &mut [Folding], page: &[u8]) -> Result<()> {

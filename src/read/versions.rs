@@ -80,8 +80,8 @@ impl<'a> Reader<'a> {
 }
 
 pub(super) fn digest(row: &Row) -> u64 {
-    let values = (0..row.width()).map(|column| row.get(column));
-    values.fold(0, |seed, value| xxh3_64_with_seed(value.text.as_bytes(), seed ^ value.kind as u64))
+    let values = (0..row.width()).map(|column| row.bytes(column));
+    values.fold(0, |seed, (kind, text)| xxh3_64_with_seed(text, seed ^ kind as u64))
 }
 
 /// A key, or its first columns, as an operator typed it.

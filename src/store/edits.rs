@@ -5,7 +5,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch, WriteOptions};
 
 use super::{Store, keys};
@@ -73,18 +73,26 @@ impl<'a> Edits<'a> {
 
 impl Store {
     /// Makes the edits visible at once. They are all small, or all large and without overlap.
-    pub fn commit(&self, all: Vec<Edits>) -> Result<()> {
-        let (mut batch, mut files) = (WriteBatch::default(), Vec::new());
+    pub fn commit<'a>(&'a self, all: Vec<Edits<'a>>) -> Result<()> {
+        let (mut batch, mut unfinished) = (WriteBatch::default(), Vec::new());
         for Edits { target, count, .. } in all {
             match target {
                 Target::Batch(writes) => add_writes(&mut batch, Unpacker(&writes))?,
                 Target::File(_, path) if count == 0 => drop(std::fs::remove_file(path)),
-                Target::File(mut file, path) => {
-                    file.finish().map_err(|error| self.explain(error))?;
-                    files.push(path);
-                }
+                Target::File(file, path) => unfinished.push((file, path)),
             }
         }
+        // Each waits for its own sync.
+        let files = std::thread::scope(|scope| {
+            let finish = |(mut file, path): (SstFileWriter<'a>, _)| {
+                scope.spawn(move || file.finish().map(|()| path).map_err(|it| self.explain(it)))
+            };
+            let threads = Vec::from_iter(unfinished.into_iter().map(finish));
+            let joined = threads
+                .into_iter()
+                .map(|thread| thread.join().map_err(|_| anyhow!("a writer thread panicked"))?);
+            joined.collect::<Result<Vec<_>>>()
+        })?;
         if files.is_empty() {
             return self.write(batch);
         }

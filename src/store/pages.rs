@@ -138,6 +138,13 @@ impl Snapshot<'_> {
         Cursor { store: self.store, table, cursor, placed: false, buffer: Vec::new() }
     }
 
+    /// One of a key's older pages, for `decode_page`. Thinning may have left none.
+    pub fn older_page(&self, table: u32, key: &[u8], number: u32) -> Result<Option<Vec<u8>>> {
+        let mut stored = Vec::new();
+        keys::push_page(&mut stored, table, key, Some(number));
+        self.snapshot.get(stored).map_err(|error| self.store.explain(error))
+    }
+
     /// Visits the tails of some keys, which must be in order. Keys that lie close together are
     /// found by scanning, which is several times cheaper than looking each one up.
     pub fn each_tail<'k, T: 'k>(

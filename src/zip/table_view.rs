@@ -11,6 +11,7 @@ use super::visibility::{self, Hold};
 use crate::catalog::columns::Columns;
 use crate::catalog::inheritance::{Carried, Inheritance};
 use crate::catalog::lineage::{Givers, Lineage, Link, Side, Step, closes_rows};
+use crate::model::cell::Token;
 use crate::model::change::Op;
 use crate::model::time::{Micros, Zone};
 use crate::proto::snapshot_verdict::Kind as Verdict;
@@ -204,6 +205,14 @@ impl TableView {
     pub fn ignored(&self, serial: u64) -> &[bool] {
         let in_force = self.ignored.iter().rfind(|(since, _)| *since <= serial);
         &in_force.unwrap_or(&self.ignored[0]).1
+    }
+
+    /// Whether it is a change from the log that leaves nothing to the changes before it.
+    pub fn states_whole_row(&self, entry: &Entry) -> bool {
+        let mapping = self.columns.mapping(entry.layout, self.columns.era(&entry.into()));
+        entry.is_logged()
+            && mapping.is_some_and(|mapping| mapping.unsent.is_empty())
+            && entry.change.row.iter().all(|cell| cell.token != Token::Absent)
     }
 
     pub fn is_held(&self) -> bool {

@@ -18,8 +18,9 @@ use super::envelope::{self, Decoded, file_number, undated};
 use super::{Failure, RowChange, Sink, Skip, ddl, rows};
 use crate::model::change::Op;
 use crate::model::time::Micros;
+use crate::model::transaction::Transaction;
 use crate::proto::table_event::Kind;
-use crate::proto::{Position, TableEvent};
+use crate::proto::{Gtid, Position, TableEvent};
 use messages::{Batch, Entry, EntryType, Event, EventType, Header, Packet, RowData, damaged};
 use row::Row;
 pub use row::Shapes;
@@ -105,6 +106,9 @@ impl Reader<'_> {
         }
         let time = time(header).ok_or_else(|| undated("executeTime"))?;
         let source = rows::source(header.schema_name.as_bytes(), header.table_name.as_bytes())?;
+        let (gtid, texts) = gtid(header).map(|(gtid, source)| (gtid, [source, ""])).unzip();
+        let (transaction, texts) =
+            (Transaction { gtid, ..Transaction::default() }, texts.unwrap_or_default());
         let mut sent = 0;
         Event::each_row(event, |data| {
             let data = RowData::read(data)?;
@@ -113,7 +117,13 @@ impl Reader<'_> {
             sent += 1;
             let shape = self.shapes.of(&source, &row)?;
             let (position, before) = (position(header, index), row.before());
-            let change = RowChange { position, before, ..RowChange::bare(op, time, &row.cells) };
+            let change = RowChange {
+                position,
+                before,
+                transaction,
+                texts,
+                ..RowChange::bare(op, time, &row.cells)
+            };
             self.sink.row(shape, change)
         })?;
         Ok(None)
@@ -139,7 +149,7 @@ impl Reader<'_> {
             table: Some(&*header.table_name).filter(|name| !name.is_empty()),
             time: time(header).unwrap_or(0),
             position: position(header, 0),
-            gtid: None,
+            gtid: gtid(header).map(|(gtid, _)| gtid),
             snapshot: false,
         };
         envelope::statement(&statement, "executeTime", self.sink)
@@ -159,6 +169,10 @@ impl Reader<'_> {
         })?;
         Ok(Some(Skip::Marker))
     }
+}
+
+fn gtid(header: &Header) -> Option<(Gtid, &str)> {
+    Gtid::parse(&header.props.iter().find(|pair| pair.key == "curtGtid")?.value)
 }
 
 fn time(header: &Header) -> Option<Micros> {

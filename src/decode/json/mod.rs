@@ -189,8 +189,9 @@ impl<'a> Message<'a> {
         Gtid::parse(self.text(Field::Gtid)).map(|(gtid, _)| gtid)
     }
 
+    #[inline]
     pub fn text(self, field: Field) -> &'a str {
-        str::from_utf8(self.raw(field)).unwrap_or("")
+        if self.has(field) { str::from_utf8(self.raw(field)).unwrap_or("") } else { "" }
     }
 
     #[inline]
@@ -225,6 +226,13 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn row(self, image: Image) -> Option<&'a [Member]> {
         self.rows(image).next()
+    }
+
+    /// A number that rows of one length share only if they have the same names.
+    #[inline]
+    pub fn names_of(self, row: &[Member]) -> Option<u64> {
+        let is_scanned = self.notes.columns.as_ptr_range().contains(&row.as_ptr());
+        self.notes.names.edition().filter(|_| is_scanned)
     }
 
     /// What `pkNames` or `primary_key_columns` lists.

@@ -1,6 +1,8 @@
 //! Guesses each member's name from the last object of its sort. Checking a guess takes one
 //! comparison, and spares both reading the name and looking up its meaning.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use super::Field;
 
 /// Later members of an object are always read.
@@ -15,7 +17,13 @@ pub enum Sort {
 }
 
 #[derive(Clone, Default)]
-pub struct Names([Vec<Guess>; 4]);
+pub struct Names {
+    guesses: [Vec<Guess>; 4],
+    /// A row of this record has had a name that was not guessed.
+    has_missed: bool,
+    /// Stands for the guesses for rows, and is never given to others.
+    edition: Option<u64>,
+}
 
 /// A name with its quotes and its colon, which together take at most 16 bytes.
 #[derive(Clone, Copy)]
@@ -29,11 +37,25 @@ pub struct Guess {
 const NEVER_RIGHT: Guess = Guess { bytes: 1, mask: 0, length: 0, field: None };
 
 impl Names {
+    #[inline]
+    pub fn end_record(&mut self) {
+        static EDITIONS: AtomicU64 = AtomicU64::new(0);
+        if !std::mem::take(&mut self.has_missed) && self.edition.is_none() {
+            self.edition = Some(EDITIONS.fetch_add(1, Ordering::Relaxed));
+        }
+    }
+
+    /// Two rows of one length and edition have the same names.
+    #[inline]
+    pub fn edition(&self) -> Option<u64> {
+        self.edition
+    }
+
     /// The guess for an object's `nth` member, if `rest` starts with it.
     #[inline(always)]
     pub fn guess(&self, sort: Sort, nth: usize, rest: &[u8]) -> Option<&Guess> {
         let start = u128::from_le_bytes(*rest.first_chunk()?);
-        self.0[sort as usize].get(nth).filter(|guess| start & guess.mask == guess.bytes)
+        self.guesses[sort as usize].get(nth).filter(|guess| start & guess.mask == guess.bytes)
     }
 
     /// Gives the meaning of `name`, which was read from the first `length` bytes of `rest`.
@@ -50,11 +72,15 @@ impl Names {
             Sort::Metadata => Field::inner(name),
             Sort::Row | Sort::Other => None,
         };
+        if matches!(sort, Sort::Row) {
+            (self.has_missed, self.edition) = (true, None);
+        }
         let has_no_spaces = length == name.len() + 3;
         if let Some(start) = rest.first_chunk::<16>()
             && (has_no_spaces && length <= start.len() && nth < MOST_GUESSES)
         {
-            let (guesses, mask) = (&mut self.0[sort as usize], u128::MAX >> (128 - 8 * length));
+            let (guesses, mask) =
+                (&mut self.guesses[sort as usize], u128::MAX >> (128 - 8 * length));
             guesses.resize(guesses.len().max(nth + 1), NEVER_RIGHT);
             guesses[nth] = Guess { bytes: u128::from_le_bytes(*start) & mask, mask, length, field };
         }

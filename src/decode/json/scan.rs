@@ -46,6 +46,7 @@ fn scan(bytes: &[u8], notes: &mut Notes, known: &mut Known) -> Result<(), Failur
     let json = Tokens { bytes, at: 0, tape: mem::take(&mut notes.tape) };
     let mut scanner = Scanner { json, notes, known };
     let outcome = scanner.record();
+    scanner.notes.names.end_record();
     scanner.notes.tape = scanner.json.tape;
     outcome.map_err(|fault| Failure::Park(fault.0))
 }

@@ -88,9 +88,11 @@ fn agree(
     ignored: &[bool],
     equal: Equal,
 ) -> bool {
-    let mapping = |entry: &Entry| {
-        table_view.columns.mapping(entry.layout, table_view.columns.era(&OrderKey::from(entry)))
+    let columns = &table_view.columns;
+    let era = |entry: &Entry| {
+        if columns.last_era() == 0 { 0 } else { columns.era(&OrderKey::from(entry)) }
     };
+    let mapping = |entry: &Entry| columns.mapping(entry.layout, era(entry));
     let (Some(map_a), Some(map_b)) = (mapping(a), mapping(b)) else { return false };
     let same = |column: usize, a: (Cell, &Reading), b: (Cell, &Reading)| {
         let unsent = a.0.token == Token::Absent || b.0.token == Token::Absent;
@@ -109,6 +111,15 @@ fn agree(
     };
     let cells_a = of_a.over(a.change.row).zip(&map_a.cells);
     let cells_b = of_b.over(b.change.row);
+    if std::ptr::eq(map_a, map_b) && of_a.0.is_empty() && of_b.0.is_empty() {
+        let mut differing = a.change.row.differing(b.change.row);
+        return differing.all(|(index, cell_a, cell_b)| {
+            map_a
+                .cells
+                .get(index)
+                .is_none_or(|(column, it)| same(*column, (cell_a, it), (cell_b, it)))
+        });
+    }
     if std::ptr::eq(map_a, map_b) {
         return cells_a.zip(cells_b).all(|((cell_a, (column, reading)), cell_b)| {
             cell_a == cell_b || same(*column, (cell_a, reading), (cell_b, reading))

@@ -49,7 +49,7 @@ enum Clock {
 impl From<&Change<'_>> for Place {
     #[inline]
     fn from(change: &Change) -> Place {
-        let (is_read, transaction) = (change.op == Op::Snapshot, change.transaction());
+        let (is_read, transaction) = (change.op == Op::Snapshot, change.ordering());
         Place {
             position: change.position,
             // An incremental snapshot's row has the GTID of whatever came before it.
