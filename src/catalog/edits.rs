@@ -1,15 +1,9 @@
 //! What frames do to the catalog's tables.
 
 use std::cmp::Ordering;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use prost::Message;
-
-use super::hints::Hints;
-use super::lineage::Givers;
 use super::naming::shadowed_table;
-use super::{Catalog, TableState};
+use super::tables::Tables;
 use crate::model::packed::Malformed;
 use crate::model::time::{DAY, Micros, Utc};
 use crate::proto::snapshot_verdict::Kind as Verdict;
@@ -18,7 +12,6 @@ use crate::proto::{
     Action, Expiry, FrameHeader, Layout, Noted, OptionsSince, Progress, SeenLayout, Settings, Step,
     Table, TableEvent, action, alteration, step,
 };
-use crate::store::keys;
 use crate::zip::entry::{FIRST_PARTITION, Stream};
 use crate::zip::order::key::OrderKey;
 use crate::zip::order::log::Place;
@@ -28,130 +21,7 @@ const UNORDERED_TRUNCATE: &str = "a TRUNCATE came with no position, in another p
     rows, so the inserts of its second are taken to follow it\nhint: to order them exactly, set \
     canal.mq.flatMessage=false, or give the topic one partition";
 
-/// The catalog's tables, with the edits of one commit beside them.
-pub struct Tables {
-    kept: BTreeMap<String, Arc<TableState>>,
-    edited: BTreeMap<String, Table>,
-    dropped: Vec<u32>,
-    givers: Arc<Givers>,
-    /// A table has lost its name, so some giver may no longer be needed.
-    may_forget: bool,
-}
-
 impl Tables {
-    pub fn new(catalog: &Catalog) -> Tables {
-        Tables {
-            kept: catalog.tables.clone(),
-            edited: BTreeMap::new(),
-            dropped: Vec::new(),
-            givers: Arc::clone(&catalog.givers),
-            may_forget: false,
-        }
-    }
-
-    fn get(&self, name: &str) -> Option<&Table> {
-        self.edited.get(name).or_else(|| Some(&self.kept.get(name)?.table))
-    }
-
-    pub fn id(&self, name: &str) -> Result<u32, Malformed> {
-        self.get(name).map(|table| table.id).ok_or(Malformed)
-    }
-
-    fn edit(&mut self, name: &str) -> Option<&mut Table> {
-        if let Some((name, state)) = self.kept.remove_entry(name) {
-            self.edited.insert(name, state.table.clone());
-        }
-        self.edited.get_mut(name)
-    }
-
-    fn remove(&mut self, name: &str) {
-        self.edit(name);
-        let Some(table) = self.edited.remove(name) else { return };
-        if table.has_handed_over() {
-            let table = Arc::new(Table { is_dropped: Some(true), ..table });
-            Arc::make_mut(&mut self.givers).insert(table.lasting_id(), table);
-        } else {
-            self.dropped.push(table.id);
-        }
-    }
-
-    /// Adds the edits to the commit's `records`.
-    pub fn finish(
-        mut self,
-        before: &Catalog,
-        records: &mut BTreeMap<Vec<u8>, Option<Vec<u8>>>,
-    ) -> (BTreeMap<String, Arc<TableState>>, Arc<Givers>) {
-        self.pass_keys_on();
-        if self.may_forget {
-            self.forget_givers();
-        }
-        let key = |id: u32| keys::numbered(keys::TABLE, id.into());
-        records.extend(self.dropped.iter().map(|&id| (key(id), None)));
-        if !Arc::ptr_eq(&before.givers, &self.givers) {
-            let unnamed = |givers: &Givers| {
-                Vec::from_iter(givers.values().filter(|table| table.is_dropped()).cloned())
-            };
-            records.extend(unnamed(&before.givers).iter().map(|table| (key(table.id), None)));
-            for table in unnamed(&self.givers) {
-                records.insert(key(table.id), Some(table.encode_to_vec()));
-            }
-            for heir in self.kept.values_mut().filter(|it| it.table.takeovers().next().is_some()) {
-                *heir = TableState::new(heir.table.clone(), &self.givers);
-            }
-        }
-        for (name, table) in self.edited {
-            records.insert(key(table.id), Some(table.encode_to_vec()));
-            self.kept.insert(name, TableState::new(table, &self.givers));
-        }
-        (self.kept, self.givers)
-    }
-
-    fn all(&self) -> impl Iterator<Item = &Table> {
-        self.edited.values().chain(self.kept.values().map(|state| &state.table))
-    }
-
-    /// Brings the givers up to date. Until its own first row, an heir has its giver's key.
-    fn pass_keys_on(&mut self) {
-        let mut changed: Vec<String> = self.edited.keys().cloned().collect();
-        while !changed.is_empty() {
-            let edited = changed.iter().map(|name| &self.edited[name]);
-            for table in edited.filter(|table| table.has_handed_over()) {
-                Arc::make_mut(&mut self.givers).insert(table.lasting_id(), Arc::new(table.clone()));
-            }
-            let unkeyed = self.all().filter(|table| table.spec.key.is_empty());
-            let keys = unkeyed.filter_map(|heir| {
-                let mut givers =
-                    heir.takeovers().filter_map(|it| self.givers.get(&it.event.giver?));
-                let giver = givers.find(|giver| !giver.spec.key.is_empty())?;
-                Some((heir.name().to_owned(), Arc::clone(giver)))
-            });
-            changed.clear();
-            for (name, giver) in Vec::from_iter(keys) {
-                let Some(Table { spec, .. }) = self.edit(&name) else { continue };
-                (spec.key, spec.key_types) = (giver.spec.key.clone(), giver.spec.key_types.clone());
-                changed.push(name);
-            }
-        }
-    }
-
-    /// Lets go of the dropped tables that no other has taken rows from.
-    fn forget_givers(&mut self) {
-        let (mut needed, mut heirs) = (BTreeSet::new(), Vec::from_iter(self.all()));
-        while let Some(heir) = heirs.pop() {
-            let ids = heir.takeovers().filter_map(|it| it.event.giver);
-            heirs.extend(
-                ids.filter(|&id| needed.insert(id))
-                    .filter_map(|id| self.givers.get(&id).map(|it| &**it)),
-            );
-        }
-        let needless =
-            self.givers.iter().filter(|(id, it)| it.is_dropped() && !needed.contains(id));
-        for (lasting_id, id) in Vec::from_iter(needless.map(|(&key, table)| (key, table.id))) {
-            Arc::make_mut(&mut self.givers).remove(&lasting_id);
-            self.dropped.push(id);
-        }
-    }
-
     /// Creates the table, or takes over the settings that may change.
     pub fn settle(&mut self, settings: &Settings, header: &FrameHeader, next_id: &mut u32) {
         let Settings { spec, options } = settings;
@@ -240,12 +110,6 @@ impl Tables {
                 warnings.into_iter().for_each(|warning| warn(table, warning));
             }
         }
-        if let Some(model) = event.like.as_ref().filter(|_| event.alterations.is_empty()) {
-            self.pass_keys_on();
-            let hints =
-                self.get(model).map(|it| Hints::of(it, Some((&noted).into()), &self.givers));
-            (noted.event.alterations, noted.event.key) = hints.unwrap_or_default().declarations();
-        }
         let giver = event.giver_name.as_ref().and_then(|name| self.get(name));
         noted.event.giver = event.giver.or(giver.map(Table::lasting_id));
         let Some(table) = self.edit(name) else { return };
@@ -259,10 +123,13 @@ impl Tables {
         {
             warn(table, UNORDERED_TRUNCATE.into());
         }
-        let skew = table.options().max_clock_skew;
+        let (skew, at) = (table.options().max_clock_skew, OrderKey::from(&noted));
+        let known = table.schema_changes.len() + table.tombstones.len();
         match noted.event.kind() {
-            Kind::Schema if noted.event.alterations.is_empty() => {}
-            Kind::Schema if is_another_shards_copy(&table.schema_changes, &noted) => {}
+            Kind::Schema if noted.event.alterations.is_empty() && event.like.is_none() => {}
+            Kind::Schema
+                if event.like.is_none()
+                    && is_another_shards_copy(&table.schema_changes, &noted) => {}
             Kind::Schema => insert(&mut table.schema_changes, noted, skew),
             Kind::Truncate | Kind::Drop | Kind::FullLoad | Kind::Handover | Kind::Takeover => {
                 insert(&mut table.tombstones, noted, skew)
@@ -281,6 +148,9 @@ impl Tables {
                 );
             }
             _ => {}
+        }
+        if table.schema_changes.len() + table.tombstones.len() > known && !event.snapshot {
+            self.copy_models(at, event.like.as_ref().map(|_| name), skew);
         }
     }
 

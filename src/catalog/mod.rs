@@ -2,7 +2,7 @@
 //! tables feed them.
 
 pub mod columns;
-pub mod edits;
+mod edits;
 pub mod hints;
 pub mod inheritance;
 pub mod lineage;
@@ -10,6 +10,7 @@ pub mod naming;
 mod producers;
 pub mod settings;
 mod state;
+pub mod tables;
 
 pub use naming::table_for;
 pub use state::{Catalog, TableState, add_counts};

@@ -97,6 +97,8 @@ impl FrameBuilder {
         let (table, after) = (self.table(settings), self.frame.change_count);
         // A snapshot's DDL has no source time, yet `rebuild` must find it.
         self.widen(table, if event.snapshot { 0 } else { event.time });
+        let previous = self.frame.notices.last().filter(|last| last.after == after);
+        let event = TableEvent { nth: previous.map(|last| last.event.nth() + 1), ..event };
         self.frame.notices.push(Notice { table, origin, offset, after, event });
     }
 

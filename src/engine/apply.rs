@@ -7,7 +7,7 @@ use anyhow::Result;
 use prost::Message;
 
 use super::timelines::{self, Arrival, Route};
-use crate::catalog::edits::Tables;
+use crate::catalog::tables::Tables;
 use crate::catalog::{Catalog, add_counts};
 use crate::deltas::{Segments, Tip, logged};
 use crate::failpoint::step;

@@ -73,7 +73,7 @@ impl Frames<'_> {
             .flatten()
             .filter(|noted| noted.serial < before_serial)
             .collect();
-        events.sort_by_key(|noted| noted.serial);
+        events.sort_by_key(|noted| (noted.serial, noted.event.nth));
         let steps = table.steps.iter().map(|step| step.serial);
         let mut breaks: Vec<u64> =
             steps.chain(table.option_history.iter().map(|it| it.serial)).collect();

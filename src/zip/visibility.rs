@@ -166,6 +166,8 @@ pub struct VisibilityFilter<'a> {
     clocks: Vec<Clocks>,
     cover_clock: Micros,
     clock: Micros,
+    /// The serial and time of the last applied change that is no echo.
+    last_kept: Option<(u64, Micros)>,
     /// The key's skipped and discarded changes by serial, each with the hold that did it.
     ruled: BTreeSet<(u64, usize)>,
     /// The holds whose column skip spans the change last judged.
@@ -188,6 +190,7 @@ impl<'a> VisibilityFilter<'a> {
             clocks: vec![UNSET; holds.len()],
             cover_clock: Micros::MIN,
             clock: Micros::MIN,
+            last_kept: None,
             ruled: BTreeSet::new(),
             masking: Vec::new(),
         }
@@ -196,6 +199,7 @@ impl<'a> VisibilityFilter<'a> {
     pub fn next_key(&mut self) {
         self.clocks.fill(UNSET);
         self.ruled.clear();
+        self.last_kept = None;
         (self.cover_clock, self.clock) = (Micros::MIN, Micros::MIN);
     }
 
@@ -238,9 +242,12 @@ impl<'a> VisibilityFilter<'a> {
                 continue;
             };
             // An echo may be a producer's repeat, so it shares the fate of the change it looks like.
-            let mut is_ruled = moment.echo.is_some_and(|twin| self.ruled.contains(&(twin, index)));
+            // Not so after a change of its own second that was kept: a repeat would end on that.
+            let is_made_again = |twin| self.last_kept.is_some_and(|it| it.0 > twin && it.1 == time);
+            let echo = moment.echo.filter(|&twin| !(end.resume.discard && is_made_again(twin)));
+            let mut is_ruled = echo.is_some_and(|twin| self.ruled.contains(&(twin, index)));
             // Thinning may have dropped that change, but only if it took effect at its own time.
-            let echoes_undone = moment.echo.is_some_and(|twin| twin < hold.since) && time > hold.to;
+            let echoes_undone = echo.is_some_and(|twin| twin < hold.since) && time > hold.to;
             is_ruled |= end.resume.discard && (undone || echoes_undone);
             if moment.serial < end.until {
                 let effective = moment.effective(&mut clocks.at_resume, end.until);
@@ -260,6 +267,9 @@ impl<'a> VisibilityFilter<'a> {
                 return Verdict::Hidden;
             }
             self.masking.push(index);
+        }
+        if moment.streamed && !moment.is_tombstone && moment.echo.is_none() {
+            self.last_kept = Some((moment.serial, time));
         }
         self.clock = time.max(self.clock);
         Verdict::Applied { time: self.clock, options }

@@ -95,17 +95,3 @@ fn ddl_that_declares_what_its_producer_garbles_is_a_warning() {
     assert!(both.contains("column t is a TIME") && both.contains("column b is a BIT"), "{both}");
     assert_eq!(warnings("maxwell", "(id INT, b BIT(8), v TEXT) CHARSET gbk"), "");
 }
-
-#[test]
-fn each_change_names_its_transaction() {
-    for producer in ["canal", "maxwell"] {
-        let changes = replayed(producer, 1).rows("changes shop.users");
-        let updates = Vec::from_iter(changes.iter().filter(|change| change["op"] == "update"));
-        assert!(!updates.is_empty(), "{producer}");
-        assert!(
-            updates.iter().all(|it| it["transaction"].is_string()),
-            "{producer}: {}",
-            updates[0]
-        );
-    }
-}

@@ -74,7 +74,8 @@ impl Simulation {
             ..Habits::PLAIN
         };
         let (table, mut log) = invent(rng, habits);
-        if rng.bool() {
+        // Debezium can follow a failover only by GTIDs.
+        if rng.bool() || (producer == Debezium && habits.changes_servers) {
             source::give_gtids(&mut log);
         }
         let (has_positions, padding) = (producer.has_positions(), pick(rng, &[1, 1, 150, 2000]));

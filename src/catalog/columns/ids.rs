@@ -24,14 +24,14 @@ const SPARE: u32 = 1 << 24;
 /// the history.
 pub fn ids(labels: &Labels, tables: &[(&Table, u64)]) -> Vec<u32> {
     // With each name, whether it is set free for another column.
-    let mut mentions: Vec<((u64, u64, bool), &str, bool)> = Vec::new();
+    let mut mentions: Vec<((u64, u64, u32), &str, bool)> = Vec::new();
     for &(table, joined) in tables {
         for seen in &table.layouts {
-            let arrival = (seen.first_serial.max(joined), seen.first_serial, true);
+            let arrival = (seen.first_serial.max(joined), seen.first_serial, u32::MAX);
             mentions.extend(seen.layout.columns.iter().map(|it| (arrival, &it.name[..], false)));
         }
         for noted in &table.schema_changes {
-            let arrival = (noted.serial.max(joined), noted.serial, false);
+            let arrival = (noted.serial.max(joined), noted.serial, noted.event.nth());
             for step in &noted.event.alterations {
                 let frees = matches!(step.kind(), Kind::Drop | Kind::Rename);
                 mentions.push((arrival, &step.column, frees));

@@ -132,8 +132,8 @@ impl Labels {
                 self.all[id].name = alteration.new_name().into();
             }
         }
-        self.all[id].mentioned = era;
         self.all[id].declared.extend(sql_type.map(|sql_type| (era, sql_type)));
+        self.all[id].mentioned = era;
     }
 
     /// The columns that the table may have now: those that DDL has left, and those that only rows
@@ -146,7 +146,7 @@ impl Labels {
         let mut all = self.clone();
         let is_recent = |column: &Column| {
             let mention = column.mentioned.checked_sub(1).map(|era| &self.changes[era]);
-            since.is_none_or(|(since, skew)| mention.is_some_and(|it| since.precedes(it, skew)))
+            mention.is_some_and(|it| since.is_none_or(|(since, skew)| since.precedes(it, skew)))
         };
         let mut are_sure = Vec::from_iter(self.all.iter().map(is_recent));
         for SeenLayout { layout, oldest, .. } in layouts {

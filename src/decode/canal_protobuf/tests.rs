@@ -57,6 +57,8 @@ fn image(values: &str) -> Vec<Message> {
 fn entry(offset: i64, change: Message) -> Message {
     let header = new().int(1, 1).text(2, "mysql-bin.1000000").int(3, offset).int(4, 9);
     let header = header.int(6, 5_000).text(8, "d").text(9, "t");
+    let props = [("curtGtidSn", "3"), ("curtGtid", "3e11-ca:23")];
+    let header = header.all(12, props.map(|(key, value)| new().text(1, key).text(2, value)));
     new().all(1, [header]).int(2, 2).all(3, [change])
 }
 
@@ -91,6 +93,8 @@ impl Sink for Told {
         let before = change.before.map_or(String::new(), |cells| image(cells) + " > ");
         let (op, Position { offset, row, .. }) = (change.op.name(), change.position.unwrap());
         self.lines.push(format!("{offset}.{row} {op} {before}{}", image(change.row)));
+        let gtid = change.transaction.gtid.unwrap();
+        assert_eq!((change.texts[0], gtid.number), ("3e11-ca:", 23));
         self.shapes.push(shape.clone());
         self.stamps.push((change.time, change.position));
         Ok(())

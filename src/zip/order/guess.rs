@@ -45,6 +45,13 @@ impl Timeline<'_> {
         {
             return true;
         }
+        if last.is_snapshot()
+            && self.log_order(last, new) == Some(Ordering::Less)
+            && continues()
+            && least == 0
+        {
+            return true;
+        }
         let files = its.position.zip(own.position).filter(|(its, own)| its.may_share_server(own));
         files.is_some_and(|(last, new)| last.file < new.file || !its.is_near(&own))
             && its.by_gtid(&own) != Some(Ordering::Greater)

@@ -22,6 +22,8 @@ pub struct OrderKey {
     pub place: Place,
     pub stream: Stream,
     pub serial: u64,
+    /// A table event takes the serial of the change that arrived next, and this orders them.
+    nth: u32,
     pub snapshot: bool,
     pub loaded: bool,
     /// An update or a delete, which shows that its row was still there.
@@ -39,6 +41,7 @@ impl From<&Entry<'_>> for OrderKey {
             place: Place::from(&entry.change),
             stream: entry.stream,
             serial: entry.serial,
+            nth: u32::MAX,
             snapshot: entry.is_snapshot(),
             loaded: entry.is_loaded(),
             found_row: matches!(entry.change.op, Op::Update | Op::Delete),
@@ -55,6 +58,7 @@ impl From<&Noted> for OrderKey {
             place: Place::from(event),
             stream: *stream,
             serial: *serial,
+            nth: event.nth(),
             snapshot: event.snapshot || event.kind() == Kind::SnapshotEnd,
             loaded: event.kind() == Kind::FullLoad,
             found_row: false,
@@ -67,8 +71,7 @@ impl From<&Noted> for OrderKey {
 impl OrderKey {
     /// Whether this table event came before `other` in the source.
     pub fn precedes(&self, other: &OrderKey, skew: Micros) -> bool {
-        // A table event takes the serial of the change that arrived next.
-        let arrived_first = self.serial <= other.serial;
+        let arrived_first = (self.serial, self.nth) <= (other.serial, other.nth);
         if self.loaded || other.loaded {
             let order = (self.time, self.loaded).cmp(&(other.time, other.loaded));
             return self.timeless || order.is_lt() || (order.is_eq() && arrived_first);
@@ -77,6 +80,16 @@ impl OrderKey {
         let apart = if timeless { 0 } else { self.time.abs_diff(other.time) };
         let one_stream = self.stream == other.stream && self.stream != NO_STREAM;
         let (own, others) = (&self.place, &other.place);
+        let is_partition = one_stream && self.stream >= FIRST_PARTITION;
+        // A snapshot's row names no server, so its position may be a later log's.
+        if is_partition
+            && other.snapshot
+            && !self.snapshot
+            && arrived_first
+            && self.time < other.time
+        {
+            return true;
+        }
         let is_borne_out = |order: &Ordering| {
             timeless
                 || own.outweighs_clock(others, apart, skew)
@@ -89,8 +102,8 @@ impl OrderKey {
             };
         }
         // Files may be given in any order, but a partition is never shuffled.
-        let is_partition = self.stream >= FIRST_PARTITION && own.position.is_none();
-        let reach = if is_partition { skew.max(LONGEST_WAIT) } else { skew };
+        let reach =
+            if is_partition && own.position.is_none() { skew.max(LONGEST_WAIT) } else { skew };
         if timeless || (one_stream && apart <= reach as u64) {
             return arrived_first;
         }

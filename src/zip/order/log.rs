@@ -31,6 +31,8 @@ pub const LONGEST_LAG: Micros = 3 * DAY;
 pub struct Place {
     pub position: Option<Position>,
     gtid: Option<Gtid>,
+    /// An incremental snapshot's row has the GTID of whatever came before it. This is its source.
+    read_after: Option<u64>,
     time: Micros,
     clock: Clock,
 }
@@ -52,8 +54,8 @@ impl From<&Change<'_>> for Place {
         let (is_read, transaction) = (change.op == Op::Snapshot, change.ordering());
         Place {
             position: change.position,
-            // An incremental snapshot's row has the GTID of whatever came before it.
             gtid: transaction.gtid.filter(|_| !is_read),
+            read_after: transaction.gtid.filter(|_| is_read).map(|gtid| gtid.source),
             time: change.time,
             clock: match is_read {
                 true if transaction.is_whole_snapshot => Clock::Snapshot,
@@ -72,7 +74,7 @@ impl From<&TableEvent> for Place {
             _ => Clock::Statement,
         };
         let gtid = event.gtid.filter(|_| clock == Clock::Statement);
-        Place { position: event.position, gtid, time: event.time, clock }
+        Place { position: event.position, gtid, read_after: None, time: event.time, clock }
     }
 }
 
@@ -85,7 +87,9 @@ impl Place {
             // A transaction never spans two files, so each log has its copy.
             Some(Ordering::Equal) if own.file != its.file => Ordering::Equal,
             Some(order) => order.then(own.place().cmp(&its.place())),
-            None if own.may_share_server(&its) => own.place().cmp(&its.place()),
+            None if own.may_share_server(&its) && !self.is_read_elsewhere(other) => {
+                own.place().cmp(&its.place())
+            }
             None => return None,
         };
         let is_possible = match order {
@@ -114,6 +118,14 @@ impl Place {
     pub fn by_gtid(&self, other: &Place) -> Option<Ordering> {
         let (own, its) = self.gtid.zip(other.gtid).filter(|(own, its)| own.source == its.source)?;
         Some(own.number.cmp(&its.number))
+    }
+
+    /// Whether either is a snapshot's row, read while another server than the other's was writing.
+    #[inline]
+    fn is_read_elsewhere(&self, other: &Place) -> bool {
+        let source = |place: &Place| place.read_after.or(place.gtid.map(|gtid| gtid.source));
+        self.read_after.or(other.read_after).is_some()
+            && source(self).zip(source(other)).is_some_and(|(own, its)| own != its)
     }
 
     /// Whether the clocks allow this to be the earlier in a log.
@@ -179,7 +191,13 @@ mod tests {
     fn statement(server: u64, file: u64, gtid: &str, day: i64) -> Place {
         let position = Some(Position { server, file, offset: 100, row: 0 });
         let gtid = Gtid::parse(gtid).map(|(gtid, _)| gtid);
-        Place { position, gtid, time: (19_000 + day) * DAY, clock: Clock::Statement }
+        Place {
+            position,
+            gtid,
+            read_after: None,
+            time: (19_000 + day) * DAY,
+            clock: Clock::Statement,
+        }
     }
 
     fn order(a: Place, b: Place) -> Option<Ordering> {

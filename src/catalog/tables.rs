@@ -1,0 +1,176 @@
+//! The catalog's tables while one commit edits them, and what must then follow in other tables.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use prost::Message;
+
+use super::hints::Hints;
+use super::lineage::Givers;
+use super::{Catalog, TableState};
+use crate::model::packed::Malformed;
+use crate::model::time::Micros;
+use crate::proto::Table;
+use crate::store::keys;
+use crate::zip::order::key::OrderKey;
+
+pub struct Tables {
+    kept: BTreeMap<String, Arc<TableState>>,
+    pub(super) edited: BTreeMap<String, Table>,
+    dropped: Vec<u32>,
+    givers: Arc<Givers>,
+    /// A table has lost its name, so some giver may no longer be needed.
+    pub(super) may_forget: bool,
+    /// The tables that have been made LIKE another, once that is needed.
+    has_models: Option<BTreeSet<String>>,
+}
+
+impl Tables {
+    pub fn new(catalog: &Catalog) -> Tables {
+        Tables {
+            kept: catalog.tables.clone(),
+            edited: BTreeMap::new(),
+            dropped: Vec::new(),
+            givers: Arc::clone(&catalog.givers),
+            may_forget: false,
+            has_models: None,
+        }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Table> {
+        self.edited.get(name).or_else(|| Some(&self.kept.get(name)?.table))
+    }
+
+    pub fn id(&self, name: &str) -> Result<u32, Malformed> {
+        self.get(name).map(|table| table.id).ok_or(Malformed)
+    }
+
+    pub(super) fn edit(&mut self, name: &str) -> Option<&mut Table> {
+        if let Some((name, state)) = self.kept.remove_entry(name) {
+            self.edited.insert(name, state.table.clone());
+        }
+        self.edited.get_mut(name)
+    }
+
+    pub(super) fn remove(&mut self, name: &str) {
+        self.edit(name);
+        let Some(table) = self.edited.remove(name) else { return };
+        if table.has_handed_over() {
+            let table = Arc::new(Table { is_dropped: Some(true), ..table });
+            Arc::make_mut(&mut self.givers).insert(table.lasting_id(), table);
+        } else {
+            self.dropped.push(table.id);
+        }
+    }
+
+    /// Adds the edits to the commit's `records`.
+    pub fn finish(
+        mut self,
+        before: &Catalog,
+        records: &mut BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    ) -> (BTreeMap<String, Arc<TableState>>, Arc<Givers>) {
+        self.pass_keys_on();
+        if self.may_forget {
+            self.forget_givers();
+        }
+        let key = |id: u32| keys::numbered(keys::TABLE, id.into());
+        records.extend(self.dropped.iter().map(|&id| (key(id), None)));
+        if !Arc::ptr_eq(&before.givers, &self.givers) {
+            let unnamed = |givers: &Givers| {
+                Vec::from_iter(givers.values().filter(|table| table.is_dropped()).cloned())
+            };
+            records.extend(unnamed(&before.givers).iter().map(|table| (key(table.id), None)));
+            for table in unnamed(&self.givers) {
+                records.insert(key(table.id), Some(table.encode_to_vec()));
+            }
+            for heir in self.kept.values_mut().filter(|it| it.table.takeovers().next().is_some()) {
+                *heir = TableState::new(heir.table.clone(), &self.givers);
+            }
+        }
+        for (name, table) in self.edited {
+            records.insert(key(table.id), Some(table.encode_to_vec()));
+            self.kept.insert(name, TableState::new(table, &self.givers));
+        }
+        (self.kept, self.givers)
+    }
+
+    fn all(&self) -> impl Iterator<Item = &Table> {
+        self.edited.values().chain(self.kept.values().map(|state| &state.table))
+    }
+
+    /// Brings the givers up to date. Until its own first row, an heir has its giver's key.
+    fn pass_keys_on(&mut self) {
+        let mut changed: Vec<String> = self.edited.keys().cloned().collect();
+        while !changed.is_empty() {
+            let edited = changed.iter().map(|name| &self.edited[name]);
+            for table in edited.filter(|table| table.has_handed_over()) {
+                Arc::make_mut(&mut self.givers).insert(table.lasting_id(), Arc::new(table.clone()));
+            }
+            let unkeyed = self.all().filter(|table| table.spec.key.is_empty());
+            let keys = unkeyed.filter_map(|heir| {
+                let mut givers =
+                    heir.takeovers().filter_map(|it| self.givers.get(&it.event.giver?));
+                let giver = givers.find(|giver| !giver.spec.key.is_empty())?;
+                Some((heir.name().to_owned(), Arc::clone(giver)))
+            });
+            changed.clear();
+            for (name, giver) in Vec::from_iter(keys) {
+                let Some(Table { spec, .. }) = self.edit(&name) else { continue };
+                (spec.key, spec.key_types) = (giver.spec.key.clone(), giver.spec.key_types.clone());
+                changed.push(name);
+            }
+        }
+    }
+
+    /// Lets go of the dropped tables that no other has taken rows from.
+    fn forget_givers(&mut self) {
+        let (mut needed, mut heirs) = (BTreeSet::new(), Vec::from_iter(self.all()));
+        while let Some(heir) = heirs.pop() {
+            let ids = heir.takeovers().filter_map(|it| it.event.giver);
+            heirs.extend(
+                ids.filter(|&id| needed.insert(id))
+                    .filter_map(|id| self.givers.get(&id).map(|it| &**it)),
+            );
+        }
+        let needless =
+            self.givers.iter().filter(|(id, it)| it.is_dropped() && !needed.contains(id));
+        for (lasting_id, id) in Vec::from_iter(needless.map(|(&key, table)| (key, table.id))) {
+            Arc::make_mut(&mut self.givers).remove(&lasting_id);
+            self.dropped.push(id);
+        }
+    }
+
+    /// Gives its columns to each CREATE TABLE … LIKE from `at` on, as DDL may arrive late.
+    pub(super) fn copy_models(&mut self, at: OrderKey, copy: Option<&str>, skew: Micros) {
+        let mut has_models = self.has_models.take().unwrap_or_else(|| {
+            let has_model =
+                |table: &&Table| table.schema_changes.iter().any(|it| it.event.like.is_some());
+            self.all().filter(has_model).map(|table| table.name().to_owned()).collect()
+        });
+        has_models.extend(copy.map(String::from));
+        let mut copies = Vec::new();
+        for table in has_models.iter().filter_map(|name| self.get(name)) {
+            let changes = table.schema_changes.iter().enumerate().rev();
+            let later = changes.take_while(|(_, noted)| at.precedes(&(*noted).into(), skew));
+            copies.extend(later.filter_map(|(place, noted)| {
+                Some((
+                    noted.event.like.clone()?,
+                    OrderKey::from(noted),
+                    table.name().to_owned(),
+                    place,
+                ))
+            }));
+        }
+        self.has_models = Some(has_models);
+        copies.sort_by_key(|(_, at, ..)| (at.time, at.place.position.map(|it| it.place())));
+        for (model, at, name, place) in copies {
+            self.pass_keys_on();
+            let Some(model) = self.get(&model) else { continue };
+            let declarations = Hints::of(model, Some(at), &self.givers).declarations();
+            if let Some(table) = self.edit(&name).filter(|_| !declarations.0.is_empty()) {
+                let event = &mut table.schema_changes[place].event;
+                (event.alterations, event.key) = declarations;
+            }
+        }
+    }
+}
