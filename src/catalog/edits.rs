@@ -9,10 +9,10 @@ use crate::model::time::{DAY, Micros, Utc};
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::table_event::Kind;
 use crate::proto::{
-    Action, Expiry, FrameHeader, Layout, Noted, OptionsSince, Progress, SeenLayout, Settings, Step,
-    Table, TableEvent, action, alteration, step,
+    Action, Expiry, FrameHeader, Layout, Noted, OptionsSince, Progress, SeenLayout, ServerSince,
+    Settings, Step, Table, TableEvent, action, alteration, step,
 };
-use crate::zip::entry::{FIRST_PARTITION, Stream};
+use crate::zip::entry::{self, FIRST_PARTITION, Stream};
 use crate::zip::order::key::OrderKey;
 use crate::zip::order::log::Place;
 
@@ -58,16 +58,23 @@ impl Tables {
         layout: &Layout,
         (stream, producer): (Stream, Option<u32>),
         serial: u64,
-        oldest: Micros,
+        (server, oldest): (u64, Micros),
     ) -> Result<(u32, u32), Malformed> {
         let table = self.get(name).ok_or(Malformed)?;
         let known = table.layouts.iter().rposition(|seen| seen.layout == *layout);
         let (id, index) = (table.id, known.unwrap_or(table.layouts.len()));
-        let partition =
-            stream.checked_sub(FIRST_PARTITION).filter(|p| !table.partitions.contains(p));
+        let partition = entry::partition(stream).filter(|p| !table.partitions.contains(p));
         let known = known.map(|index| &table.layouts[index]);
         let producer = producer.filter(|it| known.is_none_or(|seen| !seen.producers.contains(it)));
-        if partition.or(producer).is_some() || known.is_none_or(|seen| oldest < seen.oldest) {
+        let is_older = |seen: &SeenLayout| {
+            !seen.servers.iter().any(|it| it.server == server && it.oldest <= oldest)
+        };
+        let server =
+            (server != 0 && known.is_none_or(is_older)).then_some(ServerSince { server, oldest });
+        if partition.or(producer).is_some()
+            || server.is_some()
+            || known.is_none_or(|seen| oldest < seen.oldest)
+        {
             let table = self.edit(name).ok_or(Malformed)?;
             table.partitions.extend(partition);
             match table.layouts.get_mut(index) {
@@ -76,10 +83,14 @@ impl Tables {
                     layout: layout.clone(),
                     first_serial: serial,
                     oldest,
-                    producers: Vec::new(),
+                    ..SeenLayout::default()
                 }),
             }
-            table.layouts[index].producers.extend(producer);
+            let SeenLayout { producers, servers, .. } = &mut table.layouts[index];
+            producers.extend(producer);
+            servers.retain(|known| server.is_none_or(|it| it.server != known.server));
+            servers.extend(server);
+            servers.sort_by_key(|it| it.server);
         }
         Ok((id, index as u32))
     }
@@ -118,7 +129,7 @@ impl Tables {
         }
         let is_elsewhere = |&partition: &u32| partition + FIRST_PARTITION != stream;
         if (event.kind(), event.position) == (Kind::Truncate, None)
-            && stream >= FIRST_PARTITION
+            && entry::partition(stream).is_some()
             && table.partitions.iter().any(is_elsewhere)
         {
             warn(table, UNORDERED_TRUNCATE.into());
@@ -150,6 +161,13 @@ impl Tables {
             _ => {}
         }
         if table.schema_changes.len() + table.tombstones.len() > known && !event.snapshot {
+            // A snapshot that overtook a rename was judged without the rows that it brings.
+            let judged = table.tombstones.iter_mut().filter(|it| {
+                event.kind() == Kind::Takeover
+                    && it.verdict() == Verdict::Close
+                    && at.precedes(&(&**it).into(), skew)
+            });
+            judged.for_each(|snapshot| snapshot.set_verdict(Verdict::Unreviewed));
             self.copy_models(at, event.like.as_ref().map(|_| name), skew);
         }
     }

@@ -1,7 +1,7 @@
 //! What DDL has said of a table, for when its first row comes or another table is made like it.
 
 use super::Catalog;
-use super::lineage::{Givers, handover_of};
+use super::lineage::{Givers, handover_of, same_name};
 use crate::proto::alteration::Kind;
 use crate::proto::{Alteration, DeclaredType, Noted, Settings, Table, TableEvent, table_event};
 use crate::zip::order::key::OrderKey;
@@ -17,19 +17,19 @@ pub struct Hints {
     pub renames: Vec<(String, String)>,
     /// Its settings under its former name.
     pub former: Option<Settings>,
-}
-
-pub fn same_name(a: &str, b: &str) -> bool {
-    match a.is_ascii() && b.is_ascii() {
-        true => a.eq_ignore_ascii_case(b),
-        false => a.to_lowercase() == b.to_lowercase(),
-    }
+    /// What was excluded under that name, or from its model.
+    pub secrets: Vec<String>,
 }
 
 impl Catalog {
     pub fn hints(&self, table: &str) -> Hints {
         let Some(state) = self.tables.get(table) else { return Hints::default() };
         let mut hints = Hints::of(&state.table, None, &self.givers);
+        if state.table.takeovers().next().is_some()
+            || state.table.schema_changes.iter().any(|it| it.event.like.is_some())
+        {
+            hints.secrets = state.excluded().to_vec();
+        }
         let giver = state.table.takeovers().find_map(|it| it.event.giver_name.as_ref());
         hints.former = giver.map(|giver| {
             let mut former = state.settings();
@@ -111,6 +111,11 @@ impl Hints {
             .to_owned()
     }
 
+    /// `secrets`, also by what they have been renamed to.
+    pub fn secrets(&self) -> Vec<String> {
+        self.secrets.iter().flat_map(|name| [name.clone(), self.latest(name)]).collect()
+    }
+
     /// The columns and the key of a table that is made like this one.
     pub fn declarations(&self) -> (Vec<Alteration>, Vec<String>) {
         let declare = |column: &String| Alteration {
@@ -131,6 +136,7 @@ impl Hints {
         }
         former.spec.key.iter_mut().for_each(|part| *part = self.latest(part));
         let key = self.key.iter().map(|part| self.latest(part)).collect();
-        Hints { key, former: Some(former), renames: Vec::new(), ..self.clone() }
+        let secrets = former.options.exclude.clone();
+        Hints { key, secrets, former: Some(former), renames: Vec::new(), ..self.clone() }
     }
 }

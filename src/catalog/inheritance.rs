@@ -7,7 +7,7 @@ use std::slice::Iter;
 
 use super::columns::labels::{Labels, Present};
 use super::columns::{Columns, Era};
-use super::lineage::{Lineage, Step};
+use super::lineage::{Lineage, Step, add_secrets};
 use crate::model::row::KeptValue;
 use crate::model::time::{Micros, Zone};
 use crate::proto::table_event::Kind;
@@ -43,6 +43,8 @@ struct Parcel<'t> {
     /// The whole draft, if the past comes along.
     past: Option<Draft<'t>>,
     present: Vec<Present>,
+    /// The excluded columns, also by their names then.
+    secrets: Vec<String>,
     /// The giver's, and the heir's once it has taken them.
     eras: (Era, Era),
 }
@@ -91,7 +93,15 @@ impl Inheritance {
                 let mut earlier = lineage.members[side.member].tombstones[..side.tombstone].iter();
                 let freed =
                     earlier.rfind(|it| matches!(it.event.kind(), Kind::Drop | Kind::Handover));
-                parcel.present = draft.labels.present(&layouts, freed.map(|it| (it.into(), skew)));
+                parcel.present =
+                    draft.labels.present(&layouts, freed.map(|it| (it.into(), skew)), at.time);
+                // Once it is dropped, its settings could no longer be changed.
+                if !lineage.members[side.member].is_dropped() {
+                    let is_secret = draft.labels.select(&draft.excluded);
+                    let renamed = draft.labels.all.iter().zip(is_secret).filter(|(_, is)| *is);
+                    parcel.secrets = renamed.map(|(column, _)| column.name.clone()).collect();
+                    parcel.secrets.extend_from_slice(&draft.excluded);
+                }
                 parcel.eras.0 = draft.labels.last_era();
                 parcel.past = link.carries_past.then(|| Draft { layouts, ..draft.clone() });
                 continue;
@@ -100,12 +110,11 @@ impl Inheritance {
             if let Some(past) = &parcel.past {
                 draft.labels = past.labels.clone();
                 draft.layouts.extend(&past.layouts);
-                if draft.excluded.is_empty() {
-                    draft.excluded.clone_from(&past.excluded);
-                }
             } else if is_visible(event) {
                 draft.labels.swap_in(at, &parcel.present);
             }
+            let key = &lineage.members[side.member].spec.key;
+            add_secrets(&mut draft.excluded, &parcel.secrets, key);
             parcel.eras.1 = draft.labels.last_era();
         }
 

@@ -20,6 +20,7 @@ use crate::model::sql_type::{Family, SqlType};
 use crate::proto::alteration;
 use crate::proto::table_event::Kind;
 use crate::proto::{Dialect, Noted, Table, TableEvent, TableOptions};
+use crate::zip::order::key::OrderKey;
 
 /// In a key, it stands for the name of the shard that a row came from.
 pub const SOURCE_COLUMN: &str = "_source";
@@ -139,15 +140,17 @@ fn is_keyed_alike(giver: &Table, heir: &Table) -> bool {
         && its.key_types.iter().map(spelling).eq(own.key_types.iter().map(spelling))
 }
 
-/// Whether the log shows rows under the table's name before the takeover at this place.
+/// Whether the log shows a table under this name before the takeover at this place.
 fn has_history(table: &Table, takeover: usize) -> bool {
-    let time = table.tombstones[takeover].event.time;
+    let (at, skew) = (OrderKey::from(&table.tombstones[takeover]), table.options().max_clock_skew);
     let earlier = || table.tombstones[..takeover].iter().map(|noted| noted.event.kind());
+    let mut changes = table.schema_changes.iter().filter(|noted| !noted.event.snapshot);
     // Rows of the takeover's own second are the old table's only if the name was freed.
-    let was_freed = earlier().any(|kind| matches!(kind, Kind::Handover | Kind::Drop));
+    let was_freed = earlier().any(|kind| kind == Kind::Drop);
     let mut streamed = table.layouts.iter().filter(|seen| seen.layout.dialect() != Dialect::Mysql);
-    earlier().any(|kind| kind == Kind::Takeover)
-        || streamed.any(|seen| seen.oldest < time + i64::from(was_freed))
+    earlier().any(|kind| matches!(kind, Kind::Handover | Kind::Takeover))
+        || changes.next().is_some_and(|first| OrderKey::from(first).precedes(&at, skew))
+        || streamed.any(|seen| seen.oldest < at.time + i64::from(was_freed))
 }
 
 impl<'t> Lineage<'t> {
@@ -256,4 +259,20 @@ pub fn closes_rows(table: &Table, handover: usize, givers: &Givers) -> bool {
         next.kind() == Kind::Takeover
             && (is_one_statement || giver_of(table, next, givers).is_err())
     })
+}
+
+pub fn same_name(a: &str, b: &str) -> bool {
+    match a.is_ascii() && b.is_ascii() {
+        true => a.eq_ignore_ascii_case(b),
+        false => a.to_lowercase() == b.to_lowercase(),
+    }
+}
+
+/// A table's excluded columns stay excluded under its later names, and in its copies.
+pub fn add_secrets(excluded: &mut Vec<String>, secrets: &[String], key: &[String]) {
+    for secret in secrets {
+        if !excluded.iter().chain(key).any(|name| same_name(name, secret)) {
+            excluded.push(secret.clone());
+        }
+    }
 }

@@ -4,8 +4,8 @@
 use anyhow::{Result, bail};
 
 use super::hints::Hints;
-pub use super::hints::same_name;
-pub use super::lineage::SOURCE_COLUMN;
+use super::lineage::add_secrets;
+pub use super::lineage::{SOURCE_COLUMN, same_name};
 use super::{Catalog, TableState};
 use crate::config::{Config, TableConfig};
 use crate::model::time::{Micros, SECOND, Zone};
@@ -42,8 +42,10 @@ pub fn configured_zone(config: &Config, table: &str) -> Option<String> {
     section(config, table).time_zone.or_else(|| config.history.time_zone.clone())
 }
 
-pub fn snapshot_closes_keys(config: &Config, table: &str) -> bool {
-    let own = section(config, table).snapshot_closes_keys;
+/// A renamed table goes by the first of its names that says.
+pub fn snapshot_closes_keys(config: &Config, state: &TableState) -> bool {
+    let mut names = state.lineage().members.into_iter().map(|table| table.name());
+    let own = names.find_map(|name| section(config, name).snapshot_closes_keys);
     own.or(config.history.snapshot_closes_keys).unwrap_or(true)
 }
 
@@ -64,7 +66,8 @@ pub fn announced(config: &Config, name: &str, hints: &Hints) -> Settings {
         time_zone: zone.unwrap_or_else(|| "UTC".into()),
         ..Spec::default()
     };
-    let options = options(config, &spec, former.map(|it| &it.options));
+    let mut options = options(config, &spec, former.map(|it| &it.options));
+    add_secrets(&mut options.exclude, &hints.secrets(), &hints.key);
     Settings { spec, options }
 }
 

@@ -223,7 +223,8 @@ fn list(
             before = image(&mut differences.iter());
         }
     }
-    let partition = Some(i64::from(found.origin.partition)).filter(|&partition| partition >= 0);
+    let partition = Some(i64::from(found.origin.partition))
+        .filter(|&it| it >= 0 && !found.origin.topic.is_empty());
     call.out.fields(&[
         ("time", Field::time(found.time)),
         ("op", found.op.into()),

@@ -63,7 +63,7 @@ pub fn feed(
                 let _ = call.out.note(format!("parked {}: {}", place(letter), letter.cause));
                 shown += 1;
                 may_be_rows &= letter.table.is_none()
-                    && letter.origin.kind() == origin::Kind::File
+                    && matches!(letter.origin.kind(), origin::Kind::File | origin::Kind::Dump)
                     && letter.origin.partition < 0;
             }
             if ticker.is_due() {

@@ -75,7 +75,7 @@ impl Snapshot {
 pub fn review_offline(call: &mut Call) -> Result<()> {
     let mut snapshots = unreviewed(&call.instance.node);
     snapshots.retain(|(_, noted)| {
-        call.instance.watch.is_none() || noted.stream < crate::zip::entry::FIRST_PARTITION
+        call.instance.watch.is_none() || crate::zip::entry::partition(noted.stream).is_none()
     });
     review(&call.instance.node, &snapshots)?.into_iter().try_for_each(|note| call.out.note(note))
 }

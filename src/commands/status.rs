@@ -207,6 +207,9 @@ pub fn warnings(state: &TableState, counters: &Counters) -> Vec<String> {
     {
         let cause = match giver_of(table, event, &state.givers) {
             Ok(_) => continue,
+            Err(_) if event.source.starts_with("*.") => {
+                "the statement does not say from which database"
+            }
             Err(Unfollowed::NoRows) => "none of its rows has been seen",
             Err(Unfollowed::OtherKey) => "the two are keyed differently",
         };

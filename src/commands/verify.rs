@@ -1,5 +1,7 @@
 //! `zipper verify`.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
@@ -145,12 +147,13 @@ fn check_replay(call: &mut Call, live: &View) -> Result<()> {
     let differs =
         |what: String| Damaged::state(&node.store().dir, format!("a replay gives other {what}"));
     let [ours, theirs] = [live, &again].map(|view| view.catalog);
-    if !ours
-        .tables
-        .values()
-        .map(|state| &state.table)
-        .eq(theirs.tables.values().map(|state| &state.table))
-    {
+    // A state knows only of the servers that it has met since it was written in this format.
+    let comparable = |state: &Arc<TableState>| {
+        let mut table = state.table.clone();
+        table.layouts.iter_mut().for_each(|seen| seen.servers.clear());
+        table
+    };
+    if !ours.tables.values().map(comparable).eq(theirs.tables.values().map(comparable)) {
         bail!(differs("tables".into()));
     }
     if ours.progress.cursors != theirs.progress.cursors {

@@ -21,7 +21,7 @@ use crate::proto::{
     origin, sign,
 };
 use crate::store::{Store, keys};
-use crate::zip::entry::{FILES, FIRST_PARTITION, NO_STREAM, Stream};
+use crate::zip::entry::{self, FILES, FIRST_DUMP, FIRST_PARTITION, NO_STREAM, Stream};
 
 /// From this many changes or bytes on, a commit is written as table files.
 const LARGE: usize = 20_000;
@@ -237,15 +237,20 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
             let Span { way: (feed, origin, server), serial, oldest, newest } = span;
             let Feed { table, layout } = &frame.feeds[feed];
             let newest = newest.map(|time| time.min(header.arrived));
-            let producer = route.stream.checked_sub(FIRST_PARTITION).map(|partition| {
+            let producer = entry::partition(route.stream).map(|partition| {
                 self.progress.clock_in(partition as usize, newest, header.arrived);
                 let topic = &frame.origins[origin].topic;
                 let place = self.progress.producer(layout.connector.as_deref(), topic, server);
                 self.progress.producers[place].sent(partition, oldest, newest);
                 place as u32
             });
-            (route.table, route.layout) =
-                self.tables.see(name(*table)?, layout, (route.stream, producer), serial, oldest)?;
+            (route.table, route.layout) = self.tables.see(
+                name(*table)?,
+                layout,
+                (route.stream, producer),
+                serial,
+                (server, oldest),
+            )?;
         }
         for Text { table, text } in &frame.texts {
             let key = keys::text(self.tables.id(name(*table)?)?, text_hash(text));
@@ -253,7 +258,7 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
         }
         for sign @ Sign { origin, connector, server, time, .. } in &frame.signs {
             let stream = streams.get(*origin as usize).ok_or(Malformed)?;
-            let Some(partition) = stream.checked_sub(FIRST_PARTITION) else { continue };
+            let Some(partition) = entry::partition(*stream) else { continue };
             if matches!(sign.kind(), sign::Kind::Begin | sign::Kind::End) {
                 self.progress.clock_in(partition as usize, None, header.arrived);
             }
@@ -317,6 +322,11 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
                 FIRST_PARTITION + self.partition(&origin.topic, origin.partition) as Stream
             }
             origin::Kind::File => FILES,
+            // Changes that have left the deltas have only the sum, as their partition.
+            origin::Kind::Dump => {
+                let topic = if origin.topic.is_empty() { 0 } else { text_hash(&origin.topic) };
+                FIRST_DUMP + (topic as Stream).wrapping_add(origin.partition as Stream) % FIRST_DUMP
+            }
             origin::Kind::Retry | origin::Kind::Load => NO_STREAM,
         }
     }

@@ -1,9 +1,11 @@
 //! Which values a dead letter may not hold: those that the table would not have stored.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use super::column_names::{Names, Recent};
 use crate::catalog::Catalog;
+use crate::catalog::lineage::add_secrets;
 use crate::catalog::naming::{shadowed_table, table_for};
 use crate::catalog::settings::same_name;
 use crate::config::Config;
@@ -14,7 +16,7 @@ pub struct Exclusions<'a> {
     config: &'a Config,
     catalog: &'a Catalog,
     /// Only the tables that exclude something.
-    excluded: BTreeMap<&'a str, &'a [String]>,
+    excluded: BTreeMap<&'a str, Cow<'a, [String]>>,
     pub(super) seen: HashMap<&'a str, Seen>,
     /// From the command line.
     pub(super) asked_key: &'a [String],
@@ -29,21 +31,24 @@ pub(super) struct Seen {
 
 impl<'a> Exclusions<'a> {
     pub fn new(config: &'a Config, catalog: &'a Catalog) -> Self {
-        let stored = catalog.tables.iter().map(|(name, it)| (name, it.excluded()));
+        let stored = catalog.tables.iter().map(|(name, it)| (name, &it.table.options().exclude));
         let configured =
-            config.tables.iter().filter_map(|(name, it)| Some((name, it.exclude.as_deref()?)));
-        let mut excluded: BTreeMap<&str, &[String]> =
-            stored.chain(configured).map(|(name, list)| (&name[..], list)).collect();
+            config.tables.iter().filter_map(|(name, it)| Some((name, it.exclude.as_ref()?)));
+        let mut excluded: BTreeMap<&str, Cow<[String]>> =
+            stored.chain(configured).map(|(name, list)| (&name[..], list.into())).collect();
         excluded.retain(|_, list| !list.is_empty());
-        Exclusions { config, catalog, excluded, seen: HashMap::new(), asked_key: &[] }
+        let mut exclusions =
+            Exclusions { config, catalog, excluded, seen: HashMap::new(), asked_key: &[] };
+        for (name, heir) in catalog.tables.iter().filter(|(_, it)| !it.givers.is_empty()) {
+            exclusions.inherit(name, heir.excluded());
+        }
+        exclusions
     }
 
-    /// For a table whose rename the catalog may not hold yet.
-    pub(super) fn inherit(&mut self, table: &'a str, excluded: &'a [String]) {
-        if !excluded.is_empty()
-            && self.config.tables.get(table).is_none_or(|it| it.exclude.is_none())
-        {
-            self.excluded.entry(table).or_insert(excluded);
+    /// Adds what a table excluded under a former name.
+    pub(super) fn inherit(&mut self, table: &'a str, secrets: &[String]) {
+        if !secrets.is_empty() {
+            add_secrets(self.excluded.entry(table).or_default().to_mut(), secrets, &[]);
         }
     }
 

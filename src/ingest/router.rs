@@ -12,6 +12,7 @@ use super::column_names::Recent;
 use super::exclusions::Seen;
 use super::{Exclusions, RowEncoder};
 use crate::catalog::hints::Hints;
+use crate::catalog::lineage::add_secrets;
 use crate::catalog::naming::{shadowed_table, table_for};
 use crate::catalog::settings::{self, Overrides};
 use crate::decode::{Decoder, Shape};
@@ -77,12 +78,30 @@ impl Router<'_> {
         Ok(encoder)
     }
 
+    /// The source table that is meant by `*.table` in a statement which renames it to `new`.
+    pub fn origin_of(&self, table: &str, new: &str) -> Option<String> {
+        let (catalog, pending) = (self.node.catalog(), self.pending.lock());
+        let sent = catalog.tables.values().flat_map(|state| &state.table.layouts);
+        let named = catalog.tables.keys().chain(pending.hints.keys());
+        let known = named.chain(sent.map(|seen| &seen.layout.source));
+        let is_namesake = |source: &&String| source.split_once('.').is_some_and(|it| it.1 == table);
+        let namesakes = BTreeSet::from_iter(known.filter(is_namesake).filter(|&it| it != new));
+        let beside = format!("{}.{table}", new.split_once('.')?.0);
+        match namesakes.len() {
+            _ if namesakes.contains(&beside) => Some(beside),
+            0 if beside != new => Some(beside),
+            1 => namesakes.first().map(|&only| only.clone()),
+            _ => None,
+        }
+    }
+
     /// What an event is to each table that it concerns.
     pub fn parts(&self, event: TableEvent) -> Vec<(String, TableEvent)> {
         let config = &self.node.config;
         let copied =
             |source: &str| shadowed_table(source).filter(|_| !config.tables.contains_key(source));
-        let own = table_for(config, &event.source);
+        let is_unknown = event.renamed_to.is_some() && event.source.starts_with("*.");
+        let own = table_for(config, &event.source).filter(|_| !is_unknown);
         if event.kind() != Kind::Rename {
             // A copy's DDL waits under its own name for the swap.
             let copy = copied(&event.source).and_then(|real| table_for(config, &real));
@@ -94,8 +113,14 @@ impl Router<'_> {
         let takeover = TableEvent { giver_name: own.clone(), ..as_kind(Kind::Takeover) };
         let parts = match (copied(&event.source), copied(event.renamed_to())) {
             (Some(_), _) => vec![(heir.clone(), event.clone()), (heir, takeover)],
-            _ if own == heir => vec![(own, event)],
             (_, Some(_)) => vec![(own, event)],
+            _ if own == heir => {
+                let (old, new) = (&event.source, event.renamed_to());
+                let warning = format!(
+                    "{old} was renamed to {new}. Each row counts as {old}'s, as for a TRUNCATE, until it next changes"
+                );
+                vec![(own, TableEvent { warning: Some(warning), ..as_kind(Kind::Warning) })]
+            }
             _ => vec![(own, as_kind(Kind::Handover)), (heir, takeover)],
         };
         parts.into_iter().filter_map(|(name, event)| Some((name?, event))).collect()
@@ -106,24 +131,21 @@ impl Router<'_> {
         let config = &self.node.config;
         let (settings, giver) = (self.settings(name), event.giver_name.as_deref());
         let former = giver.map(|giver| (giver, self.settings(giver)));
-        let mut pending = self.pending.lock();
         event.like = event.like.take().and_then(|source| table_for(config, &source));
-        if let Some(model) = &event.like {
-            let (alterations, key) = self.hints(&mut pending, model).declarations();
-            self.hints(&mut pending, name).learn(&TableEvent {
-                alterations,
-                key,
-                ..TableEvent::default()
-            });
-        }
-        if let Some((giver, former)) = former {
-            let hints = self.hints(&mut pending, giver);
-            let former = former.unwrap_or_else(|| settings::announced(config, giver, hints));
-            let inherited = hints.bequeathed(former);
-            let own = self.hints(&mut pending, name);
-            // A name that has had a table keeps its own settings.
-            let former = if own.types.is_empty() { inherited.former } else { own.former.take() };
-            *own = Hints { former, ..inherited };
+        let model = event.like.as_deref().map(|model| (model, self.settings(model)));
+        let mut pending = self.pending.lock();
+        let mut bequest = |(table, settings): (&str, Option<Settings>)| {
+            let hints = self.hints(&mut pending, table);
+            hints.bequeathed(settings.unwrap_or_else(|| settings::announced(config, table, hints)))
+        };
+        let (copied, inherited) = (model.map(&mut bequest), former.map(&mut bequest));
+        let own = self.hints(&mut pending, name);
+        // A name that has had a table keeps its own settings.
+        let keeps_own = copied.is_some() || !own.types.is_empty();
+        if let Some(mut new) = copied.or(inherited) {
+            new.former = if keeps_own { own.former.take() } else { new.former };
+            add_secrets(&mut new.secrets, &own.secrets, &[]);
+            *own = new;
         }
         let hints = self.hints(&mut pending, name);
         hints.learn(event);
@@ -144,9 +166,7 @@ impl Router<'_> {
         let pending = self.pending.lock();
         let mut exclusions = Exclusions::new(&self.node.config, &catalog);
         exclusions.asked_key = &self.overrides.key;
-        let formers =
-            pending.hints.iter().filter_map(|(name, it)| Some((name, it.former.as_ref()?)));
-        formers.for_each(|(name, former)| exclusions.inherit(name, &former.options.exclude));
+        pending.hints.iter().for_each(|(name, hints)| exclusions.inherit(name, &hints.secrets));
         for table in Vec::from_iter(exclusions.tables()) {
             let seen = Seen {
                 recent: pending.recent.get(table).cloned().unwrap_or_default(),
@@ -184,8 +204,10 @@ impl Router<'_> {
             return pending.created.get(name).cloned();
         };
         let mut settings = state.settings();
-        // Its rows overtook the rename that gave it these.
-        settings.options.exclude = state.excluded().to_vec();
+        let foreseen = pending.hints.get(name).map_or(&[][..], |hints| &hints.secrets);
+        for secrets in [state.excluded(), foreseen] {
+            add_secrets(&mut settings.options.exclude, secrets, &settings.spec.key);
+        }
         Some(settings)
     }
 }

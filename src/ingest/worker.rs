@@ -285,7 +285,11 @@ impl Sink for FrameSink<'_> {
         self.builder.sign(self.sign(connector, time));
     }
 
-    fn table_event(&mut self, event: TableEvent) -> Result<(), Failure> {
+    fn table_event(&mut self, mut event: TableEvent) -> Result<(), Failure> {
+        if let Some((table, new)) = event.source.strip_prefix("*.").zip(event.renamed_to.as_ref()) {
+            (self.take_turn)();
+            event.source = self.router.origin_of(table, new).unwrap_or(event.source);
+        }
         if let Some(database) = event.source.strip_suffix('*') {
             (self.take_turn)();
             let sources = self.router.sources(database.trim_start_matches("*."));

@@ -53,7 +53,7 @@ pub fn review(node: &Node, snapshots: &[(String, Noted)]) -> Result<Vec<String>>
     for (name, snapshot) in snapshots {
         let verdict = node.read(|view| {
             let Some(state) = view.catalog.tables.get(name) else { return Ok(Verdict::Keep) };
-            if !snapshot_closes_keys(&node.config, name) {
+            if !snapshot_closes_keys(&node.config, state) {
                 return Ok(Verdict::Keep);
             }
             let (lacked, open) = lacked_by(view, &state.table, snapshot)?;

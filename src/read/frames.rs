@@ -14,7 +14,7 @@ use crate::model::packed::{Malformed, Unpacker, put_bytes};
 use crate::model::time::Micros;
 use crate::proto::{Frame, Noted, Origin, Settings, Table, TableSpan, origin};
 use crate::sorter::Sorter;
-use crate::zip::entry::{Entry, FILES, FIRST_PARTITION, Stream, entries};
+use crate::zip::entry::{Entry, FILES, FIRST_DUMP, Stream, entries, partition};
 
 pub const NO_OFFSET: i64 = -1;
 
@@ -99,7 +99,11 @@ impl Frames<'_> {
 
     fn origin(&self, stream: Stream, is_loaded: bool) -> Origin {
         let cursors = &self.view.catalog.progress.cursors;
-        let cursor = stream.checked_sub(FIRST_PARTITION).and_then(|at| cursors.get(at as usize));
+        if let Some(sum) = stream.checked_sub(FIRST_DUMP) {
+            let kind = origin::Kind::Dump.into();
+            return Origin { kind, topic: String::new(), partition: sum as i32 };
+        }
+        let cursor = partition(stream).and_then(|at| cursors.get(at as usize));
         let kind = match (cursor, stream) {
             (Some(_), _) => origin::Kind::Kafka,
             (_, FILES) => origin::Kind::File,

@@ -10,12 +10,20 @@ use crate::model::change::{Change, Op};
 use crate::model::packed::{Malformed, Unpacker, put_int, put_uint};
 use crate::model::time::Micros;
 
-/// Changes from one stream arrive in the source's order: a Kafka partition, or all ingested files.
+/// Changes from one stream arrive in the source's order: a Kafka partition, its dump, or all
+/// other ingested files.
 pub type Stream = u32;
 /// A retried dead letter has lost its place in its stream.
 pub const NO_STREAM: Stream = 0;
 pub const FILES: Stream = 1;
 pub const FIRST_PARTITION: Stream = 2;
+/// A dumped partition's is this plus a hash of its name.
+pub const FIRST_DUMP: Stream = 1 << 27;
+
+/// The place in `Progress.cursors` of a stream that was read from Kafka.
+pub fn partition(stream: Stream) -> Option<u32> {
+    stream.checked_sub(FIRST_PARTITION).filter(|_| stream < FIRST_DUMP)
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {

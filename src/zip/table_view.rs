@@ -5,6 +5,8 @@
 //! view     both layouts' cells mapped to `town`, one range tombstone, a filter that hides what is held
 //! ```
 
+use std::collections::HashSet;
+
 use super::entry::Entry;
 use super::order::key::OrderKey;
 use super::visibility::{self, Hold};
@@ -16,7 +18,7 @@ use crate::model::change::Op;
 use crate::model::time::{Micros, Zone};
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::table_event::Kind;
-use crate::proto::{Dialect, Grain, Noted, Table, TableOptions, step};
+use crate::proto::{Dialect, Grain, Noted, Table, TableEvent, TableOptions, step};
 
 pub struct TableView {
     pub name: String,
@@ -105,6 +107,19 @@ impl Table {
         table
     }
 
+    /// When the server that a snapshot was taken from took over from another, as far as is known.
+    fn log_began(&self, event: &TableEvent) -> Micros {
+        if event.kind() != Kind::SnapshotEnd {
+            return Micros::MIN;
+        }
+        let own = self.layouts.iter().filter(|seen| seen.layout.source == event.source);
+        let mut servers = Vec::from_iter(own.flat_map(|seen| &seen.servers));
+        servers.sort_by_key(|it| it.oldest);
+        let mut seen = HashSet::new();
+        servers.retain(|it| it.oldest <= event.time && seen.insert(it.server));
+        servers.get(1..).and_then(<[_]>::last).map_or(Micros::MIN, |it| it.oldest)
+    }
+
     /// The table without its open hold.
     pub fn released(&self) -> Table {
         let mut table = self.clone();
@@ -141,6 +156,11 @@ impl TableView {
         // A hold is on a name, and keeps nothing back from the table's later names.
         views[1..].iter_mut().for_each(|view| drop(view.holds.pop_if(|it| it.end.is_none())));
 
+        // What was done to a name while it had no rows is not done to the past that it takes on.
+        let mut beginnings = vec![0; views.len()];
+        for Link { heir, .. } in lineage.links.iter().filter(|link| link.carries_past) {
+            beginnings[heir.member] = heir.tombstone;
+        }
         let mut places = vec![Vec::new(); views.len()];
         for (member, table) in lineage.members.iter().enumerate() {
             let tombstones = &mut views[member].tombstones;
@@ -148,10 +168,11 @@ impl TableView {
                 places[member].push(tombstones.len());
                 let (kind, subject) = (noted.event.kind(), noted.event.subject());
                 tombstones.extend(counts(noted).then(|| RangeTombstone {
-                    order_key: noted.into(),
+                    order_key: OrderKey::from(noted).in_log_from(table.log_began(&noted.event)),
                     kind,
                     shard: (subject != table.name()).then(|| subject.into()),
                     closes: match kind {
+                        _ if index < beginnings[member] => kind == Kind::FullLoad,
                         Kind::Handover => closes_rows(table, index, givers),
                         kind => kind != Kind::Takeover,
                     },
@@ -171,7 +192,7 @@ impl TableView {
     fn alone(table: &Table, (columns, excluded): (Columns, Vec<String>)) -> TableView {
         let ignored = table.option_history.iter().map(|since| {
             let TableOptions { ignore, exclude, .. } = &since.options;
-            let inherited = if table.options().exclude.is_empty() { &excluded[..] } else { &[] };
+            let inherited = &excluded[table.options().exclude.len()..];
             (since.serial, columns.select(&[ignore, exclude, inherited].concat()))
         });
         let (ignored, holds) = (ignored.collect(), visibility::holds(&table.steps));

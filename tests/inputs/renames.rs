@@ -223,3 +223,74 @@ fn an_export_of_the_new_name_takes_in_a_late_change_under_the_old() {
     assert_eq!(home.versions("db.u").len(), 5);
     home.ok("compare db.u out --history");
 }
+
+#[test]
+fn a_table_that_moves_to_another_database_is_found_unless_it_has_a_namesake() {
+    let in_database = |database: &str, mut message: Value| {
+        message["source"]["db"] = database.into();
+        message.get_mut("databaseName").into_iter().for_each(|it| *it = database.into());
+        message
+    };
+    // Debezium names the database that the table goes to.
+    let moved = in_database("new", ddl(3, "ALTER TABLE t ADD n INT DEFAULT 7, RENAME TO new.t"));
+    let home = Home::new();
+    home.ingest(&[debezium(2, NONE, user(1, "a")), moved.clone(), moved.clone()]);
+    assert_eq!([home.versions("db.t"), home.versions("new.t")], [["1,a,7,02,02"], ["1,a,7,02,-"]]);
+
+    let home = Home::new();
+    let insert = |database, day| in_database(database, debezium(day, NONE, user(day, "a")));
+    home.ingest(&[insert("db", 1), insert("other", 2), moved, insert("new", 4)]);
+    assert_eq!([home.versions("db.t"), home.versions("new.t")], [["1,a,01,-"], ["4,a,04,-"]]);
+    assert!(home.warnings()[0].contains("from which database"));
+}
+
+#[test]
+fn what_was_done_to_an_empty_name_is_not_done_to_the_past_that_it_takes_on() {
+    let mut records = renamed();
+    records.insert(3, of("u", ddl(4, "DROP TABLE IF EXISTS u")));
+    assert_eq!(fed("", &records).versions("db.u"), NEW);
+    records.insert(2, of("u", ddl(3, "CREATE TABLE u LIKE t")));
+    assert_eq!(fed("", &records).versions("db.u"), ["1,b,05,06", "1,c,07,-", "2,a,05,-"]);
+}
+
+#[test]
+fn in_a_dump_the_clock_orders_a_rename_and_the_rows_of_other_partitions() {
+    let dumped = |partition: u8, message: Value| json!({"topic": "c", "partition": partition, "offset": 0, "payload": message.to_string()});
+    let insert = |id, second: i64| {
+        let mut insert = crate::rig::change(5, NONE, user(id, "a"));
+        insert.millis += second * 1000;
+        dumped(1, insert.canal())
+    };
+    let time = crate::rig::change(5, NONE, NONE).millis;
+    let sql = "RENAME TABLE t TO u";
+    let rename = json!({"database": "db", "table": "u", "es": time, "isDdl": true, "type": "RENAME", "sql": sql});
+    let home = fed("", &[dumped(0, rename), insert(1, -20), insert(2, 20)]);
+    assert_eq!([home.versions("db.u"), home.versions("db.t")], [["1,a,05,-"], ["2,a,05,-"]]);
+}
+
+#[test]
+fn a_secret_stays_out_of_a_copy_and_out_of_the_name_that_the_copy_takes() {
+    let home = fed(
+        "[tables.'db.t']\nexclude = ['pin']",
+        &[
+            change("t", 1, NONE, json!({"id": 1, "pin": "sesame"})),
+            of("next", ddl(2, "CREATE TABLE next LIKE t")),
+            of("next", ddl(3, "ALTER TABLE next RENAME COLUMN pin TO code")),
+            change("next", 4, NONE, json!({"id": 1, "code": "sesame"})),
+            statement(5, "RENAME TABLE t TO prev, next TO t"),
+            change("t", 6, NONE, json!({"id": 2, "code": "sesame"})),
+        ],
+    );
+    for table in ["t", "next", "prev"] {
+        assert!(!home.ok(&format!("query db.{table}")).contains("sesame"), "{table}");
+    }
+}
+
+#[test]
+fn a_snapshot_that_overtakes_a_rename_is_judged_again() {
+    let home = Home::new();
+    home.ingest(&[snapshot(1, "t", 1..=6), snapshot(6, "u", [1])].concat());
+    home.ingest(&[ddl(5, "RENAME TABLE t TO u")]);
+    assert_eq!(home.versions("db.u --as-of 2024-03-09").len(), 6);
+    assert!(home.warnings()[0].contains("lacks more than half"));
+}

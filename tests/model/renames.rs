@@ -108,6 +108,9 @@ impl Server {
 
     /// One statement, in which each table moves at most once, but for one that steps aside first.
     fn rename(&mut self, rng: &mut Rng, free: &'static str) {
+        if rng.u8(..4) == 0 {
+            self.ddl(free, format!("DROP TABLE IF EXISTS {free}"));
+        }
         let mut taken = Vec::from_iter(self.tables.keys().copied());
         rng.shuffle(&mut taken);
         taken.truncate(rng.usize(1..=3));

@@ -114,7 +114,10 @@ impl Labels {
         match alteration.kind() {
             Kind::Declare => {}
             Kind::Add => {
-                let default = alteration.default.as_deref().filter(|_| live.is_none());
+                let default = alteration
+                    .default
+                    .as_deref()
+                    .filter(|_| live.is_none_or(|id| self.all[id].mentioned == 0));
                 if let Some(default) = default {
                     let value = self.read_text(default, sql_type.as_ref());
                     self.all[id].default = Some((era, value));
@@ -136,12 +139,13 @@ impl Labels {
         self.all[id].mentioned = era;
     }
 
-    /// The columns that the table may have now: those that DDL has left, and those that only rows
+    /// The columns that the table may have at `now`: those that DDL has left, and those that only rows
     /// have named. Another table had the name until `since`.
     pub fn present(
         &self,
         layouts: &[&SeenLayout],
         since: Option<(OrderKey, Micros)>,
+        now: Micros,
     ) -> Vec<Present> {
         let mut all = self.clone();
         let is_recent = |column: &Column| {
@@ -156,7 +160,8 @@ impl Labels {
                     are_sure.push(false);
                 }
                 let Some(id) = all.live(&sent.name.to_lowercase()) else { continue };
-                are_sure[id] |= since.is_none_or(|(since, _)| since.time < *oldest);
+                are_sure[id] |=
+                    *oldest < now && since.is_none_or(|(since, _)| since.time < *oldest);
                 all.all[id].sql_type = self.type_sent(layout, sent).or(all.all[id].sql_type.take());
             }
         }

@@ -52,7 +52,8 @@ pub struct Statement<'a> {
     pub snapshot: bool,
 }
 
-/// What a statement did, in order. The source `database.*` stands for all of a database's tables.
+/// What a statement did, in order. The source `database.*` stands for all of a database's tables,
+/// and `*.table` for a table whose database is not known.
 pub fn events(statement: &Statement) -> Vec<TableEvent> {
     let tokens = tokenize(statement.sql);
     let mut reader = Reader { statement, database: statement.database.into(), events: Vec::new() };
@@ -110,8 +111,13 @@ impl Reader<'_> {
                 }
             }
             "alter" if on_table => {
-                let source = self.source(&mut tokens)?;
-                self.schema(source, Body::alter(tokens, ignore))?;
+                let old_name = tokens;
+                let mut source = self.source(&mut tokens)?;
+                let body = Body::alter(tokens, ignore);
+                if let Some(new_name) = body.renamed_to {
+                    source = self.renamed(old_name, new_name)?;
+                }
+                self.schema(source, body)?;
             }
             "truncate" => self.removals(Kind::Truncate, tokens)?,
             "drop" if on_table => self.removals(Kind::Drop, tokens)?,
@@ -139,7 +145,12 @@ impl Reader<'_> {
         let like = body.like.and_then(|mut model| self.source(&mut model));
         let changed = !alterations.is_empty() || !body.key.is_empty() || like.is_some();
         if changed || warning.is_some() {
-            let event = self.event(if changed { Kind::Schema } else { Kind::Warning }, &source);
+            let mut event = self.event(if changed { Kind::Schema } else { Kind::Warning }, &source);
+            // It is what tells which table is meant.
+            event.renamed_to = body
+                .renamed_to
+                .filter(|_| source.starts_with("*."))
+                .and_then(|mut it| self.source(&mut it));
             self.events.push(TableEvent { alterations, key: body.key, warning, like, ..event });
         }
         if let Some(mut other) = body.exchanged_with {
@@ -153,11 +164,12 @@ impl Reader<'_> {
 
     fn removals(&mut self, kind: Kind, tokens: Tokens) -> Option<()> {
         for mut item in tokens.list() {
-            let source = self.source(&mut item)?;
-            let renamed_to = match kind {
-                Kind::Rename => Some(item.skip_past("to").then(|| self.source(&mut item))??),
-                _ => None,
-            };
+            let (old_name, mut renamed_to) = (item, None);
+            let mut source = self.source(&mut item)?;
+            if kind == Kind::Rename {
+                source = item.skip_past("to").then(|| self.renamed(old_name, item))??;
+                renamed_to = Some(self.source(&mut item)?);
+            }
             // Closing every key on a misread statement would be worse than missing it.
             if item.is_empty() || item.starts_with("restrict|cascade|wait|nowait") {
                 self.removal(kind, source, renamed_to);
@@ -199,6 +211,19 @@ impl Reader<'_> {
             true => format!("{}.{}", self.spelling(&first), name(tokens)?),
             false => format!("{}.{first}", self.database),
         })
+    }
+
+    /// The source of a table that is being renamed. A producer may name the database that it goes
+    /// to, and then the one that it comes from is `*`, unless the statement says.
+    fn renamed(&self, mut old_name: Tokens, new_name: Tokens) -> Option<String> {
+        let database =
+            |mut tokens: Tokens| name(&mut tokens).filter(|_| tokens.eat_token(&Token::Period));
+        let goes_to_named =
+            database(new_name).is_some_and(|it| self.spelling(&it) == self.database);
+        match database(old_name) {
+            None if goes_to_named => Some(format!("*.{}", name(&mut old_name)?)),
+            _ => self.source(&mut old_name),
+        }
     }
 
     /// A server that ignores case logs DDL as it was typed, but rows under the stored name.

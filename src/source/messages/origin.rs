@@ -5,5 +5,6 @@ use std::sync::Arc;
 use crate::proto::{Origin, origin};
 
 pub fn file_origin(topic: &str, partition: i32) -> Arc<Origin> {
-    Arc::new(Origin { kind: origin::Kind::File.into(), topic: topic.into(), partition })
+    let kind = if partition >= 0 { origin::Kind::Dump } else { origin::Kind::File };
+    Arc::new(Origin { kind: kind.into(), topic: topic.into(), partition })
 }

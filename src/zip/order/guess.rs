@@ -16,7 +16,7 @@ use super::log::{LONGEST_STATEMENT, LONGEST_WAIT};
 use super::timeline::{REACH, Timeline};
 use crate::model::time::DAY;
 use crate::proto::Counters;
-use crate::zip::entry::{Entry, FIRST_PARTITION};
+use crate::zip::entry::{Entry, partition};
 
 impl Timeline<'_> {
     /// Whether it goes after the newest change of its partition although its position is lower,
@@ -28,6 +28,9 @@ impl Timeline<'_> {
         };
         let Some((its, own)) = self.places(last, new) else { return false };
         let continues = || self.continues(Some(last), new);
+        if self.follows_around_snapshot(last, new) {
+            return true;
+        }
         if self.shares_event(last, new) {
             let fits_better = |slot| self.fit(new, self.entries.len()) > self.fit(new, slot);
             return last.is_logged()
@@ -36,27 +39,30 @@ impl Timeline<'_> {
                 && continues()
                 && by_position.is_some_and(fits_better);
         }
-        // A snapshot's row names no server, and an incremental one's clock may lag any distance.
-        let is_incremental = new.is_snapshot() && !new.change.transaction().is_whole_snapshot;
-        let least = if new.stream >= FIRST_PARTITION { 0 } else { LONGEST_STATEMENT };
-        if (is_incremental || last.is_snapshot())
-            && new.change.position.is_some()
-            && new.change.time - last.change.time > least
-        {
-            return true;
-        }
-        if last.is_snapshot()
-            && self.log_order(last, new) == Some(Ordering::Less)
-            && continues()
-            && least == 0
-        {
-            return true;
-        }
         let files = its.position.zip(own.position).filter(|(its, own)| its.may_share_server(own));
         files.is_some_and(|(last, new)| last.file < new.file || !its.is_near(&own))
             && its.by_gtid(&own) != Some(Ordering::Greater)
             && new.change.time >= last.effective - self.table_view.skew
             && continues()
+    }
+
+    /// A snapshot's row names no server, and an incremental one's clock may lag any distance. So
+    /// neither may seem to go on from the changes before it, but its partition's order holds.
+    fn follows_around_snapshot(&self, last: &Entry, new: &Entry) -> bool {
+        let is_incremental = new.is_snapshot() && !new.change.transaction().is_whole_snapshot;
+        if new.change.position.is_none() || !(is_incremental || last.is_snapshot()) {
+            return false;
+        }
+        let later_by = new.change.time - last.change.time;
+        match partition(new.stream) {
+            Some(_) => {
+                later_by > 0
+                    || (last.is_snapshot()
+                        && self.log_order(last, new) == Some(Ordering::Less)
+                        && self.continues(Some(last), new))
+            }
+            None => later_by > LONGEST_STATEMENT,
+        }
     }
 
     /// Whether a change with no position, which is older by the clock than the skew allows, is
@@ -65,7 +71,7 @@ impl Timeline<'_> {
         self.entries.back().is_some_and(|last| {
             let waited = last.effective - new.change.time;
             // Files may be given in any order, but a partition is never shuffled.
-            let wins_tie = new.stream >= FIRST_PARTITION && waited <= LONGEST_WAIT;
+            let wins_tie = partition(new.stream).is_some() && waited <= LONGEST_WAIT;
             (self.table_view.skew + 1..=DAY).contains(&waited)
                 && last.is_logged()
                 && new.is_logged()

@@ -13,7 +13,7 @@ use crate::model::change::Op;
 use crate::model::time::Micros;
 use crate::proto::Noted;
 use crate::proto::table_event::Kind;
-use crate::zip::entry::{Entry, FIRST_PARTITION, NO_STREAM, Stream};
+use crate::zip::entry::{Entry, NO_STREAM, Stream, partition};
 
 /// What is known of when something happened.
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +26,8 @@ pub struct OrderKey {
     nth: u32,
     pub snapshot: bool,
     pub loaded: bool,
+    /// For a snapshot, which names no server: when the newest before it took over from another.
+    log_began: Micros,
     /// An update or a delete, which shows that its row was still there.
     found_row: bool,
     /// A snapshot's DDL carries the connector's clock.
@@ -44,6 +46,7 @@ impl From<&Entry<'_>> for OrderKey {
             nth: u32::MAX,
             snapshot: entry.is_snapshot(),
             loaded: entry.is_loaded(),
+            log_began: Micros::MIN,
             found_row: matches!(entry.change.op, Op::Update | Op::Delete),
             timeless: false,
             empties: false,
@@ -61,6 +64,7 @@ impl From<&Noted> for OrderKey {
             nth: event.nth(),
             snapshot: event.snapshot || event.kind() == Kind::SnapshotEnd,
             loaded: event.kind() == Kind::FullLoad,
+            log_began: Micros::MIN,
             found_row: false,
             timeless: event.snapshot && event.kind() == Kind::Schema,
             empties: event.kind() == Kind::Truncate,
@@ -69,6 +73,10 @@ impl From<&Noted> for OrderKey {
 }
 
 impl OrderKey {
+    pub fn in_log_from(self, log_began: Micros) -> OrderKey {
+        OrderKey { log_began, ..self }
+    }
+
     /// Whether this table event came before `other` in the source.
     pub fn precedes(&self, other: &OrderKey, skew: Micros) -> bool {
         let arrived_first = (self.serial, self.nth) <= (other.serial, other.nth);
@@ -76,19 +84,23 @@ impl OrderKey {
             let order = (self.time, self.loaded).cmp(&(other.time, other.loaded));
             return self.timeless || order.is_lt() || (order.is_eq() && arrived_first);
         }
+        if other.time < self.log_began {
+            return false;
+        }
         let timeless = self.timeless || other.timeless;
         let apart = if timeless { 0 } else { self.time.abs_diff(other.time) };
         let one_stream = self.stream == other.stream && self.stream != NO_STREAM;
         let (own, others) = (&self.place, &other.place);
-        let is_partition = one_stream && self.stream >= FIRST_PARTITION;
+        let is_partition = one_stream && partition(self.stream).is_some();
         // A snapshot's row names no server, so its position may be a later log's.
+        let by_clock = self.time.cmp(&other.time);
         if is_partition
             && other.snapshot
             && !self.snapshot
-            && arrived_first
-            && self.time < other.time
+            && by_clock.is_ne()
+            && by_clock.is_lt() == arrived_first
         {
-            return true;
+            return arrived_first;
         }
         let is_borne_out = |order: &Ordering| {
             timeless

@@ -143,7 +143,8 @@ impl Place {
     /// Whether their order holds even against clocks that are this far apart.
     pub fn outweighs_clock(&self, other: &Place, apart: u64, skew: Micros) -> bool {
         let is_related = || self.is_near(other) || self.by_gtid(other).is_some();
-        let is_read_late = self.clock == Clock::Connector || other.clock == Clock::Connector;
+        let is_read_late =
+            if self.time > other.time { self } else { other }.clock == Clock::Connector;
         let longest = match (self.in_one_file(other), is_read_late) {
             (Some(_), _) => LONGEST_STATEMENT,
             (None, true) if is_related() => LONGEST_LAG,
