@@ -95,7 +95,14 @@ impl Tables {
         Ok((id, index as u32))
     }
 
-    pub fn note(&mut self, name: &str, event: &TableEvent, serial: u64, stream: Stream) {
+    /// `is_relogged` if a rebuild is going over it again.
+    pub fn note(
+        &mut self,
+        name: &str,
+        event: &TableEvent,
+        (serial, stream): (u64, Stream),
+        is_relogged: bool,
+    ) {
         let mut noted = Noted { event: event.clone(), serial, stream, verdict: None };
         // A table with a copy's name is a real one if the configuration has let its rows in.
         let is_copy = shadowed_table(&event.source).is_some()
@@ -160,7 +167,10 @@ impl Tables {
             }
             _ => {}
         }
-        if table.schema_changes.len() + table.tombstones.len() > known && !event.snapshot {
+        if table.schema_changes.len() + table.tombstones.len() > known
+            && !event.snapshot
+            && !is_relogged
+        {
             // A snapshot that overtook a rename was judged without the rows that it brings.
             let judged = table.tombstones.iter_mut().filter(|it| {
                 event.kind() == Kind::Takeover

@@ -35,6 +35,10 @@ struct Draft<'t> {
     unread: Iter<'t, Noted>,
     layouts: Vec<&'t SeenLayout>,
     excluded: Vec<String>,
+    /// When the last table before this one gave up the name.
+    freed: Option<OrderKey>,
+    /// The place of the takeover that brought its past, before which the name had no table.
+    begins: usize,
 }
 
 /// A table's columns at a handover.
@@ -57,6 +61,8 @@ impl<'t> Draft<'t> {
             unread: table.schema_changes.iter(),
             layouts: table.layouts.iter().collect(),
             excluded: table.options().exclude.clone(),
+            freed: None,
+            begins: 0,
         }
     }
 
@@ -90,11 +96,13 @@ impl Inheritance {
                     // The rename waited for the table's first rows.
                     layouts.extend(draft.layouts.first());
                 }
-                let mut earlier = lineage.members[side.member].tombstones[..side.tombstone].iter();
+                let mut earlier =
+                    lineage.members[side.member].tombstones[draft.begins..side.tombstone].iter();
                 let freed =
                     earlier.rfind(|it| matches!(it.event.kind(), Kind::Drop | Kind::Handover));
+                draft.freed = freed.map(OrderKey::from).or(draft.freed);
                 parcel.present =
-                    draft.labels.present(&layouts, freed.map(|it| (it.into(), skew)), at.time);
+                    draft.labels.present(&layouts, draft.freed.map(|it| (it, skew)), at.time);
                 // Once it is dropped, its settings could no longer be changed.
                 if !lineage.members[side.member].is_dropped() {
                     let is_secret = draft.labels.select(&draft.excluded);
@@ -108,7 +116,8 @@ impl Inheritance {
             }
             draft.read_while(|it| !at.precedes(&it.into(), skew), is_visible);
             if let Some(past) = &parcel.past {
-                draft.labels = past.labels.clone();
+                (draft.labels, draft.freed, draft.begins) =
+                    (past.labels.clone(), past.freed, side.tombstone);
                 draft.layouts.extend(&past.layouts);
             } else if is_visible(event) {
                 draft.labels.swap_in(at, &parcel.present);

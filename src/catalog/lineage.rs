@@ -233,7 +233,8 @@ impl<'t> Lineage<'t> {
         for step in self.steps.iter().rev() {
             let &Step::Take(link) = step else { continue };
             let Link { giver, heir, .. } = self.links[link];
-            let first_row = self.members[giver.member].layouts.first();
+            let table = self.members[giver.member];
+            let first_row = table.layouts.first().filter(|_| table.first_id.is_none());
             let serial = (self.event(heir).serial.max(joined[heir.member].1))
                 .max(first_row.map_or(0, |seen| seen.first_serial));
             joined[giver.member].1 = joined[giver.member].1.min(serial);

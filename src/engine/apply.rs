@@ -206,7 +206,12 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
             // An earlier notice may have removed an online schema change's copy.
             let settings = frame.tables.get(notice.table as usize).ok_or(Malformed)?;
             self.tables.settle(settings, header, &mut self.progress.next_table);
-            self.tables.note(&settings.spec.name, &notice.event, serial, stream);
+            self.tables.note(
+                &settings.spec.name,
+                &notice.event,
+                (serial, stream),
+                header.continued,
+            );
         }
 
         // A route is made for each feed, origin and server as they are first met together.

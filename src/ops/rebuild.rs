@@ -10,6 +10,7 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 use super::rehearsal::{Difference, Outcome, rehearse};
 use crate::catalog::TableState;
+use crate::catalog::lineage::Lineage;
 use crate::catalog::settings::{SOURCE_COLUMN, same_name};
 use crate::decode::{RowChange, Shape};
 use crate::deltas::{FrameBuilder, Sealed, logged};
@@ -51,6 +52,20 @@ pub fn check_reach(state: &TableState) -> Result<()> {
 pub fn check_history(node: &Node, view: &View, settings: &Settings) -> Result<()> {
     let name = &settings.spec.name;
     let table = &view.catalog.table(name)?.table;
+    // Their rewinds know its changes by the order of arrival, which a rebuild starts afresh.
+    let has_rewound_it = |heir: &&Arc<TableState>| {
+        let Lineage { members, links, .. } = heir.lineage();
+        let mut pasts = links.iter().filter(|link| link.carries_past);
+        !heir.table.steps.is_empty() && pasts.any(|link| members[link.giver.member].id == table.id)
+    };
+    if let Some(heir) =
+        view.catalog.tables.values().filter(|it| it.table.id != table.id).find(has_rewound_it)
+    {
+        let heir = heir.table.name();
+        bail!(
+            "{heir} carries the past of {name}, and has been rewound\nhint: nothing was changed; rebuild {heir} instead"
+        );
+    }
     if settings.spec.key == table.spec.key {
         return Ok(());
     }

@@ -52,6 +52,7 @@ impl Compactor<'_> {
             let later = &entries[index + 1..];
             let droppable = later.first().is_some_and(|next| self.interchangeable(entry, next))
                 && !has_gap(entry, &later[0])
+                && !may_be_pulled_back(entry, later)
                 && !kept.last().is_some_and(is_pulled_back)
                 && self.only_own_tombstones(kept.last(), entry, &later[0])
                 && needless(kept.last(), entry, later);
@@ -190,6 +191,11 @@ impl Compactor<'_> {
 /// close a version that shows `entry`'s ignored columns.
 fn has_gap(entry: &Entry, next: &Entry) -> bool {
     next.gap || (next.change.op == Op::Insert && !entry.change.op.removes())
+}
+
+/// A change that is still to come may pull the snapshots after `entry` back as far as its time.
+fn may_be_pulled_back(entry: &Entry, later: &[Entry]) -> bool {
+    entry.is_logged() && later[0].is_snapshot() && !later.iter().any(Entry::is_logged)
 }
 
 /// Such a snapshot row takes its time from the change after it.

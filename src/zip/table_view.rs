@@ -107,17 +107,19 @@ impl Table {
         table
     }
 
-    /// When the server that a snapshot was taken from took over from another, as far as is known.
-    fn log_began(&self, event: &TableEvent) -> Micros {
+    /// When the server that a snapshot was taken from took over from another, and was replaced.
+    fn log_of(&self, event: &TableEvent) -> (Micros, Micros) {
         if event.kind() != Kind::SnapshotEnd {
-            return Micros::MIN;
+            return (Micros::MIN, Micros::MAX);
         }
         let own = self.layouts.iter().filter(|seen| seen.layout.source == event.source);
         let mut servers = Vec::from_iter(own.flat_map(|seen| &seen.servers));
         servers.sort_by_key(|it| it.oldest);
         let mut seen = HashSet::new();
-        servers.retain(|it| it.oldest <= event.time && seen.insert(it.server));
-        servers.get(1..).and_then(<[_]>::last).map_or(Micros::MIN, |it| it.oldest)
+        let changes =
+            servers.iter().filter(|it| seen.insert(it.server)).skip(1).map(|it| it.oldest);
+        let (earlier, later): (Vec<_>, Vec<_>) = changes.partition(|&time| time <= event.time);
+        (*earlier.last().unwrap_or(&Micros::MIN), *later.first().unwrap_or(&Micros::MAX))
     }
 
     /// The table without its open hold.
@@ -168,7 +170,7 @@ impl TableView {
                 places[member].push(tombstones.len());
                 let (kind, subject) = (noted.event.kind(), noted.event.subject());
                 tombstones.extend(counts(noted).then(|| RangeTombstone {
-                    order_key: OrderKey::from(noted).in_log_from(table.log_began(&noted.event)),
+                    order_key: OrderKey::from(noted).in_log(table.log_of(&noted.event)),
                     kind,
                     shard: (subject != table.name()).then(|| subject.into()),
                     closes: match kind {

@@ -124,6 +124,7 @@ fn a_rewind_and_a_skip_reach_the_changes_from_before_the_rename() {
     home.ok("resume --table db.u --skip 2024-03-03..2024-03-03 --yes");
     assert_eq!(home.versions("db.u --key 1"), ["1,a,01,06", "1,c,07,-"]);
     assert_eq!(home.versions("db.t"), OLD);
+    assert!(home.refused("rebuild db.t --grain change --yes").contains("has been rewound"));
 }
 
 #[test]
@@ -197,6 +198,7 @@ fn ids_outlast_renames_late_ddl_rewinds_and_rebuilds() {
     ];
     let sorted = |mut ids: Vec<String>| (ids.sort(), ids).1;
     assert_eq!(sorted(ids(&home, "db.u")), sorted(strings(&all)));
+    home.feed(&[change("u", 7, NONE, json!({"n": 1, "id": 3, "city": 1, "town": "Bern"}))]);
     home.ok("rebuild db.t --grain change --yes");
     assert_eq!(sorted(ids(&home, "db.u")), sorted(strings(&all)));
 

@@ -9,7 +9,7 @@ use crate::messages::{Message, Sender, interleaved};
 use crate::order::extract;
 use crate::plain::{self, History, Step};
 use crate::rig::{Rig, invent};
-use crate::source::{self, COLUMNS, Event, Habits, SEEN, What, instant};
+use crate::source::{self, COLUMNS, Event, Habits, Key, SEEN, What, instant};
 use crate::{for_seeds, pick};
 
 const OPERATIONS: usize = 30;
@@ -134,10 +134,24 @@ impl Simulation {
             if table.ignores && !self.into_thinned.is_empty() {
                 history.values_mut().flatten().for_each(|version| version.row[SEEN] = '?');
             }
+            history.retain(|&key, _| !self.has_undecidable_change(key));
             history
         };
         let expected = comparable(table.history(&self.log, &self.steps));
         self.rig.assert_same(&self.log, &comparable(self.rig.history()), &expected);
+    }
+
+    /// Without positions, a change that is made again in its second, after the first was skipped or
+    /// discarded, sends the very message that a repeat would. It must be counted as a guess.
+    fn has_undecidable_change(&self, key: Key) -> bool {
+        let gone =
+            if self.has_positions { Vec::new() } else { plain::gone(&self.log, &self.steps, key) };
+        let sent = || self.messages[..self.sent].iter().filter(|it| it.keys.contains(&key));
+        let is_like_a_gone_one = |own: &Message| {
+            !gone.contains(&own.event)
+                && sent().any(|it| gone.contains(&it.event) && it.text == own.text)
+        };
+        !gone.is_empty() && sent().any(is_like_a_gone_one) && self.rig.counter("undecided") > 0
     }
 
     fn ingest(&mut self, rng: &mut Rng, at_least: usize) {

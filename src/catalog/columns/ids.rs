@@ -26,12 +26,16 @@ pub fn ids(labels: &Labels, tables: &[(&Table, u64)]) -> Vec<u32> {
     // With each name, whether it is set free for another column.
     let mut mentions: Vec<((u64, u64, u32), &str, bool)> = Vec::new();
     for &(table, joined) in tables {
+        // A rebuild has numbered a giver's arrivals afresh.
+        let since = |serial: u64| {
+            if joined > 0 && table.first_id.is_some() { joined } else { serial.max(joined) }
+        };
         for seen in &table.layouts {
-            let arrival = (seen.first_serial.max(joined), seen.first_serial, u32::MAX);
+            let arrival = (since(seen.first_serial), seen.first_serial, u32::MAX);
             mentions.extend(seen.layout.columns.iter().map(|it| (arrival, &it.name[..], false)));
         }
         for noted in &table.schema_changes {
-            let arrival = (noted.serial.max(joined), noted.serial, noted.event.nth());
+            let arrival = (since(noted.serial), noted.serial, noted.event.nth());
             for step in &noted.event.alterations {
                 let frees = matches!(step.kind(), Kind::Drop | Kind::Rename);
                 mentions.push((arrival, &step.column, frees));

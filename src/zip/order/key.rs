@@ -26,8 +26,8 @@ pub struct OrderKey {
     nth: u32,
     pub snapshot: bool,
     pub loaded: bool,
-    /// For a snapshot, which names no server: when the newest before it took over from another.
-    log_began: Micros,
+    /// For a snapshot, which names no server: the times between which its server was the newest.
+    log: (Micros, Micros),
     /// An update or a delete, which shows that its row was still there.
     found_row: bool,
     /// A snapshot's DDL carries the connector's clock.
@@ -46,7 +46,7 @@ impl From<&Entry<'_>> for OrderKey {
             nth: u32::MAX,
             snapshot: entry.is_snapshot(),
             loaded: entry.is_loaded(),
-            log_began: Micros::MIN,
+            log: (Micros::MIN, Micros::MAX),
             found_row: matches!(entry.change.op, Op::Update | Op::Delete),
             timeless: false,
             empties: false,
@@ -64,7 +64,7 @@ impl From<&Noted> for OrderKey {
             nth: event.nth(),
             snapshot: event.snapshot || event.kind() == Kind::SnapshotEnd,
             loaded: event.kind() == Kind::FullLoad,
-            log_began: Micros::MIN,
+            log: (Micros::MIN, Micros::MAX),
             found_row: false,
             timeless: event.snapshot && event.kind() == Kind::Schema,
             empties: event.kind() == Kind::Truncate,
@@ -73,8 +73,8 @@ impl From<&Noted> for OrderKey {
 }
 
 impl OrderKey {
-    pub fn in_log_from(self, log_began: Micros) -> OrderKey {
-        OrderKey { log_began, ..self }
+    pub fn in_log(self, log: (Micros, Micros)) -> OrderKey {
+        OrderKey { log, ..self }
     }
 
     /// Whether this table event came before `other` in the source.
@@ -84,8 +84,8 @@ impl OrderKey {
             let order = (self.time, self.loaded).cmp(&(other.time, other.loaded));
             return self.timeless || order.is_lt() || (order.is_eq() && arrived_first);
         }
-        if other.time < self.log_began {
-            return false;
+        if !(self.log.0..self.log.1).contains(&other.time) {
+            return other.time >= self.log.1;
         }
         let timeless = self.timeless || other.timeless;
         let apart = if timeless { 0 } else { self.time.abs_diff(other.time) };

@@ -133,11 +133,13 @@ impl Place {
     fn may_precede(&self, later: &Place, skew: Micros) -> bool {
         let lead = match (self.clock, later.clock) {
             (Clock::Connector, _) => Micros::MAX,
-            (_, Clock::Statement) => LONGEST_STATEMENT,
-            _ => 0,
+            (_, Clock::Statement) => LONGEST_STATEMENT.max(skew),
+            // One clock dates both.
+            (Clock::Snapshot, Clock::Snapshot) => 0,
+            _ => skew,
         };
         // Some releases date a snapshot's DDL at 0.
-        later.time == 0 || self.time - later.time <= lead.max(skew)
+        later.time == 0 || self.time - later.time <= lead
     }
 
     /// Whether their order holds even against clocks that are this far apart.
