@@ -92,14 +92,13 @@ impl OrderKey {
         let one_stream = self.stream == other.stream && self.stream != NO_STREAM;
         let (own, others) = (&self.place, &other.place);
         let is_partition = one_stream && partition(self.stream).is_some();
-        // A snapshot's row names no server, so its position may be a later log's.
+        // A snapshot names no server, so its position may be another log's.
+        let is_unsure = match self.snapshot {
+            true => !timeless && own.in_one_file(others).is_none(),
+            false => other.snapshot,
+        };
         let by_clock = self.time.cmp(&other.time);
-        if is_partition
-            && other.snapshot
-            && !self.snapshot
-            && by_clock.is_ne()
-            && by_clock.is_lt() == arrived_first
-        {
+        if is_partition && is_unsure && by_clock.is_ne() && by_clock.is_lt() == arrived_first {
             return arrived_first;
         }
         let is_borne_out = |order: &Ordering| {

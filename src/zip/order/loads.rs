@@ -21,10 +21,27 @@ pub struct LoadMerger {
     /// The events that emptied the table or put another in its place.
     events: Vec<OrderKey>,
     skew: Micros,
-    /// Entries that loads before this time have yet to pass.
-    delayed: (Micros, Vec<u8>),
-    /// Loads that a snapshot may yet pass, each with its time.
-    loads: VecDeque<(Micros, Vec<u8>)>,
+    /// Streamed changes that a load may yet pass, and loads that a snapshot may yet pass.
+    delayed: Queue,
+    loads: Queue,
+}
+
+/// Packed entries, each with its time.
+#[derive(Default)]
+struct Queue(VecDeque<(Micros, Vec<u8>)>);
+
+impl Queue {
+    fn push(&mut self, entry: &Entry) {
+        let mut packed = Vec::new();
+        entry.pack(&mut packed);
+        self.0.push_back((entry.effective, packed));
+    }
+
+    fn release_through(&mut self, time: Micros, out: &mut Vec<u8>) {
+        while let Some((_, packed)) = self.0.pop_front_if(|(own, _)| *own <= time) {
+            out.extend(packed);
+        }
+    }
 }
 
 impl LoadMerger {
@@ -50,23 +67,19 @@ impl LoadMerger {
     }
 
     pub fn finish(&mut self, out: &mut Vec<u8>) {
-        self.release_loads(Micros::MAX, out);
-        out.append(&mut self.delayed.1);
+        self.loads.release_through(Micros::MAX, out);
+        self.delayed.release_through(Micros::MAX, out);
     }
 
     fn entry(&mut self, mut entry: Entry, out: &mut Vec<u8>) {
         let stored = entry.effective;
-        if stored >= self.delayed.0 {
-            out.append(&mut self.delayed.1);
-        }
+        self.delayed.release_through(stored, out);
         if entry.is_loaded() {
             let last = self.events[..self.events.partition_point(|it| it.time <= stored)].last();
-            if self.delayed.1.is_empty() && last.is_some_and(|it| stored - it.time <= LONGEST_LAG) {
-                let mut packed = Vec::new();
-                entry.pack(&mut packed);
-                return self.loads.push_back((stored, packed));
+            if self.delayed.0.is_empty() && last.is_some_and(|it| stored - it.time <= LONGEST_LAG) {
+                return self.loads.push(&entry);
             }
-            self.release_loads(Micros::MAX, out);
+            self.loads.release_through(Micros::MAX, out);
             return entry.pack(out);
         }
         let order_key = OrderKey::from(&entry);
@@ -74,17 +87,11 @@ impl LoadMerger {
         let ceiling = self.events.get(next).filter(|_| entry.is_snapshot());
         let floor = self.events[..next].last().map_or(Micros::MIN, |it| it.time);
         entry.effective = ceiling.map_or(stored, |it| it.time.min(stored)).max(floor);
-        self.release_loads(entry.effective, out);
-        if entry.effective > stored || !self.delayed.1.is_empty() {
-            self.delayed.0 = entry.effective;
-            return entry.pack(&mut self.delayed.1);
-        }
-        entry.pack(out);
-    }
-
-    fn release_loads(&mut self, before: Micros, out: &mut Vec<u8>) {
-        while let Some((_, packed)) = self.loads.pop_front_if(|(time, _)| *time < before) {
-            out.extend(packed);
+        // A load stands after everything else at its instant.
+        self.loads.release_through(entry.effective - 1, out);
+        match entry.effective > stored || !self.delayed.0.is_empty() {
+            true => self.delayed.push(&entry),
+            false => entry.pack(out),
         }
     }
 }

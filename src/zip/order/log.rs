@@ -133,6 +133,8 @@ impl Place {
     fn may_precede(&self, later: &Place, skew: Micros) -> bool {
         let lead = match (self.clock, later.clock) {
             (Clock::Connector, _) => Micros::MAX,
+            // With GTIDs Debezium dates a change by its commit, which a snapshot's lock holds up.
+            (Clock::Snapshot, Clock::Statement) if later.gtid.is_some() => LONGEST_WAIT.max(skew),
             (_, Clock::Statement) => LONGEST_STATEMENT.max(skew),
             // One clock dates both.
             (Clock::Snapshot, Clock::Snapshot) => 0,

@@ -165,6 +165,7 @@ impl<'a> Timeline<'a> {
     /// Whether they are rows of one event, or of one compressed transaction.
     pub(super) fn shares_event(&self, a: &Entry, b: &Entry) -> bool {
         self.in_one_file(a, b).is_some_and(|(a, b)| a.offset == b.offset)
+            && self.log_order(a, b).is_some()
     }
 
     /// Whether `new` is of the same transaction, came after it, and has another offset.
