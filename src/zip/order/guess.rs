@@ -28,7 +28,7 @@ impl Timeline<'_> {
         };
         let Some((its, own)) = self.places(last, new) else { return false };
         let continues = || self.continues(Some(last), new);
-        if self.follows_around_snapshot(last, new) {
+        if self.goes_on_from(last, new) || self.follows_around_snapshot(last, new) {
             return true;
         }
         if self.shares_event(last, new) {
@@ -50,19 +50,18 @@ impl Timeline<'_> {
     /// neither may seem to go on from the changes before it, but its partition's order holds.
     fn follows_around_snapshot(&self, last: &Entry, new: &Entry) -> bool {
         let is_incremental = new.is_snapshot() && !new.change.transaction().is_whole_snapshot;
-        if new.change.position.is_none() || !(is_incremental || last.is_snapshot()) {
-            return false;
-        }
-        let later_by = new.change.time - last.change.time;
-        match partition(new.stream) {
-            Some(_) => {
-                later_by > 0
-                    || (last.is_snapshot()
-                        && self.log_order(last, new) == Some(Ordering::Less)
-                        && self.continues(Some(last), new))
-            }
-            None => later_by > LONGEST_STATEMENT,
-        }
+        let least = if partition(new.stream).is_some() { 0 } else { LONGEST_STATEMENT };
+        (is_incremental || last.is_snapshot())
+            && new.change.position.is_some()
+            && new.change.time - last.change.time > least
+    }
+
+    /// Whether the partition, the position and the images all put it next, whatever its clock.
+    fn goes_on_from(&self, last: &Entry, new: &Entry) -> bool {
+        partition(new.stream).is_some()
+            && (last.is_snapshot() || self.in_one_file(last, new).is_some())
+            && self.log_order(last, new) == Some(Ordering::Less)
+            && self.continues(Some(last), new)
     }
 
     /// Whether a change with no position, which is older by the clock than the skew allows, is

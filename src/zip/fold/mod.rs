@@ -4,25 +4,28 @@
 //! entries ─▶ merge range tombstones ─▶ pull snapshots back ─▶ filter ─▶ whole rows ─▶ masks ─▶ zipper
 //! ```
 
+mod passed;
+mod sides;
+
 use std::borrow::Cow;
 use std::collections::VecDeque;
 
 use anyhow::Result;
 
+pub use self::passed::Passed;
 use super::entry::{Entry, entries};
 use super::masks::{Masks, Transition};
 use super::order::key::OrderKey;
 use super::order::loads::LoadMerger;
 use super::order::log::LONGEST_WAIT;
-use super::table_view::{RangeTombstone, Rename, TableView};
+use super::table_view::{RangeTombstone, TableView};
 use super::versions::{Emit, State, Zipper, tick};
 use super::visibility::{Moment, Verdict, VisibilityFilter};
 use crate::catalog::columns::{Era, Mapping};
 use crate::model::cell::Token;
 use crate::model::change::Op;
-use crate::model::packed::{Malformed, Unpacker};
-use crate::model::row::{KeptValue, Row};
-use crate::model::time::Micros;
+use crate::model::packed::Malformed;
+use crate::model::row::Row;
 use crate::proto::Grain;
 use crate::proto::table_event::Kind;
 
@@ -76,34 +79,6 @@ pub struct Census {
 struct Waiting {
     moment: Moment,
     era: Era,
-}
-
-/// A state of a row on its way from one of the table's names to the next.
-#[derive(Clone)]
-pub struct Passed {
-    moment: Moment,
-    era: Era,
-    op: Op,
-    row: Row,
-    /// The masked columns, with what they read.
-    good: Vec<(usize, KeptValue)>,
-}
-
-impl Passed {
-    /// From the giver's columns to the heir's.
-    pub fn translate(&mut self, columns: &[(usize, usize)], width: usize) {
-        let mut row = Row::default();
-        row.reset(width);
-        for &(from, to) in columns.iter().filter(|_| !self.op.removes()) {
-            if !self.row.is_absent(from) {
-                row.set(to, self.row.get(from));
-            }
-        }
-        self.row = row;
-        self.good.retain_mut(|(column, _)| {
-            columns.iter().find(|(from, _)| from == column).map(|&(_, to)| *column = to).is_some()
-        });
-    }
 }
 
 /// What is applied to a row.
@@ -411,112 +386,5 @@ impl<'a> Fold<'a> {
         if self.alive && entry.change.op != Op::Insert {
             mapping.unsent.iter().for_each(|&column| new.set(column, old.get(column)));
         }
-    }
-}
-
-/// The two sides of a rename. Each first takes the entries that come before it off `entries`.
-impl Fold<'_> {
-    /// Makes it remember this key's states, for a name that it hands its past to.
-    pub fn keep_past(&mut self) {
-        self.past = Some(Vec::new());
-    }
-
-    /// The key's past, or else only its open row, at the handover.
-    pub fn give(
-        &mut self,
-        Rename { link, carried }: &Rename,
-        entries: &mut &[u8],
-        emit: &mut Emit,
-    ) -> Result<Vec<Passed>> {
-        let handover = self.run_to(link.giver.tombstone, entries, emit)?;
-        let mut given = self.past.clone().filter(|_| link.carries_past).unwrap_or_default();
-        if !link.carries_past && self.alive && self.is_in(handover) {
-            let mut moment = Moment::from(&handover.order_key);
-            moment.time = moment.time.max(self.filter.clock());
-            let mut open = self.state(moment, 0, Op::Snapshot);
-            for (column, default) in &carried.defaults {
-                if open.row.is_absent(*column) {
-                    open.row.set(*column, default.get());
-                }
-            }
-            given.push(open);
-        }
-        self.tombstone(handover, emit).map(|()| given)
-    }
-
-    pub fn take_over(
-        &mut self,
-        Rename { link, .. }: &Rename,
-        mut given: Vec<Passed>,
-        entries: &mut &[u8],
-        emit: &mut Emit,
-    ) -> Result<()> {
-        let table_view = self.table_view;
-        if link.carries_past {
-            self.inherited = std::mem::take(&mut given).into();
-        }
-        let takeover = self.run_to(link.heir.tombstone, entries, emit)?;
-        let moment = Moment::from(&takeover.order_key);
-        let era = table_view.columns.era(&takeover.order_key);
-        match given.pop() {
-            Some(open) => {
-                let moment = Moment { time: open.moment.time, ..moment };
-                self.previous = Some((takeover.shard.as_deref().unwrap_or(&table_view.name), 0));
-                self.apply(&moment, era, Cause::Passed(&open), emit)
-            }
-            None if link.carries_past => self.inherit_through(Micros::MAX, emit),
-            None if self.is_in(takeover) => self.apply(&moment, era, Cause::Tombstone, emit),
-            None => Ok(()),
-        }
-    }
-
-    /// Forgets the key, without its last versions.
-    pub fn abandon(&mut self) {
-        self.waiting.clear();
-        self.waiting_entries.clear();
-        (self.unsettled, self.alive) = (None, false);
-        let _ = self.finish(&mut |_, _| Ok(()));
-    }
-
-    fn state(&self, moment: Moment, era: Era, op: Op) -> Passed {
-        let good = self.masks.good().map(|(column, good)| (column, good.clone())).collect();
-        Passed { moment, era, op, row: self.row.clone(), good }
-    }
-
-    /// Rows that were loaded under the new name take their places in the past by their times.
-    fn inherit_through(&mut self, time: Micros, emit: &mut Emit) -> Result<()> {
-        while let Some(passed) = self.inherited.pop_front_if(|it| it.moment.time <= time) {
-            self.previous = Some((&self.table_view.name, 0));
-            self.apply(&passed.moment, passed.era, Cause::Passed(&passed), emit)?;
-        }
-        Ok(())
-    }
-}
-
-impl<'a> Fold<'a> {
-    /// Applies all that comes before the range tombstone at this place, and steps over that.
-    fn run_to(
-        &mut self,
-        place: usize,
-        unread: &mut &[u8],
-        emit: &mut Emit,
-    ) -> Result<&'a RangeTombstone> {
-        let TableView { tombstones, skew, .. } = self.table_view;
-        while let Some(entry) = entries(unread).next().transpose()? {
-            if entry.serial < self.horizon {
-                if tombstones[place].order_key.precedes(&(&entry).into(), *skew) {
-                    break;
-                }
-                self.entry(&entry, place, emit)?;
-            }
-            *unread = &unread[Entry::length(Unpacker(unread))? as usize..];
-        }
-        (self.next_tombstone..place).try_for_each(|place| self.pass(place, None, emit))?;
-        self.next_tombstone = place + 1;
-        let moment = Moment::from(&tombstones[place].order_key);
-        if !self.filter.is_newcomer(&moment) {
-            self.release(Some(moment), emit)?;
-        }
-        Ok(&tombstones[place])
     }
 }
