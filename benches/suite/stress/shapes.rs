@@ -46,6 +46,7 @@ pub const ALL: &[Shape] = &[
     // A row follows each statement and has every column so far, so the job is the square.
     Shape { sizes: [316, 1000], ..shape("`ADD COLUMN`", (0, "columns"), added_columns) },
     shape("One name added and dropped", (100, "statements"), reused_name),
+    shape("A table swapped every night", (200, "nights"), nightly_swaps),
 ];
 
 const DAY: i64 = 86_400_000;
@@ -221,4 +222,23 @@ fn reused_name(trial: &mut Trial, statements: u64) {
         };
         assert_eq!(versions[column as usize * 2 - 1][&name], column * 2 - 1, "{name}");
     }
+}
+
+fn nightly_swaps(trial: &mut Trial, nights: u64) {
+    const KEYS: u64 = 400;
+    trial.input((0..nights * (KEYS + 3)).map(|nth| {
+        let (night, id) = (nth / (KEYS + 3), nth % (KEYS + 3));
+        let insert = change(nth, (night as i64 - 2000) * DAY, None, json!({"id": id, "n": night}));
+        let mut insert = Change { table: "next".into(), ..insert }.debezium();
+        let sql = match id.checked_sub(KEYS) {
+            None => return insert,
+            Some(0) => "RENAME TABLE t TO old, next TO t",
+            Some(1) => "DROP TABLE old",
+            _ => "CREATE TABLE next (id INT PRIMARY KEY, n INT)",
+        };
+        json!({"source": insert["source"].take(), "databaseName": "db", "ddl": sql})
+    }));
+    trial.ingest("", 0);
+    let versions = trial.time("`query`", "query db.t --format csv", 0);
+    assert_eq!(versions.lines().count() as u64, 1 + nights * KEYS);
 }

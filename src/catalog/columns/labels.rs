@@ -65,6 +65,11 @@ impl Column {
         default.map_or(Value::NULL, |(_, value)| value.get())
     }
 
+    fn declare(&mut self, era: Era, sql_type: Option<SqlType>) {
+        let new = sql_type.filter(|sql_type| self.declared_type() != Some(sql_type));
+        self.declared.extend(new.map(|sql_type| (era, sql_type)));
+    }
+
     /// The newest type that DDL gave it.
     pub fn declared_type(&self) -> Option<&SqlType> {
         self.declared.last().map(|(_, sql_type)| sql_type)
@@ -135,7 +140,7 @@ impl Labels {
                 self.all[id].name = alteration.new_name().into();
             }
         }
-        self.all[id].declared.extend(sql_type.map(|sql_type| (era, sql_type)));
+        self.all[id].declare(era, sql_type);
         self.all[id].mentioned = era;
     }
 
@@ -147,7 +152,8 @@ impl Labels {
         since: Option<(OrderKey, Micros)>,
         now: Micros,
     ) -> Vec<Present> {
-        let mut all = self.clone();
+        let mut all = Labels::new(Zone::UTC);
+        (all.all, all.by_name) = (self.all.clone(), self.by_name.clone());
         let is_recent = |column: &Column| {
             let mention = column.mentioned.checked_sub(1).map(|era| &self.changes[era]);
             mention.is_some_and(|it| since.is_none_or(|(since, skew)| since.precedes(it, skew)))
@@ -186,7 +192,7 @@ impl Labels {
             column.added = true;
             column.mentioned = if *is_sure { era } else { 0 };
             column.sql_type = other.sql_type.clone().or(column.sql_type.take());
-            column.declared.extend(other.declared_type().map(|known| (era, known.clone())));
+            column.declare(era, other.declared_type().cloned());
         }
     }
 

@@ -241,8 +241,12 @@ impl Columns {
 
     #[inline]
     pub fn era(&self, order_key: &OrderKey) -> Era {
-        let last = self.changes.iter().rposition(|change| change.precedes(order_key, self.skew));
-        last.map_or(0, |index| index + 1)
+        // A snapshot's DDL may stand out of order, so the newest are tried one by one.
+        const TRIED: usize = 16;
+        let precedes = |change: &OrderKey| change.precedes(order_key, self.skew);
+        let (older, newest) = self.changes.split_at(self.changes.len().saturating_sub(TRIED));
+        let last = newest.iter().rposition(precedes);
+        last.map_or_else(|| older.partition_point(precedes), |index| older.len() + index + 1)
     }
 
     pub fn layouts(&self) -> &[Layout] {
