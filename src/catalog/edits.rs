@@ -273,7 +273,11 @@ fn insert(events: &mut Vec<Noted>, new: Noted, skew: Micros) {
         let timeless = b.snapshot || b.kind() == Kind::SnapshotEnd;
         let (its, own) = (Place::from(a), Place::from(b));
         let same_moment = match timeless {
-            true if b.position.is_some() => its.compare(&own, skew) == Some(Ordering::Equal),
+            // A later snapshot at the same position may be a new server's.
+            true if b.position.is_some() => {
+                its.compare(&own, skew) == Some(Ordering::Equal)
+                    && (b.snapshot || a.time.abs_diff(b.time) <= skew as u64)
+            }
             true => a.position.is_none(),
             false => a.time == b.time && !its.is_apart_from(&own),
         };
