@@ -167,10 +167,9 @@ impl Tables {
             }
             _ => {}
         }
-        if table.schema_changes.len() + table.tombstones.len() > known
-            && !event.snapshot
-            && !is_relogged
-        {
+        let is_new = table.schema_changes.len() + table.tombstones.len() > known;
+        let defines = !matches!(event.kind(), Kind::Truncate | Kind::FullLoad | Kind::SnapshotEnd);
+        if is_new && defines && !event.snapshot && !is_relogged {
             // A snapshot that overtook a rename was judged without the rows that it brings.
             let judged = table.tombstones.iter_mut().filter(|it| {
                 event.kind() == Kind::Takeover
