@@ -103,7 +103,7 @@ impl Tables {
         (serial, stream): (u64, Stream),
         is_relogged: bool,
     ) {
-        let mut noted = Noted { event: event.clone(), serial, stream, verdict: None };
+        let mut noted = Noted { event: event.clone(), serial, stream, ..Noted::default() };
         // A table with a copy's name is a real one if the configuration has let its rows in.
         let is_copy = shadowed_table(&event.source).is_some()
             && self.get(&event.source).is_none_or(|table| table.spec.key.is_empty());
@@ -239,10 +239,9 @@ impl Tables {
                     Verdict::Ask => (1, noted.event.time),
                     _ => (0, noted.event.time),
                 };
-                alike
-                    .max_by_key(urgency)
-                    .into_iter()
-                    .for_each(|it| it.verdict = Some(verdict.kind));
+                alike.max_by_key(urgency).into_iter().for_each(|it| {
+                    (it.verdict, it.replaces) = (Some(verdict.kind), verdict.replaces)
+                });
             }
             action::Kind::Drop(_) | action::Kind::Thin(_) => {}
         }

@@ -46,7 +46,8 @@ impl Snapshot {
             let snapshot =
                 snapshot.ok_or_else(|| anyhow::anyhow!("{name} has had no complete snapshot"))?;
             ensure!(open_hold(table).is_none(), "{name} is held\nhint: `zipper resume` first");
-            Ok((snapshot.clone(), lacked_by(view, table, snapshot)?))
+            let mut snapshot = snapshot.clone();
+            lacked_by(view, table, &mut snapshot).map(|counts| (snapshot, counts))
         })?;
         let detail = format!("the snapshot of {}", Utc(snapshot.event.time));
         call.out.say(format!(

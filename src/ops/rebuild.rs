@@ -183,6 +183,7 @@ fn frames(
             position: noted.event.position?,
             kind: noted.verdict?,
             source: noted.event.source.clone(),
+            replaces: noted.replaces,
         })))
     });
     let warnings = table.warnings.iter().map(|warning| act(action::Kind::Warn(warning.clone())));

@@ -21,6 +21,7 @@ pub fn judge(table: &str, snapshot: &Noted, verdict: Verdict) -> Vec<Action> {
         position,
         kind: verdict.into(),
         source: snapshot.event.source.clone(),
+        replaces: snapshot.replaces,
     });
     Vec::from_iter(
         verdict.map(|verdict| Action {
@@ -51,6 +52,7 @@ pub fn unreviewed(node: &Node) -> Vec<(String, Noted)> {
 pub fn review(node: &Node, snapshots: &[(String, Noted)]) -> Result<Vec<String>> {
     let mut notes = Vec::new();
     for (name, snapshot) in snapshots {
+        let snapshot = &mut snapshot.clone();
         let verdict = node.read(|view| {
             let Some(state) = view.catalog.tables.get(name) else { return Ok(Verdict::Keep) };
             if !snapshot_closes_keys(&node.config, state) {
@@ -81,19 +83,27 @@ pub fn waiting(name: &str, snapshot: &Noted) -> String {
 }
 
 /// How many rows the snapshot would close, and how many of its source's were open just before it.
-pub fn lacked_by(view: &View, table: &Table, snapshot: &Noted) -> Result<(u64, u64)> {
+/// Notes in `snapshot` if its rows show that it began a log.
+pub fn lacked_by(view: &View, table: &Table, snapshot: &mut Noted) -> Result<(u64, u64)> {
+    let mut counted = census(view, table, snapshot)?;
+    if snapshot.replaces.is_none() && counted.replaces.is_some() {
+        snapshot.replaces = counted.replaces;
+        counted = census(view, table, snapshot)?;
+    }
+    Ok((counted.lacked, counted.lacked + counted.brought))
+}
+
+fn census(view: &View, table: &Table, snapshot: &Noted) -> Result<Census> {
     let mut table = table.clone();
     let is_it = |noted: &&mut Noted| noted.verdict.is_some() && noted.event == snapshot.event;
-    table.tombstones.iter_mut().filter(is_it).for_each(|noted| noted.set_verdict(Verdict::Close));
+    for noted in table.tombstones.iter_mut().filter(is_it) {
+        (noted.verdict, noted.replaces) = (Some(Verdict::Close.into()), snapshot.replaces);
+    }
     let table_view = TableView::reading(&table, &view.catalog.givers);
     let mut reader = Reader::new(view, &table_view, Grain::Day);
-    reader.folds.own.census = Some(Census { serial: snapshot.serial, lacked: 0, brought: 0 });
+    reader.folds.own.census = Some(Census::of(&table_view, snapshot.serial));
     while reader.key()?.is_some() {
         reader.versions(&mut |_, _| Ok(()))?;
     }
-    Ok(reader
-        .folds
-        .own
-        .census
-        .map_or((0, 0), |census| (census.lacked, census.lacked + census.brought)))
+    Ok(reader.folds.own.census.unwrap_or_default())
 }

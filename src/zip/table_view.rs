@@ -18,7 +18,7 @@ use crate::model::change::Op;
 use crate::model::time::{Micros, Zone};
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::table_event::Kind;
-use crate::proto::{Dialect, Grain, Noted, Table, TableEvent, TableOptions, step};
+use crate::proto::{Dialect, Grain, Noted, Table, TableOptions, step};
 
 pub struct TableView {
     pub name: String,
@@ -108,7 +108,7 @@ impl Table {
     }
 
     /// When the server that a snapshot was taken from took over from another, and was replaced.
-    fn log_of(&self, event: &TableEvent) -> (Micros, Micros) {
+    fn log_of(&self, Noted { event, replaces, .. }: &Noted) -> (Micros, Micros) {
         if event.kind() != Kind::SnapshotEnd {
             return (Micros::MIN, Micros::MAX);
         }
@@ -116,10 +116,14 @@ impl Table {
         let mut servers = Vec::from_iter(own.flat_map(|seen| &seen.servers));
         servers.sort_by_key(|it| it.oldest);
         let mut seen = HashSet::new();
-        let changes =
-            servers.iter().filter(|it| seen.insert(it.server)).skip(1).map(|it| it.oldest);
-        let (earlier, later): (Vec<_>, Vec<_>) = changes.partition(|&time| time <= event.time);
-        (*earlier.last().unwrap_or(&Micros::MIN), *later.first().unwrap_or(&Micros::MAX))
+        servers.retain(|it| seen.insert(it.server));
+        let next = servers.iter().skip(1).take_while(|it| it.oldest <= event.time).count() + 1;
+        let began = |nth: usize| servers.get(nth).map_or(Micros::MAX, |it| it.oldest);
+        match replaces.is_some() && *replaces == servers.get(next - 1).map(|it| it.server) {
+            // Its server had logged nothing yet, or goes by the same id.
+            true => (event.time, began(next + 1)),
+            false => (if next > 1 { began(next - 1) } else { Micros::MIN }, began(next)),
+        }
     }
 
     /// The table without its open hold.
@@ -170,7 +174,7 @@ impl TableView {
                 places[member].push(tombstones.len());
                 let (kind, subject) = (noted.event.kind(), noted.event.subject());
                 tombstones.extend(counts(noted).then(|| RangeTombstone {
-                    order_key: OrderKey::from(noted).in_log(table.log_of(&noted.event)),
+                    order_key: OrderKey::from(noted).in_log(table.log_of(noted)),
                     kind,
                     shard: (subject != table.name()).then(|| subject.into()),
                     closes: match kind {

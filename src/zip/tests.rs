@@ -83,7 +83,7 @@ fn run(grain: Grain, script: &str) -> (String, Counters) {
                     event,
                     serial,
                     stream: FIRST_PARTITION + 1,
-                    verdict: None,
+                    ..Noted::default()
                 });
             }
             _ => panic!("{line}"),

@@ -107,8 +107,9 @@ pub fn thinned_through(table: &Table) -> Option<Micros> {
 #[derive(Clone, Copy, Debug)]
 pub struct Moment {
     pub time: Micros,
-    /// For a snapshot row: its successor's earlier time, and that successor's serial.
-    pub pulled: Option<(Micros, u64)>,
+    /// For a snapshot row: its successor's earlier time, and that successor's serial. If that is a
+    /// table event, then also those of the change behind it, which may have arrived first.
+    pub pulled: [Option<(Micros, u64)>; 2],
     pub serial: u64,
     pub streamed: bool,
     pub snapshot: bool,
@@ -121,7 +122,7 @@ impl From<&OrderKey> for Moment {
     fn from(&OrderKey { time, serial, snapshot, loaded, .. }: &OrderKey) -> Moment {
         Moment {
             time,
-            pulled: None,
+            pulled: [None; 2],
             serial,
             streamed: !loaded,
             snapshot,
@@ -134,7 +135,7 @@ impl From<&OrderKey> for Moment {
 impl Moment {
     /// Its time as it was known before `serial` arrived.
     pub fn time_before(&self, serial: u64) -> Micros {
-        self.pulled.filter(|&(_, by)| by < serial).map_or(self.time, |(time, _)| time)
+        self.pulled.iter().flatten().find(|(_, by)| *by < serial).map_or(self.time, |it| it.0)
     }
 
     /// Its effective time as it was known before `serial` arrived. Moves the key's clock on, which

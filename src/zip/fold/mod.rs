@@ -4,6 +4,7 @@
 //! entries ─▶ merge range tombstones ─▶ pull snapshots back ─▶ filter ─▶ whole rows ─▶ masks ─▶ zipper
 //! ```
 
+mod census;
 mod passed;
 mod sides;
 
@@ -12,6 +13,7 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 
+pub use self::census::Census;
 pub use self::passed::Passed;
 use super::entry::{Entry, entries};
 use super::masks::{Masks, Transition};
@@ -26,6 +28,7 @@ use crate::model::cell::Token;
 use crate::model::change::Op;
 use crate::model::packed::Malformed;
 use crate::model::row::Row;
+use crate::model::time::Micros;
 use crate::proto::Grain;
 use crate::proto::table_event::Kind;
 
@@ -48,6 +51,8 @@ pub struct Fold<'a> {
     /// Snapshots wait for their successor, which may be older by the clock.
     waiting: Vec<Waiting>,
     waiting_entries: Vec<u8>,
+    /// The time and serial of the entry that range tombstones are being passed for.
+    upcoming: Option<(Micros, u64)>,
 
     /// The states that the key has had under the table's former name, and that are still to come.
     inherited: VecDeque<Passed>,
@@ -66,14 +71,6 @@ pub struct Fold<'a> {
     /// Values that a column skip took out.
     pub skipped_values: u64,
     pub census: Option<Census>,
-}
-
-/// Counts the open rows that one range tombstone, known by its serial, closes and sends again.
-#[derive(Clone, Copy)]
-pub struct Census {
-    pub serial: u64,
-    pub lacked: u64,
-    pub brought: u64,
 }
 
 struct Waiting {
@@ -104,6 +101,7 @@ impl<'a> Fold<'a> {
             previous: None,
             waiting: Vec::new(),
             waiting_entries: Vec::new(),
+            upcoming: None,
             row: Row::default(),
             inherited: VecDeque::new(),
             past: None,
@@ -149,6 +147,7 @@ impl<'a> Fold<'a> {
         let table_view = self.table_view;
         let rest = self.merge(&[])?;
         self.merged_page(&rest, emit)?;
+        self.upcoming = None;
         for place in self.next_tombstone..table_view.tombstones.len() {
             if !self.alive && self.waiting.is_empty() {
                 break;
@@ -160,6 +159,7 @@ impl<'a> Fold<'a> {
         self.zipper.finish(emit)?;
         self.filter.next_key();
         self.masks.lift();
+        self.census.iter_mut().for_each(Census::next_key);
         (self.next_tombstone, self.next_streamed_tombstone) = (0, 0);
         (self.previous, self.alive) = (None, false);
         Ok(())
@@ -172,6 +172,8 @@ impl<'a> Fold<'a> {
             (&table_view.tombstones[..limit], table_view.source(entry.layout));
         let precedes =
             |tombstone: &RangeTombstone| tombstone.order_key.precedes(&order_key, table_view.skew);
+        self.census.iter_mut().for_each(|census| census.see(table_view, entry));
+        self.approach(entry);
         if self.previous.is_none() && self.inherited.is_empty() {
             // With no row to delete, a range tombstone matters only if time cannot fall below its.
             let earlier = &tombstones[..tombstones.partition_point(precedes)];
@@ -198,6 +200,12 @@ impl<'a> Fold<'a> {
             ..Moment::from(&order_key)
         };
         self.take(moment, table_view.columns.era(&order_key), Some(entry), emit)
+    }
+
+    #[inline]
+    fn approach(&mut self, entry: &Entry) {
+        let time = entry.effective.min(entry.change.time);
+        self.upcoming = (!entry.is_loaded()).then_some((time, entry.serial));
     }
 
     /// Passes the range tombstone at this place, on the way to `next`.
@@ -277,9 +285,12 @@ impl<'a> Fold<'a> {
         let load = successor.filter(|moment| !moment.streamed);
         let mut earliest =
             successor.filter(|moment| moment.streamed).map(|moment| (moment.time, moment.serial));
+        let is_late = |&(_, serial): &_| successor.is_some_and(|it| serial < it.serial);
+        let beyond = self.upcoming.filter(is_late);
         for Waiting { moment, .. } in waiting.iter_mut().rev() {
-            moment.pulled = earliest.filter(|&(time, _)| time < moment.time);
-            earliest = moment.pulled.or(Some((moment.time, moment.serial)));
+            let pulls = |pull: Option<(Micros, u64)>| pull.filter(|&(time, _)| time < moment.time);
+            moment.pulled = [pulls(earliest), pulls(earliest.and(beyond))];
+            earliest = moment.pulled[0].or(Some((moment.time, moment.serial)));
         }
         let mut rows = entries(&packed);
         for Waiting { moment, era } in waiting.drain(..) {
@@ -344,7 +355,7 @@ impl<'a> Fold<'a> {
         self.alive = !op.removes();
         self.unsettled = Some(State { tick, op, era, ignored: table_view.ignored(options) });
         if let Some(mut past) = self.past.take() {
-            let moment = Moment { time, pulled: None, snapshot: false, echo: None, ..*moment };
+            let moment = Moment { time, pulled: [None; 2], snapshot: false, echo: None, ..*moment };
             past.push(self.state(moment, era, op));
             self.past = Some(past);
         }

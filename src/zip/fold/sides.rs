@@ -103,15 +103,19 @@ impl<'a> Fold<'a> {
         emit: &mut Emit,
     ) -> Result<&'a RangeTombstone> {
         let TableView { tombstones, skew, .. } = self.table_view;
+        let mut next = None;
         while let Some(entry) = entries(unread).next().transpose()? {
             if entry.serial < self.horizon {
                 if tombstones[place].order_key.precedes(&(&entry).into(), *skew) {
+                    next = Some(entry);
                     break;
                 }
                 self.entry(&entry, place, emit)?;
             }
             *unread = &unread[Entry::length(Unpacker(unread))? as usize..];
         }
+        self.upcoming = None;
+        next.inspect(|entry| self.approach(entry));
         (self.next_tombstone..place).try_for_each(|place| self.pass(place, None, emit))?;
         self.next_tombstone = place + 1;
         let moment = Moment::from(&tombstones[place].order_key);
