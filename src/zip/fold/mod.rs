@@ -283,14 +283,18 @@ impl<'a> Fold<'a> {
         let mut waiting = std::mem::take(&mut self.waiting);
         let mut packed = std::mem::take(&mut self.waiting_entries);
         let load = successor.filter(|moment| !moment.streamed);
-        let mut earliest =
-            successor.filter(|moment| moment.streamed).map(|moment| (moment.time, moment.serial));
-        let is_late = |&(_, serial): &_| successor.is_some_and(|it| serial < it.serial);
-        let beyond = self.upcoming.filter(is_late);
+        let next = successor.filter(|it| it.streamed).map(|it| (it.time, it.serial));
+        let beyond = self.upcoming.filter(|beyond| next.is_some_and(|next| beyond.1 < next.1));
+        let mut earliest = [next, beyond];
         for Waiting { moment, .. } in waiting.iter_mut().rev() {
-            let pulls = |pull: Option<(Micros, u64)>| pull.filter(|&(time, _)| time < moment.time);
-            moment.pulled = [pulls(earliest), pulls(earliest.and(beyond))];
-            earliest = moment.pulled[0].or(Some((moment.time, moment.serial)));
+            moment.pulled = earliest.map(|pull| pull.filter(|&(time, _)| time < moment.time));
+            earliest = moment.pulled.map(|pull| pull.or(Some((moment.time, moment.serial))));
+            // Once the table event has come, what lies behind it no longer counts.
+            let time = moment.pulled[0].map_or(moment.time, |(time, _)| time);
+            moment.pulled = match beyond.and(next) {
+                Some((_, serial)) => [Some((time, serial)), moment.pulled[1]],
+                None => [moment.pulled[0], None],
+            };
         }
         let mut rows = entries(&packed);
         for Waiting { moment, era } in waiting.drain(..) {
