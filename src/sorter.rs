@@ -37,6 +37,12 @@ impl Sorter {
         Ok(())
     }
 
+    /// All that has been pushed, leaving it empty.
+    pub fn take(&mut self) -> Sorter {
+        let empty = Sorter::new(&self.dir, self.budget);
+        std::mem::replace(self, empty)
+    }
+
     fn sort(&mut self) {
         let key = |&(at, key, _): &(usize, u32, u32)| (&self.bytes[at..][..key as usize], at);
         self.pairs.sort_unstable_by(|a, b| key(a).cmp(&key(b)));

@@ -81,6 +81,20 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: zipper_in_doubt{job="zipper",instance="a",table="db.t"}
+        values: 0x5 1x3 0x5 1x30
+    alert_rule_test:
+      - { alertname: ZipperInDoubt, eval_time: 20m, exp_alerts: [] }
+      - alertname: ZipperInDoubt
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: zipper, instance: a, table: db.t }
+            exp_annotations:
+              summary: "A table's rows have changed in a way that no message shows."
+              runbook: docs/monitoring.md#zipperindoubt
+
+  - interval: 1m
+    input_series:
       - series: zipper_dead_letters{job="zipper",instance="a"}
         values: 0x5 2x2 0x5 1x20
     alert_rule_test:

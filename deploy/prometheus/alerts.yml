@@ -40,6 +40,14 @@ groups:
           summary: "No record has arrived for an hour, not even a heartbeat."
           runbook: docs/monitoring.md#zippernorecords
 
+      - alert: ZipperInDoubt
+        expr: zipper_in_doubt > 0
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "A table's rows have changed in a way that no message shows."
+          runbook: docs/monitoring.md#zipperindoubt
+
       - alert: ZipperDeadLetters
         expr: zipper_dead_letters > 0
         for: 5m

@@ -63,8 +63,14 @@ class MySql(Server):
             CREATE USER maxwell IDENTIFIED WITH mysql_native_password {by};
             GRANT {reading} ON *.* TO maxwell;
             GRANT ALL ON maxwell.* TO maxwell;
+            CREATE USER zipper IDENTIFIED {by};
+            GRANT SELECT, REPLICATION CLIENT ON *.* TO zipper;
         """)
         return script
+
+    def url(self, user: str = "zipper") -> str:
+        """For zipper's link."""
+        return f"mysql://{user}:{self.password}@{HOST}:{self.port()}"
 
     def connect(self) -> Connection:
         """As root. Values come as MySQL's own text, in bytes."""
@@ -95,10 +101,10 @@ class MySql(Server):
         threads = self.run("SHOW PROCESSLIST")
         return any(row[1].decode() == user and b"Binlog Dump" in row[4] for row in threads)
 
-    def client(self) -> list[str]:
-        """The command of MySQL's own client."""
+    def client(self, name: str = "mysql") -> list[str]:
+        """The command of one of MySQL's own clients."""
         options = self.folder / "client.cnf"
         options.write_text(
             f"[client]\nhost={HOST}\nport={self.port()}\nuser=root\npassword={self.password}\n"
         )
-        return [str(tool("mysql")), f"--defaults-file={options}"]
+        return [str(tool(name)), f"--defaults-file={options}"]

@@ -2,15 +2,18 @@
 
 use std::cmp::Ordering;
 
+use super::constraints::foreign_keys;
+use super::doubts::CONTESTED;
 use super::naming::shadowed_table;
 use super::tables::Tables;
 use crate::model::packed::Malformed;
-use crate::model::time::{DAY, Micros, Utc};
+use crate::model::time::{DAY, Micros, SECOND, Utc};
+use crate::model::transaction::text_hash;
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::table_event::Kind;
 use crate::proto::{
-    Action, Expiry, FrameHeader, Layout, Noted, OptionsSince, Progress, SeenLayout, ServerSince,
-    Settings, Step, Table, TableEvent, action, alteration, step,
+    Action, Alteration, Dismissal, Expiry, ForeignKey, FrameHeader, Layout, Noted, OptionsSince,
+    Progress, SeenLayout, ServerSince, Settings, Step, Table, TableEvent, action, alteration, step,
 };
 use crate::zip::entry::{self, FIRST_PARTITION, Stream};
 use crate::zip::order::key::OrderKey;
@@ -18,8 +21,10 @@ use crate::zip::order::log::Place;
 
 const MOST_WARNINGS: usize = 20;
 const UNORDERED_TRUNCATE: &str = "a TRUNCATE came with no position, in another partition than the \
-    rows, so the inserts of its second are taken to follow it\nhint: to order them exactly, set \
-    canal.mq.flatMessage=false, or give the topic one partition";
+    rows, so the inserts of its second may have come before it (canal.mq.flatMessage=false, or a \
+    topic with one partition, orders them)";
+/// How finely a layout's newest time is kept, so that the table is seldom written for it.
+const ROUNDING: Micros = 300 * SECOND;
 
 impl Tables {
     /// Creates the table, or takes over the settings that may change.
@@ -36,6 +41,9 @@ impl Tables {
                 ..Table::default()
             };
             self.edited.insert(spec.name.clone(), table);
+            if let Some(rowless) = self.rowless.as_mut().filter(|_| spec.key.is_empty()) {
+                rowless.entry(spec.name.to_lowercase()).or_default().push(spec.name.clone());
+            }
             *next_id += 1;
             return;
         };
@@ -58,9 +66,11 @@ impl Tables {
         layout: &Layout,
         (stream, producer): (Stream, Option<u32>),
         serial: u64,
-        (server, oldest): (u64, Micros),
+        (server, oldest, newest): (u64, Micros, Option<Micros>),
     ) -> Result<(u32, u32), Malformed> {
+        self.adopt_namesakes(name);
         let table = self.get(name).ok_or(Malformed)?;
+        let newest = newest.filter(|_| layout.feeder().is_some()).map(|it| it - it % ROUNDING);
         let known = table.layouts.iter().rposition(|seen| seen.layout == *layout);
         let (id, index) = (table.id, known.unwrap_or(table.layouts.len()));
         let partition = entry::partition(stream).filter(|p| !table.partitions.contains(p));
@@ -73,7 +83,7 @@ impl Tables {
             (server != 0 && known.is_none_or(is_older)).then_some(ServerSince { server, oldest });
         if partition.or(producer).is_some()
             || server.is_some()
-            || known.is_none_or(|seen| oldest < seen.oldest)
+            || known.is_none_or(|seen| oldest < seen.oldest || newest > seen.newest)
         {
             let table = self.edit(name).ok_or(Malformed)?;
             table.partitions.extend(partition);
@@ -86,13 +96,44 @@ impl Tables {
                     ..SeenLayout::default()
                 }),
             }
-            let SeenLayout { producers, servers, .. } = &mut table.layouts[index];
+            let SeenLayout { producers, servers, newest: known, .. } = &mut table.layouts[index];
+            *known = newest.max(*known);
             producers.extend(producer);
             servers.retain(|known| server.is_none_or(|it| it.server != known.server));
             servers.extend(server);
             servers.sort_by_key(|it| it.server);
         }
         Ok((id, index as u32))
+    }
+
+    /// A server that ignores case logs DDL as it was typed. What came before a table's first row
+    /// has waited under that spelling.
+    fn adopt_namesakes(&mut self, name: &str) {
+        let is_new = |table: &Table| {
+            table.layouts.is_empty() && !table.schema_changes.iter().any(|it| it.event.creates())
+        };
+        if !self.get(name).is_some_and(is_new) {
+            return;
+        }
+        for other in self.rowless_namesakes(name) {
+            let Some(Table { schema_changes, tombstones, constraints, .. }) = self.get(&other)
+            else {
+                continue;
+            };
+            let mut events = [schema_changes, tombstones, constraints].map(Vec::clone).concat();
+            if !events.iter().any(|it| it.event.creates.is_some() || it.event.giver.is_some()) {
+                continue;
+            }
+            events.sort_by_key(|noted| (noted.serial, noted.event.nth));
+            events.dedup_by_key(|noted| (noted.serial, noted.event.nth));
+            self.remove(&other);
+            for Noted { mut event, serial, stream, .. } in events {
+                let names =
+                    [Some(&mut event.source), event.renamed_to.as_mut()].into_iter().flatten();
+                names.filter(|it| **it == other).for_each(|it| *it = name.into());
+                self.note(name, &event, (serial, stream), false);
+            }
+        }
     }
 
     /// `is_relogged` if a rebuild is going over it again.
@@ -114,14 +155,9 @@ impl Tables {
         // An online schema change alters a copy and swaps it in: the table changes at the swap.
         if event.kind() == Kind::Rename && is_copy {
             let Some(copy) = self.get(&event.source) else {
-                return self.miss_swap(name, event);
+                return self.miss_swap(name, noted);
             };
-            let changes = copy.schema_changes.iter().flat_map(|noted| &noted.event.alterations);
-            noted.event = TableEvent {
-                kind: Kind::Schema.into(),
-                alterations: changes.cloned().collect(),
-                ..noted.event
-            };
+            noted.event = swapped_in(copy, noted.event);
             let warnings = copy.warnings.clone();
             self.remove(&event.source);
             if let Some(table) = self.edit(name) {
@@ -131,20 +167,45 @@ impl Tables {
         let giver = event.giver_name.as_ref().and_then(|name| self.get(name));
         noted.event.giver = event.giver.or(giver.map(Table::lasting_id));
         let Some(table) = self.edit(name) else { return };
-        if let Some(warning) = &event.warning {
-            warn(table, format!("{}: {warning}", Utc(event.time)));
+        let (skew, at) = (table.options().max_clock_skew, OrderKey::from(&noted));
+        // A working copy's DDL is from now on that of the table whose name it takes.
+        let mut own = noted.clone();
+        if own.event.kind() == Kind::Schema && own.event.renamed_to.is_some() && is_copy {
+            own.event.source = own.event.renamed_to.take().unwrap_or_default();
+        }
+        match &own.event.warning {
+            Some(cause) if own.event.is_doubt() => doubt(table, &own, cause),
+            Some(warning) => warn(table, format!("{}: {warning}", Utc(event.time))),
+            None => {}
         }
         let is_elsewhere = |&partition: &u32| partition + FIRST_PARTITION != stream;
         if (event.kind(), event.position) == (Kind::Truncate, None)
             && entry::partition(stream).is_some()
             && table.partitions.iter().any(is_elsewhere)
+            && event.feeder.is_some()
         {
-            warn(table, UNORDERED_TRUNCATE.into());
+            doubt(table, &own, UNORDERED_TRUNCATE);
         }
-        let (skew, at) = (table.options().max_clock_skew, OrderKey::from(&noted));
+        if is_copy && event.adds_unique() {
+            doubt(
+                table,
+                &own,
+                "its working copy was given a unique index, which drops the rows that break it",
+            );
+        }
+        if own.event.alterations.iter().any(|step| step.converts()) {
+            insert(&mut table.conversions, own.clone(), skew);
+        }
+        if own.event.constrains() {
+            own.event.alterations.clear();
+            insert(&mut table.constraints, own, skew);
+        }
         let known = table.schema_changes.len() + table.tombstones.len();
         match noted.event.kind() {
-            Kind::Schema if noted.event.alterations.is_empty() && event.like.is_none() => {}
+            Kind::Schema
+                if noted.event.alterations.is_empty()
+                    && event.like.is_none()
+                    && (noted.event.key.is_empty() || noted.event.creates.is_none()) => {}
             Kind::Schema
                 if event.like.is_none()
                     && is_another_shards_copy(&table.schema_changes, &noted) => {}
@@ -158,7 +219,9 @@ impl Tables {
                 insert(&mut table.tombstones, noted, skew);
             }
             Kind::Cover => table.covers.push(noted),
-            Kind::Rename if shadowed_table(event.renamed_to()).is_none() => {
+            Kind::Rename
+                if event.creates.is_none() && shadowed_table(event.renamed_to()).is_none() =>
+            {
                 let (time, from, to) = (Utc(event.time), &event.source, event.renamed_to());
                 warn(
                     table,
@@ -181,14 +244,21 @@ impl Tables {
         }
     }
 
-    fn miss_swap(&mut self, name: &str, TableEvent { time, source, .. }: &TableEvent) {
-        let is_it = |noted: &Noted| (noted.event.time, &noted.event.source) == (*time, source);
-        if let Some(table) = self.edit(name).filter(|table| !table.schema_changes.iter().any(is_it))
-        {
-            let what =
-                "was swapped in before its DDL was seen, so defaults and renames are not followed";
-            warn(table, format!("{}: {source} {what}", Utc(*time)));
+    fn miss_swap(&mut self, name: &str, mut noted: Noted) {
+        let TableEvent { time, source, .. } = noted.event.clone();
+        let is_it = |noted: &Noted| (noted.event.time, &noted.event.source) == (time, &source);
+        let is_known = |table: &Table| table.schema_changes.iter().any(is_it);
+        let Some(table) = self.edit(name).filter(|table| !is_known(table)) else { return };
+        let cause = format!(
+            "{source} was swapped in before its DDL was seen, so defaults and renames are not followed"
+        );
+        // Format 1 has no doubts.
+        if noted.event.is_doubt.is_none() {
+            return warn(table, format!("{}: {cause}", Utc(time)));
         }
+        noted.event.source = noted.event.renamed_to.take().unwrap_or_default();
+        noted.event.set_kind(Kind::Warning);
+        doubt(table, &noted, &cause);
     }
 
     pub fn act(&mut self, action: &Action, header: &FrameHeader, progress: &mut Progress) {
@@ -203,6 +273,17 @@ impl Tables {
         let mut counters = place.ok().map(|place| &mut progress.table_counters[place]);
         if let (action::Kind::Rewind(_), Some(counters)) = (kind, &mut counters) {
             counters.newest_since_rewind = None;
+        }
+        if let (action::Kind::Dismiss(Dismissal { ids, lost_events }), Some(counters)) =
+            (kind, &mut counters)
+        {
+            counters.gaps_filled += counters.open_gaps().min(*lost_events);
+            if counters
+                .contested_since
+                .is_some_and(|since| ids.contains(&(text_hash(CONTESTED) ^ since as u64)))
+            {
+                (counters.contested_since, counters.open_contests) = (None, None);
+            }
         }
         let newest = counters.and_then(|counters| counters.newest).unwrap_or(Micros::MIN);
         let step = |kind| Step {
@@ -225,6 +306,21 @@ impl Tables {
             }
             action::Kind::KeepId(id) => table.first_id = Some(*id),
             action::Kind::Warn(warning) => warn(table, warning.clone()),
+            action::Kind::Doubt(event) => {
+                let noted =
+                    Noted { event: event.clone(), serial: header.first_serial, ..Noted::default() };
+                doubt(table, &noted, event.warning());
+            }
+            action::Kind::Retract(event) => table.doubts.retain(|noted| noted.event != *event),
+            action::Kind::Dismiss(Dismissal { ids, .. }) => table.dismissed.extend(ids),
+            action::Kind::Audited(time) => table.audited = table.audited.max(Some(*time)),
+            action::Kind::Loading(loading) => {
+                table.loading.retain(|known| known.place != loading.place);
+                table.loading.push(loading.clone());
+                if table.loading.iter().all(|it| it.is_done) {
+                    table.loading.clear();
+                }
+            }
             action::Kind::Complete(time) => table.complete = table.complete.max(Some(*time)),
             action::Kind::Snapshot(verdict) => {
                 let judged = |noted: &&mut Noted| {
@@ -257,6 +353,69 @@ fn expire(expiries: &mut Vec<Expiry>, new: Expiry) {
     expiries.push(Expiry { newest, ..new });
 }
 
+impl TableEvent {
+    /// Whether it changes a source table's primary key, its foreign keys or its name as a shard.
+    fn constrains(&self) -> bool {
+        let names_any =
+            self.key.len() + self.foreign_keys.len() + self.dropped_constraints.len() > 0;
+        self.creates.is_some_and(|creates| creates || names_any || self.kind() == Kind::Rename)
+    }
+}
+
+/// All the DDL of an online schema change's copy, as one statement at the rename that swaps it in.
+fn swapped_in(copy: &Table, rename: TableEvent) -> TableEvent {
+    let changes = || copy.schema_changes.iter().map(|noted| &noted.event);
+    let alterations = changes().flat_map(|event| &event.alterations).cloned().collect();
+    let event = TableEvent { kind: Kind::Schema.into(), alterations, ..rename };
+    if event.is_doubt.is_none() {
+        return event;
+    }
+    let mut causes = Vec::from_iter(copy.doubts.iter().map(|noted| noted.event.warning()));
+    let alters = || copy.constraints.iter().map(|noted| &noted.event).filter(|it| !it.creates());
+    let givers = Default::default();
+    let open = foreign_keys(copy, &givers, None).into_iter().filter(|it| it.until.is_none());
+    let is_spelt_out = changes().any(|it| it.creates() && it.like.is_none());
+    let own_parent = |key: ForeignKey| match key.parent == event.source {
+        true => ForeignKey { parent: event.renamed_to().into(), ..key },
+        false => key,
+    };
+    causes.dedup();
+    TableEvent {
+        creates: Some(false),
+        key: alters().rfind(|it| !it.key.is_empty()).map_or(Vec::new(), |it| it.key.clone()),
+        foreign_keys: open.map(|it| own_parent(it.key)).collect(),
+        dropped_constraints: Vec::from_iter(is_spelt_out.then(String::new)),
+        is_doubt: Some(true),
+        warning: (!causes.is_empty()).then(|| causes.join("; ")),
+        ..event
+    }
+}
+
+fn doubt(table: &mut Table, noted: &Noted, cause: &str) {
+    let TableEvent { kind, time, position, gtid, nth, .. } = noted.event;
+    let (source, feeder) = (noted.event.source.clone(), noted.event.feeder.clone());
+    let (warning, is_doubt) = (Some(cause.into()), Some(true));
+    let event = TableEvent {
+        kind,
+        source,
+        time,
+        position,
+        gtid,
+        nth,
+        feeder,
+        warning,
+        is_doubt,
+        ..Default::default()
+    };
+    let is_it = |known: &Noted| {
+        (known.event.time, &known.event.source, &known.event.warning)
+            == (time, &event.source, &event.warning)
+    };
+    if !table.doubts.iter().any(is_it) {
+        table.doubts.push(Noted { event, ..*noted });
+    }
+}
+
 fn warn(table: &mut Table, warning: String) {
     if !table.warnings.contains(&warning) {
         table.warnings.push(warning);
@@ -282,7 +441,12 @@ fn insert(events: &mut Vec<Noted>, new: Noted, skew: Micros) {
         same_moment
             && (a.kind, &a.source, &a.renamed_to, &a.like)
                 == (b.kind, &b.source, &b.renamed_to, &b.like)
-            && (a.like.is_some() || a.alterations == b.alterations)
+            && (a.like.is_some()
+                || a.alterations.iter().map(gist).eq(b.alterations.iter().map(gist)))
+            && (a.like.is_some() || b.creates.is_none() || a.key == b.key)
+            && (a.creates.is_none()
+                || (&a.foreign_keys, &a.dropped_constraints)
+                    == (&b.foreign_keys, &b.dropped_constraints))
     };
     if new.event.kind() == Kind::FullLoad || !events.iter().any(is_repeat) {
         let order_key = OrderKey::from(&new);
@@ -292,14 +456,23 @@ fn insert(events: &mut Vec<Noted>, new: Noted, skew: Micros) {
     }
 }
 
+/// What format 1 knew of a step too.
+fn gist(step: &Alteration) -> impl PartialEq {
+    let default = step.default.as_ref().filter(|_| !step.converts());
+    (step.kind, &step.column, &step.sql_type, &step.new_name, default, &step.charset)
+}
+
 /// Each shard reports the same DDL, and the table follows the first.
 fn is_another_shards_copy(changes: &[Noted], new: &Noted) -> bool {
     let same = |known: &&Noted| known.event.alterations == new.event.alterations;
     let count = |source: &str| {
         changes.iter().filter(same).filter(|known| known.event.source == source).count()
     };
-    let only_declares =
-        new.event.alterations.iter().all(|step| step.kind() == alteration::Kind::Declare);
+    let only_declares = new
+        .event
+        .alterations
+        .iter()
+        .all(|step| step.kind() == alteration::Kind::Declare && !step.converts());
     let from_others =
         changes.iter().rev().filter(same).find(|known| known.event.source != new.event.source);
     from_others

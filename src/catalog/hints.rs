@@ -3,7 +3,9 @@
 use super::Catalog;
 use super::lineage::{Givers, handover_of, same_name};
 use crate::proto::alteration::Kind;
-use crate::proto::{Alteration, DeclaredType, Noted, Settings, Table, TableEvent, table_event};
+use crate::proto::{
+    Alteration, DeclaredType, Key, Noted, Settings, Table, TableEvent, table_event,
+};
 use crate::zip::order::key::OrderKey;
 
 #[derive(Clone, Default)]
@@ -19,6 +21,8 @@ pub struct Hints {
     pub former: Option<Settings>,
     /// What was excluded under that name, or from its model.
     pub secrets: Vec<String>,
+    /// The keys that it has had besides its first, under any of its names.
+    pub later_keys: Vec<Key>,
 }
 
 impl Catalog {
@@ -30,6 +34,8 @@ impl Catalog {
         {
             hints.secrets = state.excluded().to_vec();
         }
+        let kin = state.lineage().members.into_iter();
+        hints.later_keys.extend(kin.flat_map(|table| table.later_keys()).cloned());
         let giver = state.table.takeovers().find_map(|it| it.event.giver_name.as_ref());
         hints.former = giver.map(|giver| {
             let mut former = state.settings();
@@ -104,7 +110,7 @@ impl Hints {
     }
 
     /// What a column that was `name` is called now.
-    fn latest(&self, name: &str) -> String {
+    pub fn latest(&self, name: &str) -> String {
         let renames = self.renames.iter();
         renames
             .fold(name, |name, (old, new)| if same_name(old, name) { new } else { name })

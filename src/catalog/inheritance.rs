@@ -7,7 +7,7 @@ use std::slice::Iter;
 
 use super::columns::labels::{Labels, Present};
 use super::columns::{Columns, Era};
-use super::lineage::{Lineage, Step, add_secrets};
+use super::lineage::{Lineage, Step, add_secrets, same_name};
 use crate::model::row::KeptValue;
 use crate::model::time::{Micros, Zone};
 use crate::proto::table_event::Kind;
@@ -120,7 +120,10 @@ impl Inheritance {
                     (past.labels.clone(), past.freed, side.tombstone);
                 draft.layouts.extend(&past.layouts);
             } else if is_visible(event) {
-                draft.labels.swap_in(at, &parcel.present);
+                let earlier = draft.layouts.iter().filter(|seen| seen.oldest < at.time);
+                let sent = earlier.flat_map(|seen| &seen.layout.columns);
+                let was_sent = |name: &str| sent.clone().any(|it| same_name(&it.name, name));
+                draft.labels.swap_in(at, &parcel.present, was_sent);
             }
             let key = &lineage.members[side.member].spec.key;
             add_secrets(&mut draft.excluded, &parcel.secrets, key);

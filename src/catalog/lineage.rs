@@ -95,8 +95,9 @@ impl Table {
 impl TableEvent {
     /// Whether they tell of one RENAME of one table, on either side.
     pub fn is_same_rename(&self, other: &TableEvent) -> bool {
-        (self.time, self.position, &self.source, &self.renamed_to)
-            == (other.time, other.position, &other.source, &other.renamed_to)
+        (self.time, self.position) == (other.time, other.position)
+            && same_name(&self.source, &other.source)
+            && same_name(self.renamed_to(), other.renamed_to())
     }
 
     /// The source table that it happens to.

@@ -2,15 +2,20 @@
 //! tables feed them.
 
 pub mod columns;
+pub mod constraints;
+pub mod doubts;
 mod edits;
 pub mod hints;
 pub mod inheritance;
+pub mod keys;
 pub mod lineage;
 pub mod naming;
 mod producers;
+pub mod servers;
 pub mod settings;
 mod state;
 pub mod tables;
+pub mod working;
 
 pub use naming::table_for;
 pub use state::{Catalog, TableState, add_counts};

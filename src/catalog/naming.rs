@@ -15,6 +15,14 @@ pub fn shadowed_table(source: &str) -> Option<String> {
     SHADOW.captures(source).map(|found| format!("{}.{}", &found[1], &found[2]))
 }
 
+/// A source table's name, after its connector's or its topic's if some `sources` asks for that.
+pub fn qualified(config: &Config, feeder: Option<&str>, source: &str) -> String {
+    let mut patterns = config.tables.values().filter_map(|table| table.sources.as_ref());
+    let long = feeder.map(|feeder| format!("{feeder}:{source}"));
+    let long = long.filter(|long| patterns.any(|it| it.matches(long) && !it.matches(source)));
+    long.unwrap_or_else(|| source.into())
+}
+
 /// `None` if the configuration leaves the source out.
 pub fn table_for(config: &Config, source: &str) -> Option<String> {
     let history = &config.history;

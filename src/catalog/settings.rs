@@ -9,7 +9,10 @@ pub use super::lineage::{SOURCE_COLUMN, same_name};
 use super::{Catalog, TableState};
 use crate::config::{Config, TableConfig};
 use crate::model::time::{Micros, SECOND, Zone};
-use crate::proto::{DeclaredType, Grain, Layout, Settings, Spec, TableOptions};
+use crate::proto::{DeclaredType, Grain, Key, Layout, Settings, Spec, TableOptions};
+
+/// What follows a table's name in the cause of a row that waits for its key.
+pub const NO_KEY: &str = " has no known key";
 
 /// What a command line says of the tables that it writes to.
 #[derive(Clone, Debug, Default, clap::Args, serde::Serialize, serde::Deserialize)]
@@ -40,6 +43,10 @@ pub fn configured_grain(config: &Config, table: &str) -> Option<Grain> {
 
 pub fn configured_zone(config: &Config, table: &str) -> Option<String> {
     section(config, table).time_zone.or_else(|| config.history.time_zone.clone())
+}
+
+pub fn configured_source_zone(config: &Config, table: &str) -> Option<String> {
+    section(config, table).source_time_zone.or_else(|| config.history.source_time_zone.clone())
 }
 
 /// A renamed table goes by the first of its names that says.
@@ -88,14 +95,14 @@ pub fn created(
         let configured = || config.tables.get(&spec.name)?.key.as_ref();
         Some(&spec.key).filter(|key| !key.is_empty()).or_else(configured)
     });
-    let former = former.filter(|key| applies(key, layout));
+    let former = former.filter(|key| applies(key, layout) || !hints.later_keys.is_empty());
     let key = [own.key.as_ref(), asked, former, Some(&hints.key)]
         .into_iter()
         .flatten()
         .find(|key| !key.is_empty());
     let Some(key) = key else {
         return Err(format!(
-            "{name} has no known key: set `key = [\"id\"]` under [tables.\"{name}\"], or pass --key"
+            "{name}{NO_KEY}: set `key = [\"id\"]` under [tables.\"{name}\"], or pass --key"
         ));
     };
     for part in key.iter().map(|part| part.trim()) {
@@ -123,15 +130,18 @@ fn options(config: &Config, spec: &Spec, stored: Option<&TableOptions>) -> Table
         max_clock_skew: 300 * SECOND,
         ..TableOptions::default()
     });
+    let is_silent = !config.tables.contains_key(&spec.name);
     let declare = |(column, sql_type)| DeclaredType { column, sql_type };
     TableOptions {
         ignore: own.ignore.unwrap_or(stored.ignore),
         exclude: own.exclude.unwrap_or(stored.exclude),
         types: own.types.map_or(stored.types, |types| types.into_iter().map(declare).collect()),
-        source_time_zone: (own.source_time_zone.or_else(|| history.source_time_zone.clone()))
+        source_time_zone: configured_source_zone(config, &spec.name)
             .unwrap_or(stored.source_time_zone),
         max_clock_skew: (own.max_clock_skew.or(history.max_clock_skew))
             .map_or(stored.max_clock_skew, |skew| skew.micros()),
+        keeps_key: own.key.is_some().then_some(true).or(stored.keeps_key.filter(|_| is_silent)),
+        merges: own.sources.is_some().then_some(true).or(stored.merges.filter(|_| is_silent)),
     }
 }
 
@@ -172,7 +182,13 @@ pub fn check_spec(config: &Config, spec: &Spec, stored: Option<&TableState>) -> 
         };
         key.len() == spec.key.len() && key.iter().zip(&spec.key).all(same)
     };
-    let key = section(config, name).key.filter(|key| !same_key(key, &spec.key) && !is_renamed(key));
+    let is_later = |key: &[String]| {
+        stored.is_some_and(|it| {
+            it.table.later_keys().iter().any(|later| same_key(key, &later.columns))
+        })
+    };
+    let key = section(config, name).key;
+    let key = key.filter(|key| !same_key(key, &spec.key) && !is_renamed(key) && !is_later(key));
     let (grain, zone) = (configured_grain(config, name), configured_zone(config, name));
     contradiction(spec, "the configuration", key.as_deref(), grain, zone.as_deref())
 }
@@ -195,8 +211,13 @@ pub fn key_excluded(table: &str, column: &str) -> String {
 }
 
 /// Refuses a command line that contradicts the table which rows of this layout go to.
-pub fn check_overrides(spec: &Spec, overrides: &Overrides, layout: &Layout) -> Result<()> {
-    let key = Some(&overrides.key[..]).filter(|key| applies(key, layout));
+pub fn check_overrides(
+    (spec, later_keys): (&Spec, &[Key]),
+    overrides: &Overrides,
+    layout: &Layout,
+) -> Result<()> {
+    let is_later = |key: &[String]| later_keys.iter().any(|later| same_key(key, &later.columns));
+    let key = Some(&overrides.key[..]).filter(|key| applies(key, layout) && !is_later(key));
     contradiction(spec, "the command line", key, overrides.grain, None)
 }
 

@@ -9,7 +9,7 @@ use super::lineage::{Givers, Lineage};
 use crate::config::nearest;
 use crate::model::time::Micros;
 use crate::proto::table_event::Kind;
-use crate::proto::{Count, Counters, FORMAT, Progress, Settings, Table, TableEvent};
+use crate::proto::{Count, Counters, FORMAT, Noted, Progress, Settings, Table, TableEvent};
 use crate::store::{Store, keys};
 use crate::zip::table_view::TableView;
 
@@ -67,6 +67,17 @@ impl TableState {
         let is_made_again =
             self.table.schema_changes.last().is_some_and(|it| it.event.time > last.time);
         (last.kind() == Kind::Handover && !is_made_again).then_some(last)
+    }
+
+    /// Whether the source still has a table for it, as far as DDL has told.
+    pub fn has_source(&self) -> bool {
+        let when = |noted: &Noted| (noted.event.time, noted.serial, noted.event.nth);
+        let (made, last) =
+            (self.table.schema_changes.last().map(when), self.table.tombstones.last());
+        let has_left = |it: &Noted| {
+            matches!(it.event.kind(), Kind::Drop | Kind::Handover) && made < Some(when(it))
+        };
+        self.table.shards().len() > 1 || !last.is_some_and(has_left)
     }
 
     /// The columns that are not stored. A renamed table's secrets stay secret under its new name.
@@ -159,6 +170,13 @@ impl Counters {
         }
         add!(inserts, updates, deletes, snapshot_rows, loaded_rows, repeats, late, undecided);
         add!(gaps, gaps_filled, opened, closed, held, covered, contested, after_complete);
+        self.implied = other.implied.map(|more| more + self.implied()).or(self.implied);
+        self.open_contests = other
+            .open_contests
+            .map(|more| (more + self.open_contests()).max(0))
+            .or(self.open_contests);
+        let since = self.contested_since.into_iter().chain(other.contested_since).min();
+        self.contested_since = since.filter(|_| self.open_contests() > 0);
         self.newest = self.newest.max(other.newest);
         self.newest_since_rewind = self.newest_since_rewind.max(other.newest);
     }

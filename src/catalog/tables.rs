@@ -23,6 +23,8 @@ pub struct Tables {
     pub(super) may_forget: bool,
     /// The tables that have been made LIKE another, once that is needed.
     has_models: Option<BTreeSet<String>>,
+    /// The tables that have only DDL, by their names in lower case, once that is needed.
+    pub(super) rowless: Option<BTreeMap<String, Vec<String>>>,
 }
 
 impl Tables {
@@ -34,6 +36,7 @@ impl Tables {
             givers: Arc::clone(&catalog.givers),
             may_forget: false,
             has_models: None,
+            rowless: None,
         }
     }
 
@@ -96,6 +99,30 @@ impl Tables {
 
     fn all(&self) -> impl Iterator<Item = &Table> {
         self.edited.values().chain(self.kept.values().map(|state| &state.table))
+    }
+
+    /// The other tables of this name in any letter case that have had no rows.
+    pub(super) fn rowless_namesakes(&mut self, name: &str) -> Vec<String> {
+        let is_rowless = |table: &&Table| table.layouts.is_empty();
+        let rowless = self.rowless.take().unwrap_or_else(|| {
+            let mut rowless: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            for table in self.all().filter(is_rowless) {
+                rowless
+                    .entry(table.name().to_lowercase())
+                    .or_default()
+                    .push(table.name().to_owned());
+            }
+            rowless
+        });
+        let mut names =
+            self.rowless.insert(rowless).get(&name.to_lowercase()).cloned().unwrap_or_default();
+        names.retain(|other| {
+            other != name
+                && self.get(other).is_some_and(|it| {
+                    is_rowless(&it) && (it.spec.key.is_empty() || it.takeovers().next().is_some())
+                })
+        });
+        names
     }
 
     /// Brings the givers up to date. Until its own first row, an heir has its giver's key.

@@ -196,9 +196,13 @@ impl Session {
     fn once(&self, command: &Command, sink: &mut Sink) -> Result<()> {
         let request = Request { command: command.clone(), format: self.format, user: user() };
         let (table, file, options, key, dating) = match command {
-            Command::Load(load) => {
-                (&load.table, &load.file, &load.options, &load.overrides.key[..], &load.dating)
-            }
+            Command::Load(load) if load.file.is_some() => (
+                &load.table,
+                &command.files()[0],
+                &load.options,
+                &load.overrides.key[..],
+                &load.dating,
+            ),
             Command::Compare(compare) => {
                 (&compare.table, &compare.file, &compare.options, &[][..], &compare.dating)
             }
@@ -219,7 +223,7 @@ impl Session {
             _ => return self.send(&request, Box::new(io::empty()), sink),
         };
         let expected = self.expected_columns(table, key, dating)?;
-        let (input, failure) = read_rows(file.clone(), options.clone(), expected)?;
+        let (input, failure) = read_rows(file.clone(), options.clone(), (table.clone(), expected))?;
         let done = self.send(&request, Box::new(input), sink);
         let failure = failure.lock().take();
         failure.map_or(done, Err)
@@ -273,15 +277,15 @@ type Failure<E> = Arc<Mutex<Option<E>>>;
 fn read_rows(
     file: PathBuf,
     options: FileOptions,
-    expected: Vec<String>,
+    (table, expected): (String, Vec<String>),
 ) -> Result<(io::PipeReader, Failure<anyhow::Error>)> {
     let (input, pipe) = io::pipe()?;
     let failure = Failure::default();
     let reported = Arc::clone(&failure);
     std::thread::spawn(move || {
         let mut sender = Sender::new(BufWriter::with_capacity(1 << 16, &pipe));
-        let read =
-            rows::read(&file, &options, &expected, &mut sender).and_then(|()| sender.finish());
+        let read = rows::read(&file, &options, (&table, &expected), &mut sender)
+            .and_then(|()| sender.finish());
         let was_cut_off = |error: &anyhow::Error| {
             error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
         };

@@ -9,7 +9,7 @@ use crate::catalog::Catalog;
 use crate::catalog::settings::Overrides;
 use crate::error::Unconfirmed;
 use crate::ingest::extract::{Dating, Extract};
-use crate::model::time::now;
+use crate::model::time::{Moment, now};
 use crate::proto::{Count, LogEntry};
 use crate::service::Instance;
 
@@ -41,7 +41,7 @@ impl Call<'_, '_> {
     pub(super) fn gather(
         &mut self,
         catalog: &Catalog,
-        table: &str,
+        table: (&str, Option<Moment>),
         overrides: &Overrides,
         dating: &Dating,
     ) -> Result<Extract> {

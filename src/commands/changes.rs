@@ -19,11 +19,12 @@ use crate::model::packed::Malformed;
 use crate::model::row::Row;
 use crate::model::time::{Micros, Moment, SECOND, Utc};
 use crate::model::to_json::json_object;
+use crate::model::transaction::Marks;
 use crate::progress::{Ticker, counted};
 use crate::proto::table_event::Kind;
 use crate::proto::{Feed, Frame, Origin, Position, TableEvent};
 use crate::read::frames::{Frames, NO_OFFSET};
-use crate::read::{View, pack_key};
+use crate::read::{View, key_prefixes};
 use crate::zip::entry::{Entry, NO_STREAM};
 use crate::zip::table_view::TableView;
 
@@ -94,11 +95,11 @@ impl Changes {
                     ))?;
                 }
             }
-            let prefix = pack_key(table, &self.key)?;
+            let prefixes = key_prefixes(view, state, &self.key)?;
+            let key_prefix = if let [only] = &prefixes[..] { &only[..] } else { &[] };
             let mut buckets: BTreeMap<Micros, Counts> = BTreeMap::new();
             let (tmp, memory) = (&node.dir.tmp(), node.config.memory);
-            let frames =
-                Frames { view, table, times: (from, to), key_prefix: &prefix, tmp, memory };
+            let frames = Frames { view, table, times: (from, to), key_prefix, tmp, memory };
             // A column may have been excluded since the SQL was stored.
             let shows_sql = Exclusions::new(&node.config, view.catalog).allow_sql();
             let mut ticker = Ticker::default();
@@ -108,7 +109,9 @@ impl Changes {
                     call.out.note(format!("counting: {} so far", counted(so_far, "change")))?;
                 }
                 each_in(frame, first_serial, state, |found| {
-                    let of_key = found.row.is_none_or(|(key, ..)| key.starts_with(&prefix));
+                    let of_key = found
+                        .row
+                        .is_none_or(|(key, ..)| prefixes.iter().any(|it| key.starts_with(it)));
                     match self.by {
                         _ if !of_key || !(from..=to).contains(&found.time) => Ok(()),
                         None => list(call, view, state, &found, shows_sql),
@@ -183,7 +186,8 @@ fn each_in(
         let Change { op, time, position, .. } = entry.change;
         let (origin, row) =
             (&frame.origins[stored.origin], Some((stored.key, entry.change, mapping)));
-        visit(Found { time, op: op.name(), origin, offset: stored.offset, position, row })?;
+        let op = if entry.change.marks().has(Marks::WITHDRAWS) { "withdrawal" } else { op.name() };
+        visit(Found { time, op, origin, offset: stored.offset, position, row })?;
     }
     Ok(())
 }

@@ -32,7 +32,7 @@ impl Instance {
         out: &mut Out,
     ) -> Result<()> {
         let Request { command, user, .. } = request;
-        if !matches!(command, Command::Rebuild(_) | Command::Drop(_)) {
+        if !matches!(command, Command::Rebuild(_) | Command::Drop(_) | Command::Status) {
             settings::check_config(&self.node.config, &self.node.catalog())?;
         }
         let writes = command.mode() != Mode::Read && !command.consent().is_some_and(|c| c.dry_run);
@@ -40,7 +40,14 @@ impl Instance {
             self.refuse_anothers_backup()?;
         }
         let before = self.node.catalog().progress.sequence;
-        let done = command.run(&mut Call { instance: self, user, input, out });
+        // An operation is planned on all that its table's changes imply.
+        let settle =
+            || if writes && self.node.failure().is_none() { self.settle() } else { Ok(()) };
+        if !matches!(command, Command::Rewind(it) if it.method == holds::Method::Replay) {
+            settle()?;
+        }
+        let done =
+            command.run(&mut Call { instance: self, user, input, out }).and_then(|()| settle());
         let done = done.and(out.finish());
         let changed = done.is_ok() || self.node.catalog().progress.sequence > before;
         if !writes || !changed || self.node.failure().is_some() {
@@ -67,10 +74,11 @@ pub enum Command {
         after_help = "Example:\n  kcat -C -b localhost:9092 -t cdc.shop.users -J -e | zipper ingest -"
     )]
     Ingest(ingest::Ingest),
-    /// Load a day's extract, or adopt an existing zipper table
+    /// Load a day's extract or MySQL's rows, or adopt an existing zipper table
     #[command(
         after_help = "Examples:\n  zipper load shop.users users.csv --key id --date 2024-03-02\n  \
-                            zipper load shop.users /warehouse/dim_users --key id --history"
+                            zipper load shop.users /warehouse/dim_users --key id --history\n  \
+                            zipper load shop.users --from-mysql"
     )]
     Load(load::Load),
     /// Print a table's versions, in key order and then time order
@@ -91,6 +99,9 @@ pub enum Command {
     /// Check that a dump, or another zipper table, equals this one
     #[command(after_help = "Example:\n  zipper compare shop.users dump.csv --as-of 2024-03-02")]
     Compare(compare::Compare),
+    /// Check that the open rows equal MySQL's, while both go on changing
+    #[command(after_help = "Examples:\n  zipper audit shop.users\n  zipper audit --all --heal")]
+    Audit(super::audit::Audit),
     /// Write a table as Parquet files for Hive, Spark or Trino, and print its DDL
     #[command(after_help = "Examples:\n  zipper export shop.users --out /warehouse/users\n  \
                             zipper export shop.users --out s3://bucket/users --as-of 2024-03-02")]
@@ -142,6 +153,14 @@ pub enum Command {
         after_help = "Example:\n  zipper accept-gap --topic cdc.shop.users --reason \"retention was too short\""
     )]
     AcceptGap(gaps::AcceptGap),
+    /// End a table's doubt, because its rows are right as they are
+    #[command(
+        after_help = "Example:\n  zipper accept-doubt shop.users --reason \"the partition was empty\""
+    )]
+    AcceptDoubt(super::doubts::AcceptDoubt),
+    /// Clear the warnings that have been dealt with
+    #[command(after_help = "Example:\n  zipper clear-warnings --table shop.users")]
+    ClearWarnings(super::doubts::ClearWarnings),
     #[command(skip)]
     KeyColumns(query::KeyColumns),
 }
@@ -151,6 +170,7 @@ impl Command {
         use dead_letters::DeadLetters::{List, Show};
         match self {
             Command::Rewind(rewind) if rewind.method == holds::Method::Replay => Mode::Mend,
+            Command::Audit(audit) if !audit.heal => Mode::Read,
             Command::Query(_)
             | Command::Diff(_)
             | Command::Changes(_)
@@ -207,7 +227,7 @@ impl Command {
     pub fn files(&self) -> &[PathBuf] {
         match self {
             Command::Ingest(ingest) => &ingest.files,
-            Command::Load(load) => std::slice::from_ref(&load.file),
+            Command::Load(load) => load.file.as_slice(),
             Command::Compare(compare) => std::slice::from_ref(&compare.file),
             _ => &[],
         }
@@ -226,6 +246,7 @@ impl Command {
         use snapshots::Snapshot::{Accept, Ignore};
         Some(match self {
             Command::Load(load) => &mut load.consent,
+            Command::Audit(audit) => &mut audit.consent,
             Command::Rewind(rewind) => &mut rewind.consent,
             Command::Resume(resume) => &mut resume.consent,
             Command::Undo(undo) => &mut undo.consent,
@@ -240,7 +261,8 @@ impl Command {
 
     pub(super) fn run(&self, call: &mut Call) -> Result<()> {
         // A load can take as long as its file does, and must not keep a rewind waiting.
-        let plans = self.consent().is_some() && !matches!(self, Command::Load(_));
+        let plans =
+            self.consent().is_some() && !matches!(self, Command::Load(_) | Command::Audit(_));
         // Nor may a plan that is only looked at.
         let _operating = (plans && !self.is_plain_read()).then(|| call.instance.operating.lock());
         match self {
@@ -255,6 +277,9 @@ impl Command {
             Command::Rewind(rewind) => rewind.run(call),
             Command::Resume(resume) => resume.run(call),
             Command::Undo(undo) => undo.run(call),
+            Command::Audit(audit) => audit.run(call),
+            Command::AcceptDoubt(accept) => accept.run(call),
+            Command::ClearWarnings(clear) => clear.run(call),
             Command::Log => status::log(call),
             Command::Checkpoint(checkpoint) => checkpoint.run(call),
             Command::Verify(verify) => verify.run(call),

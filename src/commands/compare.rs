@@ -78,7 +78,8 @@ impl Compare {
         let node = &call.instance.node;
         let catalog = node.catalog();
         note_hold(call, catalog.table(&self.table)?)?;
-        let extract = call.gather(&catalog, &self.table, &Overrides::default(), &self.dating)?;
+        let extract =
+            call.gather(&catalog, (&self.table, self.as_of), &Overrides::default(), &self.dating)?;
         node.read(|view| {
             let mut table = view.catalog.table(&self.table)?.table.clone();
             let as_of = self
@@ -205,10 +206,8 @@ impl Comparison<'_> {
             text.clear();
             let theirs = Value { kind: reading.read_or_raw(cell, &mut text), text: &text };
             let ours = id.map_or(Value::NULL, |id| row.get(id));
-            // MySQL prints a FLOAT with fewer digits than the binlog has.
-            let same = theirs.same(ours) || (ours.kind == Kind::Single && theirs.alike(ours));
             let is_ignored = id.is_some_and(|id| self.table_view.ignored(u64::MAX)[id]);
-            if !same && !is_ignored && cell.token != Token::Absent {
+            if !ours.prints_as(theirs) && !is_ignored && cell.token != Token::Absent {
                 self.note(Difference::Column(name.clone()), Some([theirs, ours]));
                 equal = false;
             }

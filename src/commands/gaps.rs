@@ -1,11 +1,15 @@
 //! `zipper accept-gap`.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::{Call, Consent};
+use crate::catalog::TableState;
 use crate::config::Kafka;
-use crate::proto::{Frame, Operation};
+use crate::proto::table_event::Kind;
+use crate::proto::{Action, Frame, Operation, TableEvent, action};
 use crate::source::kafka::find_gaps;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
@@ -41,11 +45,31 @@ impl AcceptGap {
         if !call.confirm(&Consent { yes: true, ..self.consent.clone() }, String::new())? {
             return Ok(());
         }
-        let is_fed = |partitions: &[u32]| {
-            partitions.iter().any(|&at| catalog.progress.cursors[at as usize].topic == *topic)
+        let cursors = || (0..).zip(&catalog.progress.cursors).filter(|(_, at)| at.topic == *topic);
+        let is_fed = |state: &&Arc<TableState>| {
+            let kin = catalog.kin(&state.table);
+            cursors().any(|(place, _)| kin.iter().any(|table| table.partitions.contains(&place)))
         };
-        let tables = catalog.with_rows().filter(|state| is_fed(&state.table.partitions));
-        let tables = tables.map(|state| state.table.name().to_owned()).collect();
+        // A topic that has brought no rows may have held any table's DDL.
+        let has_rows = catalog.with_rows().any(|state| is_fed(&state));
+        let states = Vec::from_iter(catalog.listed().filter(|state| !has_rows || is_fed(state)));
+        let read =
+            cursors().filter(|(_, at)| gaps.iter().any(|gap| gap.resume.partition == at.partition));
+        let read =
+            read.filter_map(|(place, _)| catalog.progress.clocks.get(place as usize)?.newest).min();
+        let actions = states.iter().map(|state| {
+            let (table, newest) =
+                (state.table.name().to_owned(), catalog.counters(&state.table).newest);
+            let warning = Some(format!(
+                "records of {topic} were lost before they were read (frame {})",
+                catalog.progress.sequence
+            ));
+            let (kind, time) = (Kind::Warning.into(), read.or(newest).unwrap_or(0) + 1);
+            let event =
+                TableEvent { kind, source: table.clone(), time, warning, ..Default::default() };
+            Action { table, kind: Some(action::Kind::Doubt(event)) }
+        });
+        let tables = states.iter().map(|state| state.table.name().to_owned()).collect();
         let entry = call.log_entry(
             "accept-gap",
             &self.consent,
@@ -53,12 +77,12 @@ impl AcceptGap {
             causes.join("; "),
             &[("partitions", gaps.len() as u64)],
         );
-        let operation = Some(Operation { actions: Vec::new(), entry: Some(entry) });
+        let operation = Some(Operation { actions: actions.collect(), entry: Some(entry) });
         let cursors = gaps.iter().map(|gap| gap.resume.clone()).collect();
         node.writer()?.commit_frame(Frame { cursors, operation, ..Frame::default() })?;
         call.out.say(format!(
-            "`zipper run` will carry on from the oldest record of {topic}. To make up for what was lost, \
-             take a new snapshot or `zipper load --full` a dump."
+            "`zipper run` will carry on from the oldest record of {topic}. Its tables are in doubt \
+             until a new snapshot, `zipper load --full` of a dump, or `zipper audit --heal`."
         ))
     }
 }

@@ -30,7 +30,7 @@ pub struct Tables {
 impl Tables {
     pub fn select<'c>(&self, catalog: &'c Catalog) -> Result<Vec<&'c TableState>> {
         let mut names: Vec<&str> = self.table.iter().map(String::as_str).collect();
-        names.extend(catalog.with_rows().filter(|_| self.all).map(|state| state.table.name()));
+        names.extend(catalog.listed().filter(|_| self.all).map(|state| state.table.name()));
         names.sort_unstable();
         names.dedup();
         ensure!(!names.is_empty(), "there are no tables\nhint: check --data-dir");

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::out::Field;
 use super::{Call, snapshots};
+use crate::catalog::servers::strangers;
 use crate::catalog::settings::Overrides;
 use crate::catalog::{Catalog, add_counts};
 use crate::error::Parked;
@@ -73,7 +74,9 @@ pub fn feed(
             }
         },
     )?;
+    instance.settle()?;
     snapshots::review_offline(call)?;
+    instance.settle()?;
     let after = instance.node.catalog();
     announce_tables(&instance.node.config, &before, &after)
         .into_iter()
@@ -108,6 +111,22 @@ pub fn feed(
     if may_be_rows && count(PARKED) == total(&outcomes).max(1) {
         call.out.note(format!("note: every record of {name} was parked; if it holds rows and not change messages, `zipper load` reads it"))?;
     }
+    let mut is_withheld = false;
+    for state in after.listed() {
+        let (name, known) = (state.table.name(), before.tables.get(state.table.name()));
+        let known = known.map(|known| before.doubts(known)).unwrap_or_default();
+        for doubt in
+            after.doubts(state).iter().filter(|it| known.iter().all(|known| known.id() != it.id()))
+        {
+            call.out.note(format!(
+                "warning: {name} is in doubt: {}\n{}",
+                doubt.cause,
+                doubt.hint(name)
+            ))?;
+            is_withheld |= strangers(&state.table).iter().any(|it| it.since == doubt.since);
+        }
+    }
     ensure!(count(PARKED) == 0, Parked(count(PARKED)));
+    ensure!(!is_withheld, "{name} has two servers' rows for one table, and only one's are read");
     Ok(())
 }

@@ -16,20 +16,26 @@ use crate::ingest::report::announce_tables;
 use crate::model::cell::Cells;
 use crate::model::change::{Change, Op};
 use crate::model::time::{Micros, Moment, Utc, Zone, now};
-use crate::progress::{counted, grouped};
+use crate::ops::mysql_load::MysqlLoad;
+use crate::progress::{Ticker, counted, grouped};
 use crate::proto::table_event::Kind;
-use crate::proto::{Grain, LogEntry, Operation, Origin, Settings, TableEvent, origin};
+use crate::proto::{Count, Grain, LogEntry, Operation, Origin, Settings, TableEvent, origin};
 use crate::read::{Reader, View};
 use crate::source::rows::FileOptions;
 use crate::zip::visibility::thinned_through;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
-#[command(group = clap::ArgGroup::new("when").required(true).args(["date", "at", "history"]))]
+#[command(group = clap::ArgGroup::new("when").required(true).args(["date", "at", "history", "from_mysql"]))]
 pub struct Load {
     /// The table, as database.table
     pub table: String,
     /// A file, a directory of part files, or `-` for standard input
-    pub file: PathBuf,
+    #[arg(required_unless_present = "from_mysql")]
+    pub file: Option<PathBuf>,
+    /// Read the rows through the MySQL link, beside the stream. If it is stopped, it carries on
+    #[arg(long, conflicts_with_all = ["file", "full"])]
+    #[serde(default)]
+    pub from_mysql: bool,
     #[command(flatten)]
     pub overrides: Overrides,
     /// The rows are as they were at the end of this day, which must be over
@@ -60,6 +66,7 @@ impl Load {
             .split_once('.')
             .is_some_and(|(database, table)| !database.is_empty() && !table.is_empty());
         ensure!(is_named, "{name:?} is not a table's name\nhint: write it as database.table");
+        let Some(file) = &self.file else { return self.linked(call) };
         let before = node.catalog();
         let known = before.table(name).ok();
         let zone = known.map_or_else(
@@ -75,11 +82,11 @@ impl Load {
         }
 
         let extract = call
-            .gather(&before, name, &self.overrides, &self.dating)
+            .gather(&before, (name, self.date.or(self.at)), &self.overrides, &self.dating)
             .context("nothing was loaded")?;
         let settings = extract.settings.clone().filter(|_| extract.rows > 0 || known.is_some());
         let settings = settings.with_context(|| {
-            format!("{} has no rows, so {name} was not created", self.file.display())
+            format!("{} has no rows, so {name} was not created", file.display())
         })?;
         let time = self.time(given, &extract, &zone)?;
         if let Some(state) = known {
@@ -122,7 +129,7 @@ impl Load {
         } else {
             "as of"
         };
-        let detail = format!("{} {how} {}", self.file.display(), Utc(time));
+        let detail = format!("{} {how} {}", file.display(), Utc(time));
         let spool = frames.finish(call.log_entry(
             "load",
             &consent,
@@ -139,6 +146,27 @@ impl Load {
             .into_iter()
             .try_for_each(|text| call.out.note(text))?;
         note_hold(call, after.table(name)?)
+    }
+
+    fn linked(&self, call: &mut Call) -> Result<()> {
+        let (instance, name, before) = (call.instance, &self.table, call.instance.node.catalog());
+        let load = MysqlLoad::prepare(&instance.node, name, &self.overrides)?;
+        let sources = load.sources().join(", ");
+        call.out.say(format!("Reading {sources}."))?;
+        if !call.confirm(&Consent { yes: true, ..self.consent.clone() }, String::new())? {
+            return Ok(());
+        }
+        let entry = call.log_entry("load", &self.consent, vec![name.clone()], sources, &[]);
+        let entry =
+            |count| LogEntry { counts: vec![Count { name: "rows".into(), count }], ..entry };
+        let mut ticker = Ticker::default();
+        let rows = load.run(entry, &mut |rows| {
+            let progress = || format!("{name}: {} so far", counted(rows, "row"));
+            !instance.is_ending() && (!ticker.is_due() || call.out.note(progress()).is_ok())
+        })?;
+        call.out.fields(&[("table", name.as_str().into()), ("rows", rows.into())])?;
+        let lines = announce_tables(&instance.node.config, &before, &instance.node.catalog());
+        lines.into_iter().try_for_each(|text| call.out.note(text))
     }
 
     /// The time that the flags give, checked before any of the file is read.

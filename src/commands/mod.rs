@@ -1,6 +1,7 @@
 //! Each command's arguments and output. A command runs in the process that has the data directory
 //! open: its own, or `zipper run`.
 
+mod audit;
 mod call;
 mod changes;
 pub mod check;
@@ -9,6 +10,7 @@ mod command;
 mod compare;
 mod dead_letters;
 mod diff;
+mod doubts;
 mod export;
 mod gaps;
 mod holds;
@@ -23,6 +25,7 @@ mod snapshots;
 mod status;
 mod verify;
 mod wait;
+mod warnings;
 
 pub use call::{Call, Consent};
 pub use command::{Command, Request};

@@ -5,10 +5,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Call;
 use crate::catalog::TableState;
+use crate::catalog::settings::same_name;
 use crate::model::row::Row;
 use crate::model::time::{Moment, Utc};
 use crate::proto::Grain;
-use crate::read::{Added, AsOf, Cut, Reader, grain_of, pack_key};
+use crate::read::{Added, AsOf, Cut, Reader, grain_of, key_prefixes};
 use crate::zip::visibility::open_hold;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
@@ -30,9 +31,9 @@ impl Query {
     pub fn run(&self, call: &mut Call) -> Result<()> {
         call.instance.node.read(|view| {
             let state = view.catalog.table(&self.table)?;
-            let (table, table_view) = (&state.table, state.reading());
+            let table_view = state.reading();
             let grain = grain_of(state, self.grain)?;
-            let prefix = pack_key(table, &self.key)?;
+            let prefixes = key_prefixes(view, state, &self.key)?;
             let cut = self.as_of.map(|at| Cut::at(table_view, grain, at)).transpose()?;
             note_hold(call, state)?;
 
@@ -43,16 +44,19 @@ impl Query {
             let mut print = |life, row: &Row| {
                 call.out.row(columns.shown.iter().map(|&id| row.get(id)).chain(added.values(life)))
             };
-            let is_wanted = |key: Option<&[u8]>| key.is_some_and(|key| key.starts_with(&prefix));
-            if let Some(cut) = cut {
-                let mut reader = AsOf::new(view, table_view, (grain, cut), &prefix);
-                while is_wanted(reader.key()?) {
-                    reader.version()?.map_or(Ok(()), |(life, row)| print(life, &row))?;
-                }
-            } else {
-                let mut reader = Reader::starting_at(view, table_view, grain, &prefix);
-                while is_wanted(reader.key()?) {
-                    reader.versions(&mut print)?;
+            for prefix in prefixes {
+                let is_wanted =
+                    |key: Option<&[u8]>| key.is_some_and(|key| key.starts_with(&prefix));
+                if let Some(cut) = cut {
+                    let mut reader = AsOf::new(view, table_view, (grain, cut), &prefix);
+                    while is_wanted(reader.key()?) {
+                        reader.version()?.map_or(Ok(()), |(life, row)| print(life, &row))?;
+                    }
+                } else {
+                    let mut reader = Reader::starting_at(view, table_view, grain, &prefix);
+                    while is_wanted(reader.key()?) {
+                        reader.versions(&mut print)?;
+                    }
                 }
             }
             Ok(())
@@ -86,7 +90,12 @@ impl KeyColumns {
                 let today = |name: &String| {
                     columns.find(name).map_or(name, |id| &columns.all[id].name).clone()
                 };
-                state.table.spec.key.iter().map(today).collect()
+                // A file from before a change of key may lack the later one's columns.
+                let is_shared = |part: &&String| {
+                    let mut later = state.table.later_keys().into_iter();
+                    later.all(|key| key.columns.iter().any(|it| same_name(it, part)))
+                };
+                state.table.spec.key.iter().filter(is_shared).map(today).collect()
             }
             Err(_) => node
                 .config

@@ -4,16 +4,15 @@ use anyhow::Result;
 
 use super::Call;
 use super::out::{Field, Format};
-use crate::catalog::lineage::{Unfollowed, giver_of};
-use crate::catalog::naming::shadowed_table;
+use super::warnings::warnings;
+use crate::catalog::settings::check_config;
 use crate::catalog::{Catalog, TableState};
 use crate::disk;
-use crate::model::sql_type::{Family, SqlType};
-use crate::model::time::{Micros, SECOND, Utc, now};
+use crate::model::time::{Micros, SECOND, now};
 use crate::progress::counted;
-use crate::proto::snapshot_verdict::Kind as Verdict;
-use crate::proto::{Counters, Dialect, LogEntry};
+use crate::proto::LogEntry;
 use crate::service::Instance;
+use crate::service::watermark::Letters;
 use crate::source::kafka::PartitionView;
 use crate::store::keys;
 use crate::zip::visibility::open_hold;
@@ -30,8 +29,8 @@ pub fn status(call: &mut Call) -> Result<()> {
     if whole {
         call.out.card(&typed("service", service(instance)?))?;
     }
-    for state in catalog.with_rows() {
-        call.out.fields(&typed("table", table(instance, &catalog, state)))?;
+    for state in catalog.listed() {
+        call.out.fields(&typed("table", table(instance, &catalog, state, format)))?;
     }
     if !whole {
         return Ok(());
@@ -74,17 +73,38 @@ pub fn status(call: &mut Call) -> Result<()> {
             ],
         ))?;
     }
-    for state in catalog.with_rows() {
-        for warning in warnings(state, &catalog.counters(&state.table)) {
-            let name = state.table.name();
-            match format {
-                Format::Table => call.out.say(format!("\nwarning: {name}: {warning}"))?,
-                _ => call.out.fields(&typed(
-                    "warning",
-                    vec![("table", name.into()), ("warning", warning.into())],
-                ))?,
-            }
+    let mut tell = |kind: &'static str,
+                    name: &str,
+                    text: String,
+                    more: Vec<(&'static str, Field)>| match format {
+        Format::Table => call.out.say(format!("\n{kind}: {name}: {text}")),
+        _ => call.out.fields(&typed(
+            kind,
+            [("table", name.into()), (kind, text.into())].into_iter().chain(more).collect(),
+        )),
+    };
+    for state in catalog.listed() {
+        let name = state.table.name();
+        for doubt in catalog.doubts(state) {
+            let text = format!(
+                "since {}, {}\n{}",
+                state.reading().zone.show(doubt.since),
+                doubt.cause,
+                doubt.hint(name)
+            );
+            tell("doubt", name, text, vec![("since", Field::time(doubt.since))])?;
         }
+        warnings(instance, &catalog, state)
+            .into_iter()
+            .try_for_each(|text| tell("warning", name, text, Vec::new()))?;
+    }
+    let letters = instance.node.read(|view| Letters::read(&instance.node.config, view))?;
+    for (name, count) in letters.waiting(&catalog) {
+        let text = format!(
+            "it has no known key, so {} parked\nhint: set `key` under [tables.\"{name}\"], and `zipper dead-letters retry`",
+            counted(count, "record") + if count == 1 { " is" } else { " are" }
+        );
+        tell("waiting", name, text, vec![("parked", count.into())])?;
     }
     Ok(())
 }
@@ -110,6 +130,9 @@ fn service(instance: &Instance) -> Result<Vec<(&'static str, Field)>> {
                 .node
                 .failure()
                 .or(instance.watch.as_ref().and_then(|watch| watch.view().problem))
+                .or(check_config(&instance.node.config, &instance.node.catalog())
+                    .err()
+                    .map(|it| format!("{it:#}")))
                 .into(),
         ),
         ("records", progress.outcomes.iter().map(|outcome| outcome.count).sum::<u64>().into()),
@@ -155,96 +178,50 @@ impl Instance {
     }
 }
 
-fn table(instance: &Instance, catalog: &Catalog, state: &TableState) -> Vec<(&'static str, Field)> {
+fn table(
+    instance: &Instance,
+    catalog: &Catalog,
+    state: &TableState,
+    format: Format,
+) -> Vec<(&'static str, Field)> {
     let (counters, complete) =
         (catalog.counters(&state.table), instance.complete_through(catalog, &state.table));
     let (spec, hold) = (&state.table.spec, open_hold(&state.table));
+    let doubt = catalog.doubts(state).first().map(|doubt| doubt.since);
+    // Programs get UTC, like every other instant.
+    let time = |time: Option<Micros>| match format {
+        Format::Table => time.map(|time| state.reading().zone.show(time)).into(),
+        _ => Field::time(time),
+    };
     vec![
         ("table", spec.name.as_str().into()),
-        ("state", if hold.is_some() { "held" } else { "live" }.into()),
-        ("key", spec.key.join(",").into()),
+        (
+            "state",
+            if hold.is_some() {
+                "held"
+            } else if doubt.is_some() {
+                "in doubt"
+            } else {
+                "live"
+            }
+            .into(),
+        ),
+        ("key", spec.under(catalog.present_key(state).as_ref()).key.join(",").into()),
         ("grain", spec.grain().name().into()),
         ("time_zone", spec.time_zone.as_str().into()),
         ("changes", counters.changes().into()),
+        ("versions", counters.opened.into()),
         ("repeats", counters.repeats.into()),
         ("late", counters.late.into()),
         ("undecided", counters.undecided.into()),
         ("lost_events", counters.open_gaps().into()),
-        ("newest", Field::time(counters.newest)),
+        ("newest", time(counters.newest)),
         ("complete_through", complete.map(|day| day.to_string()).into()),
         ("after_complete", counters.after_complete.into()),
-        ("held_at", Field::time(hold.map(|hold| hold.to))),
+        ("held_at", time(hold.map(|hold| hold.to))),
+        ("in_doubt_since", time(doubt)),
+        ("audited", time(state.table.audited.map(|time| time - time % SECOND))),
     ]
-}
-
-pub fn warnings(state: &TableState, counters: &Counters) -> Vec<String> {
-    let (table, name) = (&state.table, state.table.name());
-    let mut warnings = table.warnings.clone();
-    if let Some(hold) = open_hold(table) {
-        warnings.push(format!(
-            "it has been held since {}; `zipper resume` or `zipper undo` ends that",
-            Utc(hold.began - hold.began % SECOND)
-        ));
-    }
-    if counters.open_gaps() > 0 {
-        warnings.push(format!(
-            "{} had a before image unlike the stored row, so events were lost upstream; `zipper \
-             compare` a dump to find the rows",
-            counted(counters.open_gaps(), "update")
-        ));
-    }
-    if counters.contested > 0 {
-        warnings.push(format!(
-            "{} came from one shard for a key that another shard had open; if keys repeat across \
-             shards, `zipper rebuild {name} --key _source,{}`",
-            counted(counters.contested, "change"),
-            table.spec.key.join(",")
-        ));
-    }
-    // Debezium may be told to leave out the working copy of an online schema change.
-    for event in
-        table.takeovers().map(|it| &it.event).filter(|it| shadowed_table(&it.source).is_none())
-    {
-        let cause = match giver_of(table, event, &state.givers) {
-            Ok(_) => continue,
-            Err(_) if event.source.starts_with("*.") => {
-                "the statement does not say from which database"
-            }
-            Err(Unfollowed::NoRows) => "none of its rows has been seen",
-            Err(Unfollowed::OtherKey) => "the two are keyed differently",
-        };
-        warnings.push(format!(
-            "{}: {} was renamed to {}, but {cause}, so no row has been opened or closed for that; \
-             snapshot it, or `zipper load --full` an extract",
-            Utc(event.time),
-            event.source,
-            event.renamed_to()
-        ));
-    }
-    let asking = table.tombstones.iter().filter(|noted| noted.verdict() == Verdict::Ask);
-    warnings.extend(asking.map(|noted| crate::ops::snapshots::waiting(name, noted)));
-
-    let columns = &state.writing().columns;
-    let is_streamed = table.layouts.iter().any(|seen| seen.layout.dialect() != Dialect::Mysql);
-    for (column, _) in
-        table.spec.key.iter().zip(&table.spec.key_types).filter(|(_, fixed)| fixed.is_empty())
-    {
-        let learnt: Option<&SqlType> =
-            columns.find(column).and_then(|id| columns.all[id].sql_type.as_ref());
-        if let Some(learnt) = learnt.filter(|learnt| {
-            is_streamed && !matches!(learnt.family, Family::Integer | Family::Text)
-        }) {
-            warnings.push(format!(
-                "its key column {column} turned out to be {learnt} after its first row, so keys stay as \
-                 they were sent; `zipper rebuild {name}` converts them"
-            ));
-        }
-    }
-    let options = table.options();
-    for unknown in options.ignore.iter().filter(|name| columns.named(name).is_empty()) {
-        warnings.push(format!("`ignore` names {unknown}, but no row has had such a column"));
-    }
-    warnings
 }
 
 pub fn log(call: &mut Call) -> Result<()> {

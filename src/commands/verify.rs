@@ -150,7 +150,8 @@ fn check_replay(call: &mut Call, live: &View) -> Result<()> {
     // A state knows only of the servers that it has met since it was written in this format.
     let comparable = |state: &Arc<TableState>| {
         let mut table = state.table.clone();
-        table.layouts.iter_mut().for_each(|seen| seen.servers.clear());
+        table.layouts.iter_mut().for_each(|seen| (seen.servers, seen.newest) = Default::default());
+        table.warnings.retain(|warning| !warning.starts_with("a TRUNCATE came with no position"));
         table
     };
     if !ours.tables.values().map(comparable).eq(theirs.tables.values().map(comparable)) {

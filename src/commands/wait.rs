@@ -45,8 +45,20 @@ impl Wait {
             .node
             .read(|view| Ok((view.catalog.clone(), Letters::read(&instance.node.config, view)?)))?;
         let states = self.tables.select(&catalog)?;
-        for TableState { table, .. } in &states {
-            let name = table.name();
+        for state @ TableState { table, .. } in &states {
+            let (name, zone) = (table.name(), &state.reading().zone);
+            if let Some(doubt) =
+                catalog.doubts(state).first().filter(|it| it.since <= zone.end_of(day))
+            {
+                let (since, hint) = (zone.show(doubt.since), doubt.hint(name));
+                let why =
+                    format!("{name} has been in doubt since {since}: {}\n{hint}", doubt.cause);
+                // The service is about to heal it.
+                let is_healed = live.is_some()
+                    && instance.node.config.mysql.is_some()
+                    && doubt.remedy.is_none();
+                return Err(if is_healed { NotYet(why).into() } else { anyhow::Error::msg(why) });
+            }
             if let Some(hold) = open_hold(table) {
                 bail!(
                     "{name} is held at {} after a rewind\nhint: `zipper resume` or `zipper undo` \

@@ -4,6 +4,7 @@ mod access;
 mod changelog;
 mod export;
 mod kafka;
+mod mysql;
 mod parse;
 mod registry;
 mod tables;
@@ -20,6 +21,7 @@ pub use access::Access;
 pub use changelog::Changelog;
 pub use export::{End, Export, FileFormat};
 pub use kafka::Kafka;
+pub use mysql::{Mysql, Server};
 pub use parse::nearest;
 pub use registry::{Framing, SchemaRegistry};
 pub use tables::{History, Pattern, TableConfig};
@@ -37,6 +39,7 @@ pub struct Config {
     pub log_format: LogFormat,
     pub kafka: Kafka,
     pub schema_registry: Option<SchemaRegistry>,
+    pub mysql: Option<Mysql>,
     pub history: History,
     pub tables: BTreeMap<String, TableConfig>,
     pub backup: Backup,
@@ -55,6 +58,7 @@ impl Default for Config {
             log_format: LogFormat::Text,
             kafka: Kafka::default(),
             schema_registry: None,
+            mysql: None,
             history: History::default(),
             tables: BTreeMap::new(),
             backup: Backup::default(),

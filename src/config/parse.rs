@@ -48,6 +48,11 @@ impl Config {
         self.schema_registry.iter().try_for_each(super::SchemaRegistry::check)?;
         self.changelog.iter().try_for_each(super::Changelog::check)?;
         self.export.check()?;
+        let is_never = |it: &super::Mysql| it.audit_every.0.is_zero();
+        ensure!(
+            !self.mysql.as_ref().is_some_and(is_never),
+            "mysql.audit_every must be longer than 0"
+        );
         let Config { backup, .. } = self;
         for (name, period) in
             [("checkpoint_every", backup.checkpoint_every), ("upload_every", backup.upload_every)]

@@ -27,11 +27,8 @@ pub fn decode(message: Message, rows: &mut Rows, sink: &mut dyn Sink) -> Decoded
         b"MHEARTBEAT" => return Ok(Some(Skip::Heartbeat)),
         b"XACOMMIT" | b"GTID" => return Ok(Some(Skip::Transaction)),
         b"XAROLLBACK" => {
-            return Err(Failure::Park(
-                "an XA transaction was rolled back after its rows had been sent\n\
-                 hint: `zipper load --full` an extract of the tables that it changed"
-                    .into(),
-            ));
+            let time = time(message, Field::Es, 1000).ok_or_else(|| undated("es"))?;
+            return envelope::doubt(envelope::ROLLED_BACK, ["", ""], (time, None), sink);
         }
         b"INSERT" => Op::Insert,
         b"UPDATE" => Op::Update,
@@ -46,7 +43,10 @@ pub fn decode(message: Message, rows: &mut Rows, sink: &mut dyn Sink) -> Decoded
             return Err(Failure::Park(format!("Canal has no message of type {unknown}")));
         }
     };
-    refuse_without_rows(message, op)?;
+    // Some look-alike writers have a deleted row in `old` alone.
+    let is_in_old = op == Op::Delete && message.rows(Image::Data).len() == 0;
+    let data = message.rows(if is_in_old { Image::Old } else { Image::Data });
+    refuse_without_rows(message, op, data.len())?;
     let time = time(message, Field::Es, 1000).ok_or_else(|| undated("es"))?;
     let position = commit_position(message, op);
     let table = Table {
@@ -56,7 +56,6 @@ pub fn decode(message: Message, rows: &mut Rows, sink: &mut dyn Sink) -> Decoded
         name: message.raw(Field::Table),
         types: message.types(Field::MysqlType).map(|json| Types { json, describe }),
     };
-    let data = message.rows(Image::Data);
     let mut olds = message.rows(Image::Old).take(if op == Op::Update { usize::MAX } else { 0 });
     // Before 1.1.7 an empty `old` was left out. A column that changed in one row is listed for all
     // later rows, so those left out are the first.
@@ -73,10 +72,10 @@ pub fn decode(message: Message, rows: &mut Rows, sink: &mut dyn Sink) -> Decoded
     Ok(None)
 }
 
-fn refuse_without_rows(message: Message, op: Op) -> Result<(), Failure> {
+fn refuse_without_rows(message: Message, op: Op, rows: usize) -> Result<(), Failure> {
     let key_only = message.form_of(Field::OnlyHandleKey) == Form::True
         || !message.raw(Field::ClaimCheck).is_empty();
-    let cause = if message.rows(Image::Data).len() == 0 {
+    let cause = if rows == 0 {
         "the change has no rows in `data`\nhint: set binlog_format=ROW in MySQL"
     } else if key_only && op != Op::Delete {
         "the row was too large, so TiCDC sent only its key\n\

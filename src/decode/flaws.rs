@@ -94,6 +94,7 @@ impl Sink for Guard<'_> {
             kind: Kind::Warning.into(),
             source: event.source.clone(),
             time: event.time,
+            feeder: event.feeder.clone(),
             warning: Some(format!("column {column} {caveat}")),
             ..TableEvent::default()
         });

@@ -6,6 +6,7 @@ mod canal_protobuf;
 pub mod ddl;
 mod debezium;
 mod decoder;
+pub mod dump;
 mod envelope;
 mod flaws;
 mod json;

@@ -10,8 +10,8 @@ use super::{Failure, RowChange, Shape, Sink};
 use crate::model::cell::{Cell, Token};
 use crate::model::change::Op;
 use crate::model::time::Micros;
-use crate::model::transaction::{Transaction, text_hash};
-use crate::proto::{Column, Dialect, Gtid, Layout, Position};
+use crate::model::transaction::{Marks, Transaction, text_hash};
+use crate::proto::{Column, Dialect, Gtid, Layout, Position, Wire};
 
 /// MySQL's limit is 64 characters.
 pub const MAX_NAME_BYTES: usize = 256;
@@ -99,7 +99,8 @@ impl Rows {
         self.signature
             .extend_from_slice(&table.types.map_or(0, |types| types.json.0).to_le_bytes());
         self.signature.extend_from_slice(&(row.len() as u32).to_le_bytes());
-        self.signature.push(table.dialect as u8);
+        let is_local = (table.dialect, op) == (Dialect::Maxwell, Op::Snapshot);
+        self.signature.push(table.dialect as u8 | u8::from(is_local) << 7);
         let sign = |signature: &mut Vec<u8>, name: &[u8]| {
             signature.extend_from_slice(&(name.len() as u32).to_le_bytes());
             signature.extend_from_slice(name);
@@ -122,7 +123,7 @@ impl Rows {
                     Some(entry) => Arc::clone(entry),
                     None => {
                         let (names, key) = (Vec::from_iter(names), Vec::from_iter(key.clone()));
-                        let entry = Arc::new(self.entry(table, &names, &key)?);
+                        let entry = Arc::new(self.entry(table, &names, &key, is_local)?);
                         self.make_room(self.signature.len(), row.len());
                         self.shapes.insert(self.signature[..].into(), Arc::clone(&entry));
                         entry
@@ -188,7 +189,13 @@ impl Rows {
     }
 
     #[cold]
-    fn entry(&mut self, table: Table, names: &[&[u8]], key: &[&[u8]]) -> Result<Entry, Failure> {
+    fn entry(
+        &mut self,
+        table: Table,
+        names: &[&[u8]],
+        key: &[&[u8]],
+        is_local: bool,
+    ) -> Result<Entry, Failure> {
         let source = source(table.database, table.name)?;
         if let Some(Types { json: (number, json), describe }) = table.types
             && self.described.0 != number
@@ -212,14 +219,21 @@ impl Rows {
                 return Err(Failure::Park(format!("{source}: the row has column {name:?} twice")));
             }
             let described = table.types.and_then(|_| self.described.1.get(&name).cloned());
-            columns.push(described.unwrap_or(Column { name, ..Column::default() }));
+            let wire = if is_local { Wire::Local } else { Wire::Usual }.into();
+            columns.push(described.unwrap_or(Column { name, sql_type: None, wire }));
         }
         if columns.is_empty() {
             return Err(Failure::Park(format!("{source}: the row has no columns")));
         }
         let key = key.iter().map(|name| text(name)).collect::<Result<_, _>>()?;
         let connector = text(table.connector).ok().filter(|name| !name.is_empty());
-        let layout = Layout { source, dialect: table.dialect as i32, columns, connector };
+        let layout = Layout {
+            source,
+            dialect: table.dialect as i32,
+            columns,
+            connector,
+            ..Layout::default()
+        };
         let places = names.iter().enumerate().map(|(at, &name)| (name.into(), at)).collect();
         Ok(Entry { shape: Arc::new(Shape { layout, key }), places })
     }
@@ -258,6 +272,8 @@ fn transaction(dialect: Dialect, op: Op, message: Message<'_>) -> (Transaction, 
         row: message.has(Field::TotalOrder).then(|| message.number(Field::Row)).flatten(),
         is_whole_snapshot: op == Op::Snapshot
             && !matches!(message.raw(Field::Snapshot), b"" | b"false" | b"incremental"),
+        marks: if message.moves_key() { Marks::MOVES_KEY } else { Marks::default() },
+        ..Transaction::default()
     };
     (transaction, [source.unwrap_or_default(), sql])
 }

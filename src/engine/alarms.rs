@@ -1,4 +1,4 @@
-//! Withdraws the lost-event alarms that DDL explains when it arrives after the rows around it.
+//! Withdraws the alarms of lost events and of contested keys that DDL explains when it arrives after the rows around it.
 //!
 //! Without the DDL, a DATETIME that went from milliseconds to microseconds, or a column that was
 //! dropped and added again, looks like a before image that differs from the stored row.
@@ -9,10 +9,11 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::catalog::{Catalog, TableState};
-use crate::proto::{Counters, Noted};
+use crate::proto::table_event::Kind;
+use crate::proto::{Counters, Noted, Table};
 use crate::store::Store;
 use crate::zip::entry::{Entry, entries};
-use crate::zip::order::images::is_gap;
+use crate::zip::order::images::{differs_from_open, is_gap};
 
 /// `before` and the store are as the last commit left them, and `after` is this commit's tables.
 pub fn withdraw(
@@ -30,28 +31,38 @@ pub fn withdraw(
             (noted.event.snapshot || Some(noted.event.time) <= so_far.newest)
                 && !old.table.schema_changes.contains(noted)
                 && !old.table.tombstones.contains(noted)
+                && !old.table.conversions.contains(noted)
+                && noted.event.kind() != Kind::SnapshotEnd
+                && noted.event.kind() != Kind::FullLoad
         };
         // It takes a scan of the table, so it is kept for when it can matter.
-        if so_far.open_gaps() > 0
-            && new.table.schema_changes.iter().chain(new.table.takeovers()).any(is_late)
+        let Table { schema_changes, conversions, tombstones, .. } = &new.table;
+        if (so_far.open_gaps() > 0 || so_far.open_contests() > 0)
+            && [schema_changes, conversions, tombstones].into_iter().flatten().any(is_late)
             && let Some(counters) =
                 table_counters.iter_mut().find(|counters| counters.table == new.table.id)
         {
-            counters.gaps_filled += explained(store, old, new)?.min(counters.open_gaps());
+            let (gaps, contests) = explained(store, old, new)?;
+            let (gaps_filled, open_contests) = (gaps.min(counters.open_gaps()), Some(-contests));
+            counters.add(&Counters { gaps_filled, open_contests, ..Counters::default() });
         }
     }
     Ok(())
 }
 
-fn explained(store: &Store, old: &TableState, new: &TableState) -> Result<u64> {
+fn explained(store: &Store, old: &TableState, new: &TableState) -> Result<(u64, i64)> {
     let is_explained = |previous: &Entry, entry: &Entry| {
         let differs = |state: &TableState| is_gap(state.writing(), previous, entry);
         entry.gap && differs(old) && !differs(new)
     };
+    let is_settled = |previous: &Entry, entry: &Entry| {
+        let differs = |state: &TableState| differs_from_open(state.writing(), previous, entry);
+        entry.contests && differs(old) && !differs(new)
+    };
     let snapshot = store.snapshot();
     let mut cursor = snapshot.timelines(old.table.id);
     cursor.seek(&[]);
-    let (mut count, mut carried, mut last) = (0, Vec::new(), Vec::new());
+    let (mut count, mut carried, mut last) = ((0, 0), Vec::new(), Vec::new());
     while cursor.key()?.is_some() {
         carried.clear();
         cursor.pages(|_, page| {
@@ -59,7 +70,8 @@ fn explained(store: &Store, old: &TableState, new: &TableState) -> Result<u64> {
             for entry in entries(&carried).chain(entries(page.entries)) {
                 let entry = entry?;
                 let before = previous.replace(entry);
-                count += u64::from(before.is_some_and(|before| is_explained(&before, &entry)));
+                count.0 += u64::from(before.is_some_and(|before| is_explained(&before, &entry)));
+                count.1 += i64::from(before.is_some_and(|before| is_settled(&before, &entry)));
             }
             last.clear();
             previous.iter().for_each(|entry| entry.pack(&mut last));

@@ -241,7 +241,7 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
         for (route, span) in self.routes[first_route..].iter_mut().zip(spans) {
             let Span { way: (feed, origin, server), serial, oldest, newest } = span;
             let Feed { table, layout } = &frame.feeds[feed];
-            let newest = newest.map(|time| time.min(header.arrived));
+            let (span_newest, newest) = (newest, newest.map(|time| time.min(header.arrived)));
             let producer = entry::partition(route.stream).map(|partition| {
                 self.progress.clock_in(partition as usize, newest, header.arrived);
                 let topic = &frame.origins[origin].topic;
@@ -254,7 +254,7 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
                 layout,
                 (route.stream, producer),
                 serial,
-                (server, oldest),
+                (server, oldest, span_newest),
             )?;
         }
         for Text { table, text } in &frame.texts {
@@ -322,17 +322,20 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
     }
 
     fn stream(&mut self, origin: &'a Origin) -> Stream {
-        match origin.kind() {
-            origin::Kind::Kafka => {
-                FIRST_PARTITION + self.partition(&origin.topic, origin.partition) as Stream
-            }
-            origin::Kind::File => FILES,
-            // Changes that have left the deltas have only the sum, as their partition.
-            origin::Kind::Dump => {
-                let topic = if origin.topic.is_empty() { 0 } else { text_hash(&origin.topic) };
-                FIRST_DUMP + (topic as Stream).wrapping_add(origin.partition as Stream) % FIRST_DUMP
-            }
-            origin::Kind::Retry | origin::Kind::Load => NO_STREAM,
+        stream(origin, || self.partition(&origin.topic, origin.partition))
+    }
+}
+
+/// `partition` gives its place in `Progress.cursors`.
+pub fn stream(origin: &Origin, partition: impl FnOnce() -> usize) -> Stream {
+    match origin.kind() {
+        origin::Kind::Kafka => FIRST_PARTITION + partition() as Stream,
+        origin::Kind::File => FILES,
+        // Changes that have left the deltas have only the sum, as their partition.
+        origin::Kind::Dump => {
+            let topic = if origin.topic.is_empty() { 0 } else { text_hash(&origin.topic) };
+            FIRST_DUMP + (topic as Stream).wrapping_add(origin.partition as Stream) % FIRST_DUMP
         }
+        origin::Kind::Retry | origin::Kind::Load | origin::Kind::Implied => NO_STREAM,
     }
 }

@@ -21,6 +21,8 @@ pub struct Node {
     pub files: RwLock<()>,
     /// Held while a checkpoint is made or old ones are pruned.
     pub(super) upkeep: Mutex<()>,
+    /// Held while implied changes are worked out.
+    pub implying: Mutex<()>,
     /// Counts drops and rebuilds, after which a table's name may mean another key.
     pub redefinitions: AtomicU64,
     /// Declared last, so that the lock outlasts RocksDB.
@@ -63,6 +65,10 @@ impl Node {
         let snapshot = store.snapshot();
         drop(guard);
         read(&View { catalog: &catalog, snapshot, segments: &segments })
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.log.is_some()
     }
 
     /// Why nothing more can be written, if so.

@@ -108,6 +108,7 @@ impl Node {
             log: log.map(|log| Mutex::new(Tail { log, failure: None })),
             files: RwLock::new(()),
             upkeep: Mutex::new(()),
+            implying: Mutex::new(()),
             redefinitions: AtomicU64::new(0),
             dir,
         }

@@ -259,6 +259,10 @@ fn to_entry<'a>(arrival: &Arrival<'a>, routes: &[Route]) -> Result<Entry<'a>, Ma
 }
 
 fn count(entry: &Entry, counters: &mut Counters) {
+    if entry.is_implied() {
+        *counters.implied.get_or_insert(0) += 1;
+        return;
+    }
     *match entry.change.op {
         Op::Insert => &mut counters.inserts,
         Op::Update => &mut counters.updates,

@@ -60,6 +60,10 @@ impl<'a> Writer<'a> {
         Ok(Writer { node, tail })
     }
 
+    pub fn catalog(&self) -> Arc<Catalog> {
+        self.node.catalog()
+    }
+
     pub fn commit(&mut self, frames: Vec<Sealed>) -> Result<()> {
         self.check(frames.iter().flat_map(|sealed| &sealed.frame.tables))?;
         let (frames, packed): (Vec<_>, Vec<_>) =

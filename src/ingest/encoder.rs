@@ -11,6 +11,7 @@ use crate::model::key::{self, MAX_KEY_BYTES};
 use crate::model::reading::Reading;
 use crate::model::sql_type::{Family, SqlType};
 use crate::model::time::Zone;
+use crate::model::transaction::Marks;
 use crate::model::value::Value;
 use crate::proto::{Column, Dialect, Layout, Settings, Spec};
 
@@ -24,6 +25,7 @@ pub struct RowEncoder {
     key: Vec<(usize, Reading)>,
     checked: Vec<(usize, Reading)>,
     rivals: Vec<Rival>,
+    key_prefix: Vec<u8>,
     /// Its rows may lack columns that the table has.
     pub is_partial: bool,
     scratch: Scratch,
@@ -63,7 +65,7 @@ impl RowEncoder {
         shape: &Shape,
         known: Option<&Columns>,
     ) -> Result<RowEncoder, String> {
-        let Settings { spec, options } = &settings;
+        let (spec, options) = (&settings.spec.under(shape.layout.key.as_ref()), &settings.options);
         let (names, sent) = (Names { known, recent }, &shape.layout.columns);
         let first = names.first();
         let is_listed = |part: &&String| options.exclude.iter().any(|name| same_name(name, part));
@@ -134,28 +136,28 @@ impl RowEncoder {
         let is_partial = dialect != Dialect::Debezium
             && first.is_some_and(|first| first.columns.len() > columns.len());
         let layout = Layout { columns, ..shape.layout.clone() };
-        let scratch = Scratch::default();
-        Ok(RowEncoder { settings, layout, kept, key, checked, rivals, is_partial, scratch })
+        let (scratch, key_prefix) = (Scratch::default(), key::prefix(layout.key.as_ref()));
+        Ok(RowEncoder {
+            settings,
+            layout,
+            kept,
+            key,
+            checked,
+            rivals,
+            key_prefix,
+            is_partial,
+            scratch,
+        })
     }
 
-    /// Refuses rows that the table's key may no longer tell apart, as the source's has changed.
-    pub fn check_source_key(&self, named: &[String]) -> Result<(), String> {
-        let Spec { name, key, source_key, .. } = &self.settings.spec;
-        let relied_on = !source_key.is_empty()
-            && source_key.iter().all(|part| key.iter().any(|own| same_name(own, part)));
-        let is_in_key = |part: &String| {
-            self.key.iter().any(|(index, _)| same_name(&self.layout.columns[*index].name, part))
-        };
-        let was_in_key = |part: &String| source_key.iter().any(|old| same_name(old, part));
-        let is_as_it_was = source_key.is_empty() || (!relied_on && named.iter().all(was_in_key));
-        if is_as_it_was || named.iter().all(is_in_key) {
-            return Ok(());
-        }
-        let (old, new) = (key.join(","), named.join(","));
-        Err(format!(
-            "the source's key is now {new}, and {name} is keyed by {old}\nhint: run `zipper rebuild \
-             {name} --key {new}`, or if a unique index still covers {old}, set `key` under [tables.\"{name}\"]; then retry"
-        ))
+    /// For rows from MySQL itself, whose values fit their types even if they are 30 February.
+    pub fn trusting(self) -> RowEncoder {
+        RowEncoder { checked: Vec::new(), ..self }
+    }
+
+    /// The columns that its keys are made from.
+    pub fn key_columns(&self) -> impl Iterator<Item = &Column> + Clone {
+        self.key.iter().map(|(index, _)| &self.layout.columns[*index])
     }
 
     /// Gives `take` the change with its key, or two changes if the key itself changed.
@@ -164,10 +166,8 @@ impl RowEncoder {
         sent: RowChange,
         mut take: impl FnMut(&[u8], &Change),
     ) -> Result<(), String> {
-        let RowChange { op, time, position, transaction, row, before, .. } = sent;
-        self.scratch.transaction.clear();
-        transaction.pack(&mut self.scratch.transaction);
-        let RowEncoder { layout, kept, key, checked, rivals, scratch, .. } = self;
+        let RowChange { op, time, position, transaction: mut told, row, before, .. } = sent;
+        let RowEncoder { layout, kept, key, checked, rivals, key_prefix, scratch, .. } = self;
         let Scratch { text, new_key, old_key, cells, differences, transaction } = scratch;
         let source = Cell::text(&layout.source);
         let cell = |image, index: usize| cell_of(image, kept[index], source);
@@ -194,15 +194,16 @@ impl RowEncoder {
             reading.read(cell(row, *index), text).map_err(|cause| blame(*index, cause))?;
         }
         let mut pack_key = |out: &mut Vec<u8>, first, second| {
-            out.clear();
+            out.clone_from(key_prefix);
             for (index, reading) in key.iter() {
                 let cell = either(first, second, *index);
-                if !cell.has_value() {
-                    return Err(blame(*index, "it is part of the key, but has no value".into()));
-                }
                 text.clear();
                 let kind = reading.read(cell, text).map_err(|cause| blame(*index, cause))?;
-                key::push_part(out, &Value { kind, text }.key_text());
+                let value = Value { kind, text };
+                if value.is_null() {
+                    return Err(blame(*index, "it is part of the key, but has no value".into()));
+                }
+                key::push_part(out, &value.key_text());
             }
             match out.len() > MAX_KEY_BYTES {
                 true => Err(format!("its key is longer than the limit of {MAX_KEY_BYTES} bytes")),
@@ -216,6 +217,11 @@ impl RowEncoder {
         let moved = respelt
             .filter(|&before| pack_key(old_key, before, Some(row)).is_ok() && old_key != new_key);
 
+        if moved.is_some() {
+            told.marks = told.marks.and(Marks::MOVES_KEY);
+        }
+        transaction.clear();
+        told.pack(transaction);
         let mut pack_row = |op, key: &[u8], first, second, before: Option<_>| {
             cells.clear();
             differences.clear();

@@ -5,6 +5,7 @@ use std::io::BufRead;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::habits::Habits;
 use super::{RowEncoder, row_stream};
 use crate::catalog::Catalog;
 use crate::catalog::settings::{self, Overrides, same_name};
@@ -15,12 +16,13 @@ use crate::model::cell::{Cell, Cells};
 use crate::model::change::Op;
 use crate::model::key;
 use crate::model::packed::{Malformed, Unpacker, put_int, put_uint};
-use crate::model::time::{Day, Micros, Zone, now};
+use crate::model::spelling::dates::{parse_day, parse_instant};
+use crate::model::sql_type::{Family, SqlType};
+use crate::model::time::{Day, Micros, Moment, Zone, now};
 use crate::progress::{Ticker, counted};
-use crate::proto::{Column, Dialect, Grain, Layout, Settings};
+use crate::proto::{Column, Dialect, Grain, Key, Layout, Settings, Wire};
 use crate::sorter::Sorter;
 use crate::source::rows::RowSink;
-use crate::source::rows::dates::{parse_day, parse_instant};
 
 const EXAMPLES: usize = 5;
 
@@ -86,6 +88,11 @@ struct Gatherer<'a> {
     dating: &'a Dating,
     extract: Extract,
     current: Option<(RowEncoder, Option<Dates>)>,
+    /// What the rows are stored under, if not the table's first key.
+    key: Option<Key>,
+    habits: Habits,
+    /// The part's rows that wait for its habits to show, by line.
+    waiting: Sorter,
     zone: Zone,
     ticker: Ticker,
 }
@@ -99,13 +106,13 @@ struct Dates {
 }
 
 impl Extract {
-    /// Reads a row stream, and reports its progress.
+    /// Reads a row stream, and reports its progress. `at` is when the rows were read.
     pub fn gather(
         node: &Node,
         input: &mut dyn BufRead,
         report: &mut dyn FnMut(String) -> Result<()>,
         catalog: &Catalog,
-        table: &str,
+        (table, at): (&str, Option<Moment>),
         overrides: &Overrides,
         dating: &Dating,
     ) -> Result<Extract> {
@@ -129,10 +136,19 @@ impl Extract {
             dating,
             extract,
             current: None,
+            key: catalog.table(table).ok().and_then(|state| {
+                let view = state.writing();
+                let time =
+                    at.filter(|_| !dating.history).map_or(Micros::MIN, |at| at.end(&view.zone));
+                state.table.key_at(&view.columns, time)
+            }),
+            habits: Habits::default(),
+            waiting: Sorter::new(&node.dir.tmp(), node.config.memory / 8),
             zone,
             ticker,
         };
         row_stream::receive(input, &mut gatherer)?;
+        gatherer.end_part()?;
         Ok(gatherer.extract)
     }
 
@@ -195,6 +211,7 @@ const ORDER_BYTES: usize = 24;
 
 impl RowSink for Gatherer<'_> {
     fn columns(&mut self, file: &str, columns: &[Column]) -> Result<()> {
+        self.end_part()?;
         let dates = self
             .dating
             .history
@@ -202,18 +219,24 @@ impl RowSink for Gatherer<'_> {
             .transpose()
             .with_context(|| file.to_owned())?;
         let is_data = |index: &usize| dates.as_ref().is_none_or(|dates| !dates.has(*index));
+        let columns = self.learn_habits(columns, dates.as_ref());
         let columns =
             (0..columns.len()).filter(is_data).map(|index| columns[index].clone()).collect();
         let layout = Layout {
             source: self.table.into(),
             dialect: Dialect::Mysql.into(),
             columns,
-            connector: None,
+            key: self.key.clone(),
+            ..Layout::default()
         };
         let config = self.config;
         let settings = match self.extract.settings.take() {
-            Some(settings) => settings::check_overrides(&settings.spec, self.overrides, &layout)
-                .map(|()| settings)?,
+            Some(settings) => settings::check_overrides(
+                (&settings.spec, self.key.as_slice()),
+                self.overrides,
+                &layout,
+            )
+            .map(|()| settings)?,
             None => {
                 let hints = self.catalog.hints(self.table);
                 let implied = dates
@@ -239,6 +262,67 @@ impl RowSink for Gatherer<'_> {
     }
 
     fn row(&mut self, line: u64, cells: &[Cell]) -> Result<()> {
+        self.respell(line, cells, true)
+    }
+}
+
+impl Gatherer<'_> {
+    /// Notes which columns can be spelt in two ways. Their bytes are then stored in base64.
+    fn learn_habits(&mut self, columns: &[Column], dates: Option<&Dates>) -> Vec<Column> {
+        let (state, hints) = (self.catalog.table(self.table).ok(), self.catalog.hints(self.table));
+        let configured = self.config.tables.get(self.table).and_then(|it| it.types.as_ref());
+        let family = |name: &str| {
+            let mut configured = configured.into_iter().flatten();
+            let written = configured.find(|(own, _)| same_name(own, name)).map(|(_, it)| it);
+            let known = state.map(|state| &state.writing().columns);
+            let known = known.and_then(|known| known.all[known.find(name)?].sql_type.as_ref());
+            let written = written.or(hints.type_of(name)).and_then(|it| it.parse::<SqlType>().ok());
+            known.or(written.as_ref()).map(|of| of.family)
+        };
+        let mut columns = columns.to_vec();
+        (self.habits.dated, self.habits.binary) = Default::default();
+        for (place, column) in columns.iter_mut().enumerate().filter(|it| it.1.sql_type.is_none()) {
+            let is_span = dates.is_some_and(|dates| [dates.start, dates.end].contains(&place));
+            match if is_span { Some(Family::Date) } else { family(&column.name) } {
+                Some(Family::Date | Family::DateTime | Family::Timestamp) => {
+                    self.habits.dated.push(place)
+                }
+                Some(Family::Binary) => {
+                    self.habits.binary.push((place, None));
+                    column.set_wire(Wire::String);
+                }
+                _ => {}
+            }
+        }
+        columns
+    }
+
+    fn respell(&mut self, line: u64, cells: &[Cell], may_wait: bool) -> Result<()> {
+        let file = self.extract.parts.last().map_or("", |part| &part.file);
+        let respelt = self.habits.respell(cells, may_wait);
+        match respelt.with_context(|| format!("{file} line {line}"))? {
+            Some(respelt) if respelt.is_empty() => self.take(line, cells),
+            Some(respelt) => {
+                let mut cells = cells.to_vec();
+                respelt.iter().for_each(|(place, text)| cells[*place] = Cell::text(text));
+                self.take(line, &cells)
+            }
+            None => {
+                let mut packed = Vec::new();
+                cells.iter().for_each(|cell| cell.pack(&mut packed));
+                self.waiting.push(&line.to_be_bytes(), &packed)
+            }
+        }
+    }
+
+    fn end_part(&mut self) -> Result<()> {
+        self.waiting.take().visit(|line, packed| {
+            let line = u64::from_be_bytes(line.try_into()?);
+            self.respell(line, &Vec::from_iter(Cells(packed).iter()), false)
+        })
+    }
+
+    fn take(&mut self, line: u64, cells: &[Cell]) -> Result<()> {
         let (encoder, dates) = self.current.as_mut().ok_or(Malformed)?;
         let (part, extract) = (self.extract.parts.len() - 1, &mut self.extract);
         let mut take = || {
@@ -273,9 +357,7 @@ impl RowSink for Gatherer<'_> {
         }
         Ok(())
     }
-}
 
-impl Gatherer<'_> {
     fn find_dates(&self, columns: &[Column]) -> Result<Dates> {
         let find = |name: &str| columns.iter().position(|column| same_name(&column.name, name));
         // An added column takes a leading `_` when the source has one of its name.

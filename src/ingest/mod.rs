@@ -4,10 +4,13 @@ mod column_names;
 mod encoder;
 mod exclusions;
 pub mod extract;
+mod habits;
+mod keying;
 pub mod pipeline;
 pub mod report;
 mod router;
 pub mod row_stream;
+mod spellings;
 mod worker;
 
 pub use encoder::RowEncoder;

@@ -145,13 +145,13 @@ impl Shared {
     }
 
     fn work(&self, mut worker: DecodeWorker, chunks: crossbeam_channel::Receiver<(u64, Chunk)>) {
-        for (number, mut chunk) in chunks {
+        for (number, chunk) in chunks {
             let take_turn = || {
                 let waits = |queue: &mut Queue| queue.turn != number && queue.failure.is_none();
                 self.changed.wait_while(&mut self.queue.lock(), waits);
             };
             let frame = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                worker.frame(&mut chunk, &take_turn)
+                worker.frame(&chunk, &take_turn)
             }));
             let frame = frame
                 .unwrap_or_else(|_| Err(anyhow!("decoding panicked: please report this as a bug")));

@@ -8,7 +8,7 @@ use crate::proto::DeadLetter;
 /// A line for each table that is new in `after`.
 pub fn announce_tables(config: &Config, before: &Catalog, after: &Catalog) -> Vec<String> {
     let is_new = |name: &str| !before.tables.get(name).is_some_and(|state| state.has_rows());
-    let specs = after.with_rows().map(|state| &state.table.spec).filter(|spec| is_new(&spec.name));
+    let specs = after.listed().map(|state| &state.table.spec).filter(|spec| is_new(&spec.name));
     let lines = specs.map(|spec| {
         let default = match configured_zone(config, &spec.name) {
             None => " (the default: set `time_zone` if its days end at another midnight)",

@@ -7,21 +7,21 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 
-use super::router::{Router, Unroutable};
-use super::{Exclusions, RowEncoder};
+use super::Exclusions;
+use super::router::{Encoders, Router, Unroutable};
 use crate::catalog::lineage::Givers;
-use crate::catalog::naming::table_for;
+use crate::catalog::naming::{qualified, table_for};
 use crate::catalog::settings::same_name;
 use crate::decode::{Decoder, Failure, MAX_NAME_BYTES, RowChange, Shape, Sink, Skip};
 use crate::deltas::{FrameBuilder, Sealed};
 use crate::model::cell::Token;
 use crate::model::change::Op;
 use crate::model::record::{Chunk, Record};
-use crate::model::time::{DAY, Micros, Utc, now};
+use crate::model::time::{DAY, Micros, SECOND, Utc, now};
 use crate::model::transaction::text_hash;
 use crate::progress::Ticker;
 use crate::proto::table_event::Kind;
-use crate::proto::{Count, DeadLetter, Sign, TableEvent, sign};
+use crate::proto::{Count, DeadLetter, Layout, Sign, TableEvent, sign};
 
 /// The outcomes of a record other than a `Skip`.
 pub const CHANGES: &str = "changes";
@@ -31,8 +31,13 @@ pub const PARKED: &str = "parked";
 #[error("stopped while waiting: {0}")]
 pub struct Stopped(String);
 
-const LACKS_VALUES: &str = "on this day a row came under a new key without some of its values, \
-                            which read as NULL; have MySQL log full row images";
+/// An earlier chunk has changed a key that this one's first rows were stored under.
+#[derive(Debug, thiserror::Error)]
+#[error("a key has changed")]
+struct Stale;
+
+const LACKS_VALUES: &str = "a row came under a new key without some of its values, which read as \
+                            NULL; have MySQL log full row images";
 
 /// The columns, over all shapes, that a worker keeps encoders for.
 const MOST_COLUMNS: usize = 128 << 10;
@@ -46,28 +51,37 @@ pub struct DecodeWorker<'a> {
     redefinitions: u64,
     /// A rename can bring a table more columns to exclude.
     givers: Arc<Givers>,
-    /// By the address of the shape.
-    routed: foldhash::HashMap<usize, Routed>,
+    /// That of the router's keys, as `routed` has them.
+    edition: u64,
+    /// By the address of the shape, and the hash of the topic.
+    routed: foldhash::HashMap<(usize, u64), Routed>,
 }
 
 struct Routed {
     /// Kept, so that its address is not reused.
     shape: Arc<Shape>,
-    /// `None` if its table is left out.
-    encoder: Option<RowEncoder>,
-    /// Its place in the frame being built.
-    feed: Option<u32>,
+    /// None if its table is left out.
+    encoders: Encoders,
+    /// Their places in the frame being built.
+    feeds: Vec<Option<u32>>,
 }
 
 impl<'a> DecodeWorker<'a> {
     pub fn new(router: &'a Router<'a>, decoder: Decoder) -> Self {
         let (givers, routed) = Default::default();
-        DecodeWorker { router, decoder, redefinitions: 0, givers, routed }
+        DecodeWorker { router, decoder, redefinitions: 0, edition: 0, givers, routed }
     }
 
     /// `take_turn` blocks until every earlier chunk is done. Calling it before a table is created
     /// makes the outcome the same however the chunks were shared out.
-    pub fn frame(&mut self, chunk: &mut Chunk, take_turn: &dyn Fn()) -> Result<Sealed> {
+    pub fn frame(&mut self, chunk: &Chunk, take_turn: &dyn Fn()) -> Result<Sealed> {
+        match self.try_frame(chunk, take_turn) {
+            Err(error) if error.is::<Stale>() => self.try_frame(chunk, take_turn),
+            framed => framed,
+        }
+    }
+
+    fn try_frame(&mut self, chunk: &Chunk, take_turn: &dyn Fn()) -> Result<Sealed> {
         let redefinitions = self.router.node.redefinitions.load(Ordering::SeqCst);
         // What an encoder takes besides its columns comes to about as much as sixteen of them.
         let columns = self.routed.values().map(|routed| 16 + routed.shape.layout.columns.len());
@@ -79,13 +93,15 @@ impl<'a> DecodeWorker<'a> {
         {
             self.routed.clear();
         }
-        self.routed.values_mut().for_each(|routed| routed.feed = None);
+        self.routed.values_mut().for_each(|routed| routed.feeds.fill(None));
         let node = self.router.node;
         let mut sink = FrameSink {
             keeps_sql: Exclusions::new(&node.config, &catalog).allow_sql(),
             router: self.router,
             routed: &mut self.routed,
+            edition: &mut self.edition,
             take_turn,
+            topic: (0, None),
             builder: FrameBuilder::default(),
             latest: now() + DAY,
             origin: 0,
@@ -96,11 +112,14 @@ impl<'a> DecodeWorker<'a> {
         };
         // Changes are far shorter than their messages, and the room left over is given back.
         sink.builder.frame.changes.reserve(chunk.size() / 3);
-        let mut origins: foldhash::HashMap<usize, u32> = foldhash::HashMap::default();
+        let mut origins: foldhash::HashMap<usize, (u32, u64)> = foldhash::HashMap::default();
         let (mut changes, mut others) = (0, BTreeMap::new());
         for record in chunk.records() {
             let origin = origins.entry(Arc::as_ptr(record.origin) as usize);
-            sink.origin = *origin.or_insert_with(|| sink.builder.origin(record.origin));
+            let topic = Some(&record.origin.topic[..]).filter(|_| record.origin.partition >= 0);
+            let place = || (sink.builder.origin(record.origin), topic.map_or(0, text_hash));
+            (sink.origin, sink.topic.0) = *origin.or_insert_with(place);
+            sink.topic.1 = topic.filter(|topic| !topic.is_empty());
             sink.offset = record.offset;
             match sink.record(&mut self.decoder, &record)? {
                 None => changes += 1,
@@ -109,28 +128,33 @@ impl<'a> DecodeWorker<'a> {
         }
         let outcomes =
             [(CHANGES, changes)].into_iter().chain(others).filter(|&(_, count)| count > 0);
-        let mut builder = sink.builder;
-        if chunk.excess() > 0 {
-            // An encoder's buffers stay as large as its largest row.
-            self.routed.clear();
-        }
+        let mut builder = std::mem::take(&mut sink.builder);
         if !builder.frame.dead_letters.is_empty() {
             // An earlier chunk may rename an excluded column.
-            take_turn();
+            sink.turn()?;
             self.router.redact(&self.decoder, &mut builder.frame.dead_letters);
         }
         builder.frame.outcomes =
             outcomes.map(|(name, count)| Count { name: name.into(), count }).collect();
-        builder.frame.cursors = std::mem::take(&mut chunk.cursors);
-        builder.frame.retried = std::mem::take(&mut chunk.retried);
-        builder.seal()
+        builder.frame.cursors = chunk.cursors.clone();
+        builder.frame.retried = chunk.retried.clone();
+        let sealed = builder.seal()?;
+        sink.turn()?;
+        if chunk.excess() > 0 {
+            // An encoder's buffers stay as large as its largest row.
+            self.routed.clear();
+        }
+        Ok(sealed)
     }
 }
 
 struct FrameSink<'a> {
     router: &'a Router<'a>,
-    routed: &'a mut foldhash::HashMap<usize, Routed>,
+    routed: &'a mut foldhash::HashMap<(usize, u64), Routed>,
+    edition: &'a mut u64,
     take_turn: &'a dyn Fn(),
+    /// The current record's, after its hash.
+    topic: (u64, Option<&'a str>),
     builder: FrameBuilder,
     keeps_sql: bool,
     latest: Micros,
@@ -180,6 +204,27 @@ impl FrameSink<'_> {
         }
     }
 
+    /// Waits for the earlier chunks. Until the first time that it has, the chunk can begin again.
+    fn turn(&mut self) -> Result<()> {
+        (self.take_turn)();
+        anyhow::ensure!(self.has_current_keys(), Stale);
+        Ok(())
+    }
+
+    /// If not, it forgets the encoders of rows that do not name their key.
+    fn has_current_keys(&mut self) -> bool {
+        let edition = self.router.pending.lock().edition;
+        let known = self.routed.len();
+        if std::mem::replace(self.edition, edition) != edition {
+            self.routed.retain(|_, routed| !routed.shape.key.is_empty());
+        }
+        self.routed.len() == known
+    }
+
+    fn in_turn(&mut self) -> Result<(), Failure> {
+        self.turn().map_err(|stale| Failure::Park(self.refusal.insert(stale).to_string()))
+    }
+
     fn sign(&self, connector: Option<&str>, time: Micros) -> Sign {
         let connector = connector.filter(|name| (1..=MAX_NAME_BYTES).contains(&name.len()));
         Sign { origin: self.origin, connector: connector.map(Into::into), time, ..Sign::default() }
@@ -197,12 +242,16 @@ impl FrameSink<'_> {
         )))
     }
 
-    fn route(&mut self, shape: &Shape) -> Result<Option<RowEncoder>, Failure> {
+    fn route(&mut self, shape: &Shape, time: Micros) -> Result<Encoders, Failure> {
         let config = &self.router.node.config;
-        let Some(name) = table_for(config, &shape.layout.source) else { return Ok(None) };
+        let topic = self.topic.1.filter(|_| shape.layout.connector.is_none()).map(String::from);
+        let mut layout = Layout { topic, ..shape.layout.clone() };
+        layout.source = qualified(config, layout.feeder(), &layout.source);
+        let Some(name) = table_for(config, &layout.source) else { return Ok(Vec::new()) };
         // An earlier chunk may create the table, or rename a column of it.
-        (self.take_turn)();
-        self.router.encoder(&name, shape).map(Some).map_err(|cause| match cause {
+        self.in_turn()?;
+        let shape = Shape { layout, key: shape.key.clone() };
+        self.router.encoders(&name, &shape, time).map_err(|cause| match cause {
             Unroutable::Rows(cause) => Failure::Park(cause),
             Unroutable::Command(refusal) => Failure::Park(self.refusal.insert(refusal).to_string()),
         })
@@ -213,21 +262,33 @@ impl Sink for FrameSink<'_> {
     fn row(&mut self, shape: &Arc<Shape>, mut change: RowChange) -> Result<(), Failure> {
         change.transaction.statement.take_if(|_| !self.keeps_sql);
         let mut take = || {
-            let address = Arc::as_ptr(shape) as usize;
+            let address = (Arc::as_ptr(shape) as usize, self.topic.0);
             if !self.routed.contains_key(&address) {
-                let encoder = self.route(shape)?;
-                self.routed
-                    .insert(address, Routed { shape: Arc::clone(shape), encoder, feed: None });
+                let encoders = self.route(shape, change.time)?;
+                let (shape, feeds) = (Arc::clone(shape), vec![None; encoders.len()]);
+                self.routed.insert(address, Routed { shape, encoders, feeds });
             }
             let in_time = self.check_time(change.time);
-            let Some(Routed { encoder: Some(encoder), feed, .. }) = self.routed.get_mut(&address)
-            else {
+            let own =
+                self.routed.get_mut(&address).and_then(|Routed { encoders, feeds, .. }| {
+                    encoders.iter_mut().zip(feeds).rfind(|((since, _), _)| *since <= change.time)
+                });
+            let Some(((_, encoder), feed)) = own else {
                 if in_time.is_ok() && change.op != Op::Snapshot {
                     let server = change.position.map_or(0, |position| position.server);
                     let sign = self.sign(shape.layout.connector.as_deref(), change.time);
                     self.builder.sign(Sign { server, ..sign });
                 }
                 return Ok(());
+            };
+            let encoder = match encoder {
+                Ok(encoder) => encoder,
+                Err(cause) => {
+                    // What is learnt later may mend it.
+                    let cause = Failure::Park(cause.clone());
+                    self.routed.remove(&address);
+                    return Err(cause);
+                }
             };
             in_time?;
             self.taken = true;
@@ -248,9 +309,11 @@ impl Sink for FrameSink<'_> {
             if lacks_values {
                 let event = TableEvent {
                     kind: Kind::Warning.into(),
-                    source: shape.layout.source.clone(),
-                    time: change.time - change.time % DAY,
+                    source: encoder.layout.source.clone(),
+                    time: change.time - change.time % (3600 * SECOND),
+                    position: change.position,
                     warning: Some(LACKS_VALUES.into()),
+                    is_doubt: Some(true),
                     ..TableEvent::default()
                 };
                 self.builder.notice(&encoder.settings, self.origin, self.offset, event);
@@ -286,23 +349,25 @@ impl Sink for FrameSink<'_> {
     }
 
     fn table_event(&mut self, mut event: TableEvent) -> Result<(), Failure> {
+        self.in_turn()?;
+        event.feeder = event.feeder.or(self.topic.1.map(String::from));
         if let Some((table, new)) = event.source.strip_prefix("*.").zip(event.renamed_to.as_ref()) {
-            (self.take_turn)();
             event.source = self.router.origin_of(table, new).unwrap_or(event.source);
         }
         if let Some(database) = event.source.strip_suffix('*') {
-            (self.take_turn)();
-            let sources = self.router.sources(database.trim_start_matches("*."));
+            let sources =
+                self.router.sources(database.trim_start_matches("*."), event.feeder.as_deref());
             return sources
                 .into_iter()
                 .try_for_each(|source| self.table_event(TableEvent { source, ..event.clone() }));
         }
+        self.router.spell(&mut event);
         for (name, mut event) in self.router.parts(event) {
             if !event.snapshot {
                 self.check_time(event.time)?;
             }
-            (self.take_turn)();
             let settings = self.router.note(&name, &mut event);
+            self.has_current_keys();
             self.taken = true;
             self.builder.notice(&settings, self.origin, self.offset, event);
         }

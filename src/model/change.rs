@@ -3,7 +3,7 @@
 use super::cell::{Cells, Differences};
 use super::packed::{Malformed, Unpacker, put_bytes, put_int, put_uint};
 use super::time::{Micros, SECOND};
-use super::transaction::Transaction;
+use super::transaction::{Marks, Transaction};
 use crate::proto::Position;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -118,7 +118,17 @@ impl<'a> Change<'a> {
     }
 
     pub fn transaction(&self) -> Transaction {
-        Transaction::unpack(self.transaction).unwrap_or_default()
+        Transaction::unpack(self.transaction).unwrap_or_default().0
+    }
+
+    #[inline(always)]
+    pub fn marks(&self) -> Marks {
+        Marks::of(self.transaction)
+    }
+
+    /// The key that an implied change moves the row to or from.
+    pub fn other_key(&self) -> Option<&'a [u8]> {
+        Some(Transaction::unpack(self.transaction).ok()?.1).filter(|key| !key.is_empty())
     }
 }
 

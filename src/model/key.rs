@@ -3,9 +3,12 @@
 //! A part that reads as an integer is stored as one whatever its type, so `7` and `"7"` are one
 //! key, and `"007"` is another. Integers sort before text.
 
+use crate::proto::Key;
+
 /// The tag of zero. Other integers add or subtract their length in bytes.
 const ZERO: u8 = 0x40;
 const TEXT: u8 = 0x80;
+const LATER: &str = "@key=";
 
 /// A longer key is refused. MySQL's own limit is 3,072 bytes.
 pub const MAX_KEY_BYTES: usize = 16 << 10;
@@ -59,10 +62,20 @@ pub fn parts(mut key: &[u8]) -> Vec<String> {
 
 /// The key as messages show it.
 pub fn show(key: &[u8]) -> String {
-    match parts(key).as_slice() {
+    let parts = parts(key);
+    match &parts[usize::from(parts.len() > 1 && parts[0].starts_with(LATER))..] {
         [only] => only.clone(),
         several => format!("({})", several.join(", ")),
     }
+}
+
+/// What a row's key starts with under a primary key other than the table's first.
+pub fn prefix(later: Option<&Key>) -> Vec<u8> {
+    let mut prefix = Vec::new();
+    later.inspect(|key| {
+        push_part(&mut prefix, &format!("{LATER}{}", key.columns.join(",").to_lowercase()))
+    });
+    prefix
 }
 
 #[cfg(test)]

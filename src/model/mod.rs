@@ -2,6 +2,8 @@
 
 pub mod cell;
 pub mod change;
+pub mod conversion;
+pub mod excerpt;
 pub mod key;
 pub mod packed;
 pub mod reading;

@@ -11,7 +11,7 @@ use super::cell::{Cell, Token};
 use super::spelling::json::{self, Numbers};
 use super::spelling::number::{self, Digits};
 use super::spelling::temporal::{self, Wall};
-use super::spelling::{binary, geometry};
+use super::spelling::{binary, dates, geometry};
 use super::sql_type::{Family, SqlType};
 use super::time::{DAY, Micros, Zone};
 use super::value::{Kind, Value};
@@ -25,6 +25,10 @@ pub struct Reading {
     sql_type: Option<SqlType>,
     /// Of a TIMESTAMP that has no offset.
     zone: Zone,
+    /// A file has instants for wall times, which its writer shifted out of `zone`.
+    is_shifted: bool,
+    /// A text file may have bytes as `0x0A0B`.
+    may_be_hex: bool,
 }
 
 impl Reading {
@@ -36,12 +40,20 @@ impl Reading {
         source_zone: &Zone,
     ) -> Reading {
         let sent = column.sql_type.as_deref().and_then(|text| text.parse().ok());
+        let families =
+            sent.as_ref().zip(declared).map(|(a, b): (&SqlType, _)| (a.family, b.family));
+        let is_file = dialect == Dialect::Mysql;
+        let is_shifted = is_file
+            && matches!(families, Some((Family::Timestamp, Family::DateTime | Family::Date)));
+        let may_be_hex = is_file && sent.is_none() && column.wire() != Wire::String;
         let sql_type = match (sent, declared) {
             (Some(sent), Some(declared)) if !refines(dialect, declared, &sent) => Some(sent),
             (sent, declared) => declared.cloned().or(sent),
         };
-        let zone = if dialect == Dialect::Maxwell { Zone::UTC } else { source_zone.clone() };
-        Reading { column: column.name.clone(), dialect, wire: column.wire(), sql_type, zone }
+        let is_utc = dialect == Dialect::Maxwell && column.wire() != Wire::Local;
+        let zone = if is_utc { Zone::UTC } else { source_zone.clone() };
+        let (wire, column) = (column.wire(), column.name.clone());
+        Reading { column, dialect, wire, sql_type, zone, is_shifted, may_be_hex }
     }
 
     pub fn sql_type(&self) -> Option<&SqlType> {
@@ -113,7 +125,13 @@ impl Reading {
     }
 
     fn convert(&self, of: &SqlType, token: Token, text: &str, out: &mut String) -> Option<Kind> {
+        let may_be_empty =
+            matches!(of.family, Family::Text | Family::Binary | Family::Enum | Family::Set);
         match of.family {
+            // As Hive reads it.
+            _ if text.is_empty() && self.dialect == Dialect::Mysql && !may_be_empty => {
+                Some(Kind::Null)
+            }
             Family::Text => Some(put(Kind::Text, text, out)),
             Family::Integer => self.integer(of, token, text.trim(), out),
             Family::Bit => self.bit(token, text, out),
@@ -147,6 +165,8 @@ impl Reading {
     fn bit(&self, token: Token, text: &str, out: &mut String) -> Option<Kind> {
         let bits = if (self.dialect, token) == (Dialect::Debezium, Token::Text) {
             binary::bits(text)?
+        } else if let Some(digits) = text.strip_prefix("0x") {
+            u64::from_str_radix(digits, 16).ok()?
         } else if let Some(digits) = text.strip_prefix("b'") {
             u64::from_str_radix(digits.strip_suffix('\'')?, 2).ok()?
         } else {
@@ -238,8 +258,14 @@ impl Reading {
                 (Wall::from_epoch(self.count(of, text)?)?, Some(0))
             }
             Token::Nested => Wall::from_members(text)?,
+            _ if self.dialect == Dialect::Mysql => {
+                Wall::parse(text).or_else(|| dates::wall(text))?
+            }
             _ => Wall::parse(text)?,
         };
+        // The end of time is no instant.
+        let wall =
+            if self.is_shifted && wall.date.0 < 9999 { wall.in_zone(&self.zone)? } else { wall };
         // A server can be told to store 30 February, but in a file it is a mistake.
         if self.dialect == Dialect::Mysql && !wall.has_zero_part() {
             wall.civil()?;
@@ -318,7 +344,8 @@ impl Reading {
             (_, Token::Nested) if shape => geometry::from_members(text)?,
             (Dialect::Canal, Token::Text) => binary::from_latin1(text)?,
             (_, Token::Text) if shape && text.contains(['(', ' ']) => geometry::from_wkt(text)?,
-            (_, Token::Text) => binary::from_base64(text)?,
+            (_, Token::Text) => (self.may_be_hex.then(|| binary::from_hex(text)).flatten())
+                .or_else(|| binary::from_base64(text))?,
             _ => return None,
         };
         // The binlog leaves out a BINARY's padding.
@@ -349,7 +376,9 @@ impl Reading {
             (Dialect::Mysql, Family::DateTime | Family::Timestamp) => {
                 "write the year first, as in 2024-03-02 14:01:59"
             }
-            (Dialect::Mysql, Family::Binary | Family::Geometry) => "write it in base64",
+            (Dialect::Mysql, Family::Binary | Family::Geometry) => {
+                "write it in base64, or in hex as 0x0A0B"
+            }
             _ => "if that is not the column's type, give the right one in `types`",
         };
         format!("column {:?}: {shown:?} is not a valid {}\nhint: {hint}", self.column, of.name)
@@ -366,6 +395,13 @@ pub fn refines(dialect: Dialect, declared: &SqlType, sent: &SqlType) -> bool {
         | (Family::Time, Family::Time)
         | (Family::DateTime, Family::DateTime)
             if dialect == Dialect::Debezium =>
+        {
+            true
+        }
+        // Parquet and ORC say how a time is stored, and not what the column is.
+        (Family::Timestamp, Family::DateTime | Family::Date)
+        | (Family::DateTime, Family::Timestamp)
+            if dialect == Dialect::Mysql =>
         {
             true
         }

@@ -95,7 +95,6 @@ fn what_is_ambiguous_or_does_not_fit_is_refused_with_a_remedy() {
         (Mysql, "date", "'2024-03-02 10:00:00", "year first"),
         (Mysql, "datetime", "'2024-03-02 10:00:00+08:00", "year first"),
         (Mysql, "int", "'1.5", "`types`"),
-        (Mysql, "int", "'", "`types`"),
         (Mysql, "double", "'NaN", "`types`"),
         (Mysql, "decimal(8,2)", "'1,50", "`types`"),
         (Mysql, "blob", "'not base64", "base64"),

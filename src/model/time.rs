@@ -94,8 +94,20 @@ impl Zone {
 
     #[inline]
     pub fn day_of(&self, time: Micros) -> Day {
-        let offset = self.fixed.unwrap_or_else(|| micros_of(self.rules.to_offset(timestamp(time))));
-        Day(time.saturating_add(offset).div_euclid(DAY) as i32)
+        Day(time.saturating_add(self.offset_at(time)).div_euclid(DAY) as i32)
+    }
+
+    #[inline]
+    pub fn offset_at(&self, time: Micros) -> Micros {
+        self.fixed.unwrap_or_else(|| micros_of(self.rules.to_offset(timestamp(time))))
+    }
+
+    /// An instant as its clocks show it, with their offset.
+    pub fn show(&self, time: Micros) -> String {
+        match self.rules.to_offset(timestamp(time)) {
+            Offset::UTC => Utc(time).to_string(),
+            offset => timestamp(time).display_with_offset(offset).to_string(),
+        }
     }
 
     /// The instant at which the zone's clocks show `wall`: the earlier one, if they show it twice.

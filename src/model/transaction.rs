@@ -31,10 +31,55 @@ pub struct Transaction {
     pub row: Option<u64>,
     /// It is the read of a whole snapshot, so its time is when the log stood at its position.
     pub is_whole_snapshot: bool,
+    pub marks: Marks,
+    /// For an implied change, a hash of what it comes after.
+    pub follows: u64,
+    /// For a cascade, a hash of its foreign key.
+    pub link: u64,
+}
+
+/// What zipper itself knows of a change.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Marks(u8);
+
+impl Marks {
+    /// The delete or the insert that an update of the key was split into.
+    pub const MOVES_KEY: Marks = Marks(1);
+    /// No message shows it. A foreign key implies it, or a new primary key does.
+    pub const CASCADE: Marks = Marks(2);
+    pub const NEW_KEY: Marks = Marks(4);
+    pub const IMPLIED: Marks = Marks(2 | 4);
+    /// It takes back the implied change that it is a copy of.
+    pub const WITHDRAWS: Marks = Marks(8);
+    /// A row read from MySQL, which counts only for what no change has told.
+    pub const FILLS: Marks = Marks(16);
+    /// A row read from MySQL, which counts unless a change that it overtook explains it.
+    pub const HEALS: Marks = Marks(32);
+    pub const LINKED: Marks = Marks(16 | 32);
+
+    /// Whether it has any of them.
+    #[inline(always)]
+    pub fn has(self, marks: Marks) -> bool {
+        self.0 & marks.0 != 0
+    }
+
+    pub fn and(self, marks: Marks) -> Marks {
+        Marks(self.0 | marks.0)
+    }
+
+    /// Those of a packed transaction.
+    #[inline(always)]
+    pub fn of(packed: &[u8]) -> Marks {
+        match *packed {
+            [present, marks, ..] if present & MARKED != 0 => Marks(marks),
+            _ => Marks(0),
+        }
+    }
 }
 
 const HASHES: u8 = 0x03;
 const WHOLE_SNAPSHOT: u8 = 0x40;
+const MARKED: u8 = 0x80;
 
 impl Transaction {
     /// Writes nothing if nothing is known.
@@ -44,7 +89,16 @@ impl Transaction {
         let parts = [source, self.statement, number, self.id, self.thread, self.row];
         let present = parts.iter().rfold(0, |all, it| all << 1 | u8::from(it.is_some()));
         let present = present | if self.is_whole_snapshot { WHOLE_SNAPSHOT } else { 0 };
-        out.extend((present != 0).then_some(present));
+        match self.marks {
+            Marks(0) => out.extend((present != 0).then_some(present)),
+            Marks(marks) => out.extend([present | MARKED, marks]),
+        }
+        if self.marks.has(Marks::IMPLIED) {
+            out.extend(self.follows.to_le_bytes());
+        }
+        if self.marks.has(Marks::CASCADE) {
+            out.extend(self.link.to_le_bytes());
+        }
         for (nth, part) in parts.iter().enumerate() {
             match (nth, *part) {
                 (_, None) => {}
@@ -54,20 +108,35 @@ impl Transaction {
         }
     }
 
+    /// Also gives what follows it: for an implied change that moves a row, the row's other key.
     #[inline]
-    pub fn unpack(bytes: &[u8]) -> Result<Transaction, Malformed> {
-        let Some((&present, rest)) = bytes.split_first() else { return Ok(Transaction::default()) };
+    pub fn unpack(bytes: &[u8]) -> Result<(Transaction, &[u8]), Malformed> {
+        let Some((&present, rest)) = bytes.split_first() else { return Ok(Default::default()) };
         let (mut packed, mut parts) = (Unpacker(rest), [None; 6]);
+        let hash = |packed: &mut Unpacker| {
+            Ok(u64::from_le_bytes(packed.take(8)?.try_into().map_err(|_| Malformed)?))
+        };
+        let marks = Marks(if present & MARKED == 0 { 0 } else { packed.byte()? });
+        let follows = if marks.has(Marks::IMPLIED) { hash(&mut packed)? } else { 0 };
+        let link = if marks.has(Marks::CASCADE) { hash(&mut packed)? } else { 0 };
         for (nth, part) in parts.iter_mut().enumerate().filter(|(nth, _)| present >> nth & 1 == 1) {
-            *part = Some(match nth {
-                0 | 1 => u64::from_le_bytes(packed.take(8)?.try_into().map_err(|_| Malformed)?),
-                _ => packed.uint()?,
-            });
+            *part = Some(if nth < 2 { hash(&mut packed)? } else { packed.uint()? });
         }
         let [source, statement, number, id, thread, row] = parts;
         let gtid = source.zip(number).map(|(source, number)| Gtid { source, number });
         let is_whole_snapshot = present & WHOLE_SNAPSHOT != 0;
-        Ok(Transaction { gtid, statement, id, thread, row, is_whole_snapshot })
+        let transaction = Transaction {
+            gtid,
+            statement,
+            id,
+            thread,
+            row,
+            is_whole_snapshot,
+            marks,
+            follows,
+            link,
+        };
+        Ok((transaction, packed.0))
     }
 
     /// Whether a packed one has no GTID, no statement and no snapshot's mark.
@@ -102,11 +171,21 @@ mod tests {
             let gtid = part(0).map(|source| Gtid { source, number: present });
             let (statement, id, thread, row) = (part(1), part(2), part(3), part(4));
             let (transaction, mut packed) = (
-                Transaction { gtid, statement, id, thread, row, is_whole_snapshot: present > 31 },
+                Transaction {
+                    gtid,
+                    statement,
+                    id,
+                    thread,
+                    row,
+                    is_whole_snapshot: present > 31,
+                    marks: Marks(present as u8),
+                    follows: present & 6,
+                    link: present & 2,
+                },
                 Vec::new(),
             );
             transaction.pack(&mut packed);
-            assert_eq!(Transaction::unpack(&packed).unwrap(), transaction);
+            assert_eq!(Transaction::unpack(&packed).unwrap(), (transaction, &[][..]));
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::cell::{Cell, Token};
 use super::spelling::number::{self, Digits};
 use super::spelling::temporal::{self, Wall};
 use super::spelling::{geometry, json};
@@ -62,6 +63,17 @@ impl<'a> Value<'a> {
     /// Whether `text` is a JSON number that prints without quotes.
     pub fn is_number(self) -> bool {
         matches!(self.kind, Kind::Integer | Kind::Float | Kind::Single | Kind::Double)
+    }
+
+    /// As a cell of the MYSQL dialect.
+    pub fn cell(self) -> Cell<'a> {
+        match self.kind {
+            Kind::Absent => Cell::ABSENT,
+            Kind::Null => Cell::NULL,
+            Kind::Json => Cell::new(Token::Nested, self.text.as_bytes()),
+            _ if self.is_number() => Cell::number(self.text),
+            _ => Cell::text(self.text),
+        }
     }
 
     /// Whether both mean one value. Text of unknown type is read as the other's type.
@@ -139,6 +151,12 @@ impl<'a> Value<'a> {
     #[inline]
     pub fn alike(self, other: Value) -> bool {
         self.same(other) || self.blurs_to(other) || other.blurs_to(self)
+    }
+
+    /// Whether a file shows this stored value as `printed`. MySQL prints a FLOAT with six digits.
+    #[inline]
+    pub fn prints_as(self, printed: Value) -> bool {
+        self.same(printed) || (self.kind == Kind::Single && self.alike(printed))
     }
 
     /// Whether some producer sends `blurred` for a column that holds `self`.

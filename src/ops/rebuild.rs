@@ -20,11 +20,12 @@ use crate::model::cell::Cell;
 use crate::model::change::Change;
 use crate::model::key;
 use crate::model::time::{Micros, Utc, Zone};
+use crate::model::transaction::Marks;
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::table_event::Kind;
 use crate::proto::{
-    Action, Counters, Frame, LogEntry, Operation, Settings, SnapshotVerdict, Spec, Step, Table,
-    action, step,
+    Action, Counters, Dismissal, Frame, Layout, LogEntry, Operation, Settings, SnapshotVerdict,
+    Spec, Step, Table, action, step,
 };
 use crate::read::View;
 use crate::read::frames::Frames;
@@ -187,7 +188,12 @@ fn frames(
         })))
     });
     let warnings = table.warnings.iter().map(|warning| act(action::Kind::Warn(warning.clone())));
-    spool.push(operation(vec![settings.clone()], verdicts.chain(warnings).collect(), entry)?)?;
+    let doubts = table.doubts.iter().map(|noted| action::Kind::Doubt(noted.event.clone()));
+    let dismissal = Dismissal { ids: table.dismissed.clone(), lost_events: 0 };
+    let rest = doubts.chain(table.loading.iter().cloned().map(action::Kind::Loading));
+    let rest = rest.chain((!dismissal.ids.is_empty()).then_some(action::Kind::Dismiss(dismissal)));
+    let actions = verdicts.chain(warnings).chain(rest.map(act)).collect();
+    spool.push(operation(vec![settings.clone()], actions, entry)?)?;
     Ok(spool)
 }
 
@@ -216,11 +222,13 @@ impl Rewriter<'_> {
         let settings = &self.settings_at(serial);
         let name = &settings.spec.name;
         let is_ours = |table: u32| frame.tables[table as usize].spec.name == *name;
+        let keeps_key = settings.spec.key == self.state.table.spec.key;
         let mut builder = FrameBuilder::default();
         builder.frame.origins.clone_from(&frame.origins);
         let mut encoders = Vec::new();
         for feed in &frame.feeds {
-            let shape = Shape { layout: feed.layout.clone(), key: Vec::new() };
+            let key = feed.layout.key.clone().filter(|_| keeps_key);
+            let shape = Shape { layout: Layout { key, ..feed.layout.clone() }, key: Vec::new() };
             let columns = Some(&self.state.writing().columns);
             encoders.push(
                 is_ours(feed.table)
@@ -260,7 +268,11 @@ impl Rewriter<'_> {
             let Some((feed, encoder)) = &mut encoders[stored.feed] else { continue };
             let change @ Change { op, time, position, row, before, .. } =
                 Change::unpack(stored.change)?;
-            let mut transaction = change.transaction();
+            let (mut transaction, as_stored) = (change.transaction(), change.transaction);
+            let is_implied = transaction.marks.has(Marks::IMPLIED);
+            if transaction.marks.has(Marks::NEW_KEY) && !keeps_key {
+                continue;
+            }
             transaction.statement.take_if(|_| !self.keeps_sql);
             let before: Option<Vec<Cell>> = before.map(|before| before.over(row).collect());
             let row: Vec<Cell> = row.iter().collect();
@@ -276,13 +288,19 @@ impl Rewriter<'_> {
             }
             let fed = encoder.feed(change, |key, change| {
                 builder.texts(*feed, change, |hash| texts.remove(&hash));
-                builder.change(*feed, stored.origin as u32, stored.offset, key, change)
+                // It names the keys that it moves a row between.
+                let (key, transaction) = match is_implied && keeps_key {
+                    true => (stored.key, as_stored),
+                    false => (key, change.transaction),
+                };
+                let change = Change { transaction, ..*change };
+                builder.change(*feed, stored.origin as u32, stored.offset, key, &change)
             });
             fed.map_err(|cause| {
                 let (key, time) = (key::show(stored.key), Utc(time));
                 refusal(name, format!("the change to {key} at {time}: {cause}"))
             })?;
-            *count += 1;
+            *count += u64::from(!is_implied);
         }
         note_up_to(&mut builder, u64::MAX);
         builder.seal()

@@ -57,7 +57,7 @@ impl Frames<'_> {
                 for entry in entries(page.entries) {
                     let entry = entry?;
                     let is_wanted = (self.times.0..=self.times.1).contains(&entry.change.time);
-                    if is_wanted && entry.serial < before_serial {
+                    if is_wanted && entry.stands_at(before_serial) {
                         packed.clear();
                         put_bytes(&mut packed, &key);
                         entry.pack(&mut packed);
@@ -68,12 +68,25 @@ impl Frames<'_> {
             })?;
         }
 
-        let mut events: Vec<&Noted> = [&table.schema_changes, &table.tombstones, &table.covers]
-            .into_iter()
-            .flatten()
-            .filter(|noted| noted.serial < before_serial)
-            .collect();
+        let mut events: Vec<&Noted> = [
+            &table.schema_changes,
+            &table.conversions,
+            &table.constraints,
+            &table.tombstones,
+            &table.covers,
+        ]
+        .into_iter()
+        .flatten()
+        .filter(|noted| noted.serial < before_serial)
+        .collect();
         events.sort_by_key(|noted| (noted.serial, noted.event.nth));
+        // One statement can be in several of those lists.
+        events.dedup_by(|b, a| {
+            let (its, own) = (&a.event, &b.event);
+            own.creates.is_some()
+                && (a.serial, its.nth, its.time, its.position)
+                    == (b.serial, own.nth, own.time, own.position)
+        });
         let steps = table.steps.iter().map(|step| step.serial);
         let mut breaks: Vec<u64> =
             steps.chain(table.option_history.iter().map(|it| it.serial)).collect();
@@ -135,7 +148,9 @@ impl Framer<'_, '_> {
         let seen = self.frames.table.layouts.get(entry.layout as usize).ok_or(Malformed)?;
         let feed = *(self.feeds.entry(entry.layout))
             .or_insert_with(|| self.builder.feed(&self.settings, seen.layout.clone()));
-        let origin = self.builder.origin(&self.frames.origin(entry.stream, entry.is_loaded()));
+        let origin = self
+            .builder
+            .origin(&self.frames.origin(entry.stream, entry.is_loaded() || entry.is_implied()));
         self.builder.change(feed, origin, NO_OFFSET, key, &entry.change);
         Ok(())
     }

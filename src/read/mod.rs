@@ -9,5 +9,5 @@ mod versions;
 mod view;
 
 pub use as_of::{AsOf, Cut};
-pub use versions::{Added, KeptVersion, Reader, grain_of, pack_key};
+pub use versions::{Added, KeptVersion, Reader, grain_of, key_prefixes};
 pub use view::View;

@@ -57,7 +57,7 @@ impl Proposal<'_> {
         let step = self.before.steps.iter().find(|step| step.sequence == from_frame);
         let first_serial = step.map_or(u64::MAX, |step| step.serial);
         view.catalog.kin(self.before).iter().any(|table| {
-            let mut tombstones = table.tombstones.iter();
+            let mut tombstones = table.tombstones.iter().chain(&table.conversions);
             table.expired() > Some(after)
                 || tombstones.any(|noted| noted.event.time > after || noted.serial >= first_serial)
         })
@@ -194,8 +194,9 @@ impl<'a> Comparison<'a> {
     fn keys(mut self, view: &View, table_view: &TableView, keys: &[Vec<u8>]) -> Result<Effect> {
         let mut timelines = Timelines::new(view, table_view, keys.first().map_or(&[], |it| it));
         // What came before such an entry is the same either way, unless some rule looks back.
-        let TableView { grain, zone, holds, has_loads, .. } = table_view;
-        let settled = if holds.is_empty() && !has_loads { self.settled } else { Tick::MIN };
+        let TableView { grain, zone, holds, has_loads, is_sharded, .. } = table_view;
+        let settled =
+            if holds.is_empty() && !has_loads && !is_sharded { self.settled } else { Tick::MIN };
         let may_begin = |entry: &Entry| {
             tick(*grain, zone, entry.effective) < settled && table_view.states_whole_row(entry)
         };

@@ -1,7 +1,8 @@
 //! An open data directory with its backup and its sinks: a command's own, or that of `zipper run`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
 use parking_lot::{Mutex, RwLock};
@@ -11,6 +12,8 @@ use super::publication::Exports;
 use crate::backup::{Checkpoints, Copy, Fenced, Remote};
 use crate::config::Config;
 use crate::engine::{Mode, Node, upkeep};
+use crate::model::time::Micros;
+use crate::ops::implied;
 use crate::sink::changelog::Changelog;
 use crate::source::kafka::Watch;
 
@@ -23,6 +26,8 @@ pub struct Instance {
     /// Held from an operation's plan to its commit, so that the plan stays true.
     pub operating: Mutex<()>,
     pub exports: Exports,
+    /// By table, why its last scheduled audit failed.
+    pub audit_problems: Mutex<BTreeMap<String, String>>,
     pub ending: AtomicBool,
     pub(super) meters: Meters,
     /// Held for reading by each command that the service is running.
@@ -45,6 +50,7 @@ impl Instance {
             watch: None,
             operating: Mutex::new(()),
             exports: Exports::default(),
+            audit_problems: Mutex::default(),
             ending: AtomicBool::new(false),
             meters: Meters::new()?,
             commands: RwLock::new(()),
@@ -62,6 +68,21 @@ impl Instance {
             // An unreachable store stops nothing. The fence still guards it once it is back.
             _ => Ok(()),
         }
+    }
+
+    pub fn is_ending(&self) -> bool {
+        self.ending.load(Ordering::SeqCst)
+    }
+
+    /// Whether all that was in Kafka at this time has been stored.
+    pub fn is_drained(&self, since: Micros) -> bool {
+        let partitions = self.watch.iter().flat_map(|watch| watch.view().partitions);
+        partitions.into_iter().all(|partition| partition.drained_at > Some(since))
+    }
+
+    /// Logs the changes that the stored ones imply.
+    pub fn settle(&self) -> Result<()> {
+        implied::settle(&self.node, &|| false)
     }
 
     pub fn back_up(&self, with_checkpoints: bool) -> Result<()> {

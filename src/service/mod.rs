@@ -1,5 +1,6 @@
 //! `zipper run`: the consumer, and what is scheduled and measured beside it.
 
+mod audits;
 mod changelog;
 pub mod export;
 mod instance;

@@ -61,7 +61,7 @@ impl Instance {
         &'a self,
         catalog: &'a Catalog,
     ) -> impl Iterator<Item = &'a TableState> {
-        let tables = catalog.with_rows().map(|state| &**state);
+        let tables = catalog.published().map(|state| &**state);
         tables.filter(|state| self.node.config.export.covers(state.table.name()))
     }
 

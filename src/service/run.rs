@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use super::audits::Auditor;
 use super::watermark::Watermarker;
 use super::{Instance, changelog};
 use crate::backup::Fenced;
@@ -17,7 +18,7 @@ use crate::error::Parked;
 use crate::ingest::pipeline::{Commit, PARKED, Pipeline, Stopped};
 use crate::ingest::report::{announce_tables, place};
 use crate::model::time::{Micros, now};
-use crate::ops::snapshots;
+use crate::ops::{implied, snapshots};
 use crate::progress::{Ticker, counted};
 use crate::proto::Noted;
 use crate::sink::changelog::Changelog;
@@ -25,6 +26,9 @@ use crate::source::kafka::{self, Watch};
 
 /// How long a failed checkpoint or prune waits before it is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
+
+/// The longest that implied changes wait for a consumer that is behind.
+const MOST_DELAY: Duration = Duration::from_secs(30);
 
 impl Instance {
     pub fn open_service(config: Arc<Config>) -> Result<Instance> {
@@ -44,10 +48,6 @@ impl Instance {
     fn wind_down(&self) {
         self.ending.store(true, Ordering::SeqCst);
         self.watch.iter().for_each(Watch::stop);
-    }
-
-    pub fn is_ending(&self) -> bool {
-        self.ending.load(Ordering::SeqCst)
     }
 }
 
@@ -74,6 +74,13 @@ impl<'a> Service<'a> {
         let consumed = std::thread::scope(|scope| {
             scope.spawn(|| service.keep_up());
             scope.spawn(|| service.keep_copying());
+            scope.spawn(|| service.keep_implying());
+            scope.spawn(|| {
+                let mut auditor = Auditor::default();
+                while !until_caught_up && service.pause(Duration::from_secs(1)) {
+                    auditor.round(instance);
+                }
+            });
             scope.spawn(|| service.keep_completing(&mut watermarker));
             if let Some(sender) = &mut sender {
                 scope.spawn(|| changelog::keep_sending(sender, |rest| service.pause(rest)));
@@ -99,6 +106,7 @@ impl<'a> Service<'a> {
         let reviewed = match is_caught_up {
             true => snapshots::review(&instance.node, &snapshots::unreviewed(&instance.node))
                 .map(log_all)
+                .and_then(|()| instance.settle())
                 .and_then(|()| watermarker.last_round())
                 .and_then(|()| instance.keep_up_if_due())
                 .and_then(|()| instance.publish_all()),
@@ -189,14 +197,7 @@ impl<'a> Service<'a> {
                 return self.fail(anyhow::Error::msg(failure));
             }
             // A snapshot's last row can overtake the others, which are in other partitions.
-            let is_read = |since: Micros| {
-                self.watch
-                    .view()
-                    .partitions
-                    .iter()
-                    .all(|partition| partition.drained_at > Some(since))
-            };
-            if let Some((_, waiting)) = noticed.take_if(|(since, _)| is_read(*since)) {
+            if let Some((_, waiting)) = noticed.take_if(|(since, _)| instance.is_drained(*since)) {
                 snapshots::review(&instance.node, &waiting)
                     .map_or_else(|error| tracing::error!("{error:#}"), log_all);
             }
@@ -220,6 +221,23 @@ impl<'a> Service<'a> {
                     not_before = Instant::now() + RETRY_AFTER;
                 }
             }
+        }
+    }
+
+    fn keep_implying(&self) {
+        let (instance, mut rest) = (self.instance, Duration::ZERO);
+        while self.pause(rest.max(Duration::from_millis(100))) {
+            // What is on its way in another partition would only have to be made up for.
+            let (since, waiting) = (now(), Instant::now());
+            while !instance.is_drained(since) && waiting.elapsed() < MOST_DELAY {
+                if !self.pause(Duration::from_millis(50)) {
+                    return;
+                }
+            }
+            let started = Instant::now();
+            let done = implied::settle(&instance.node, &|| instance.is_ending());
+            let done = done.inspect_err(|error| tracing::error!("{error:#}"));
+            rest = done.map_or(RETRY_AFTER, |()| (started.elapsed() * 2).min(MOST_DELAY));
         }
     }
 

@@ -7,6 +7,7 @@ use anyhow::Result;
 
 use super::Instance;
 use super::life::Lives;
+use crate::catalog::settings::NO_KEY;
 use crate::catalog::{Catalog, table_for};
 use crate::config::{Completeness, Config};
 use crate::model::time::{Day, Micros, SECOND, Utc, Zone, now};
@@ -50,6 +51,9 @@ impl Instance {
             false => table.complete?,
         };
         let time = open_hold(table).map_or(time, |hold| time.min(hold.to));
+        let doubt =
+            catalog.tables.get(table.name()).and_then(|it| catalog.doubts(it).into_iter().next());
+        let time = doubt.map_or(time, |doubt| time.min(doubt.since - 1));
         Some(last_whole_day(&Zone::named(&table.spec.time_zone).ok()?, time))
     }
 }
@@ -112,7 +116,8 @@ impl<'a> Partitions<'a> {
         // Until a renamed table has sent a row, its producers are those of its former name.
         let mut lives =
             self.catalog.kin(table).into_iter().filter_map(|it| self.lives.of(it, is_consumed));
-        self.settings.heartbeat_tables.is_empty().then(|| lives.next())?
+        let (alive, why) = self.settings.heartbeat_tables.is_empty().then(|| lives.next())??;
+        Some((alive.max(table.audited), why))
     }
 
     /// How far the table's partitions have got, taking idle ones at their word.
@@ -177,6 +182,8 @@ fn topics_of<'c>(catalog: &'c Catalog, table: &Table) -> BTreeSet<&'c str> {
 #[derive(Default)]
 pub struct Letters {
     by_table: HashMap<String, u64>,
+    /// Those of them whose table had no key.
+    keyless: BTreeMap<String, u64>,
     /// Those that name no table. Files are under `None`.
     by_topic: HashMap<Option<String>, u64>,
 }
@@ -185,7 +192,10 @@ impl Letters {
     pub fn read(config: &Config, view: &View) -> Result<Letters> {
         let mut letters = Letters::default();
         view.snapshot.each_numbered(keys::DEAD_LETTER, |_, letter: DeadLetter| {
-            let DeadLetter { table, origin, .. } = letter;
+            let DeadLetter { table, origin, cause, .. } = letter;
+            if let Some((name, _)) = cause.split_once(NO_KEY) {
+                *letters.keyless.entry(name.into()).or_default() += 1;
+            }
             let topic = (origin.partition >= 0).then_some(origin.topic);
             *match table.map(|source| table_for(config, &source).unwrap_or(source)) {
                 Some(table) => letters.by_table.entry(table).or_default(),
@@ -194,6 +204,12 @@ impl Letters {
             Ok(())
         })?;
         Ok(letters)
+    }
+
+    /// The tables that have none of their rows but these, with how many.
+    pub fn waiting<'l>(&'l self, catalog: &'l Catalog) -> impl Iterator<Item = (&'l str, u64)> {
+        let keyless = self.keyless.iter().filter(|(name, _)| catalog.table(name).is_err());
+        keyless.map(|(name, &count)| (name.as_str(), count))
     }
 
     /// How many may be the table's: all but those that are tied to another.
@@ -260,8 +276,9 @@ impl<'a> Watermarker<'a> {
         let mut due: Vec<(&Table, Micros, Day)> = Vec::new();
         for state in catalog.with_rows().filter(|state| !state.reading().is_held()) {
             let (table, zone) = (&state.table, &state.reading().zone);
-            let end =
-                partitions.reach(table).0.map(|time| zone.end_of(last_whole_day(zone, time - 1)));
+            let doubt = catalog.doubts(state).first().map_or(Micros::MAX, |doubt| doubt.since);
+            let reach = partitions.reach(table).0.map(|time| time.min(doubt));
+            let end = reach.map(|time| zone.end_of(last_whole_day(zone, time - 1)));
             let end = end.filter(|&end| Some(end) > table.complete && !awaits_verdict(table, end));
             due.extend(
                 self.confirm(&partitions, table, end).map(|end| (table, end, zone.day_of(end))),
@@ -270,6 +287,7 @@ impl<'a> Watermarker<'a> {
         if due.is_empty() {
             return Ok(());
         }
+        self.instance.settle()?;
         let letters = node.read(|view| Letters::read(&node.config, view))?;
         let mut writer = node.writer()?;
         let newest = node.catalog();

@@ -8,6 +8,8 @@
 //! 4 table                   Table
 //! 5                         Progress
 //! 6 table hash              a text that the table's changes share
+//! 7                         Followed
+//! 8 table …                 its part of the index of implied changes
 //! ```
 
 const TIMELINE: u8 = 1;
@@ -16,6 +18,8 @@ pub const LOG_ENTRY: u8 = 3;
 pub const TABLE: u8 = 4;
 pub const PROGRESS: &[u8] = &[5];
 const TEXT: u8 = 6;
+pub const FOLLOWED: &[u8] = &[7];
+const INDEX: u8 = 8;
 
 const TAIL: u8 = 0xff;
 
@@ -24,14 +28,18 @@ pub fn timelines(table: u32) -> [u8; 5] {
     of_table(TIMELINE, table)
 }
 
+pub fn index(table: u32) -> [u8; 5] {
+    of_table(INDEX, table)
+}
+
 fn of_table(kind: u8, table: u32) -> [u8; 5] {
     let [a, b, c, d] = table.to_be_bytes();
     [kind, a, b, c, d]
 }
 
 /// The ranges of keys that belong to a table.
-pub fn ranges(table: u32) -> [([u8; 5], [u8; 5]); 2] {
-    [TEXT, TIMELINE].map(|kind| (of_table(kind, table), of_table(kind, table + 1)))
+pub fn ranges(table: u32) -> [([u8; 5], [u8; 5]); 3] {
+    [INDEX, TEXT, TIMELINE].map(|kind| (of_table(kind, table), of_table(kind, table + 1)))
 }
 
 pub fn text(table: u32, hash: u64) -> Vec<u8> {

@@ -5,6 +5,7 @@
 //! the state as of some frame, and the deltas supply the rest.
 
 mod edits;
+mod index;
 pub mod keys;
 mod options;
 mod page_codec;
@@ -24,6 +25,7 @@ use rocksdb::perf::{self, PerfStatsLevel};
 use rocksdb::{ColumnFamily, ColumnFamilyDescriptor, DB, ErrorKind, Options, ReadOptions};
 
 pub use edits::Edits;
+pub use index::Index;
 pub use page_codec::{decode_page, encode_page};
 pub use pages::{Cursor, Page, Tail, paginate};
 

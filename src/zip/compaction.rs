@@ -12,6 +12,7 @@ use super::order::key::OrderKey;
 use super::table_view::TableView;
 use crate::model::cell::Token;
 use crate::model::change::Op;
+use crate::model::transaction::Marks;
 use crate::proto::{Grain, Step, step};
 
 pub struct Compactor<'a> {
@@ -80,6 +81,10 @@ impl Compactor<'_> {
             entry.serial < self.before_serial
                 && !entry.is_moved()
                 && entry.echo.is_none()
+                && entry.change.marks() == Marks::default()
+                && !table_view.is_strangers(entry.layout)
+                // It may be what shows that its shard holds the row.
+                && !(table_view.is_sharded && entry.change.op != Op::Update)
                 && !matches!(entry.change.op, Op::Adopt | Op::Retire)
                 && entry.change.row.iter().all(|cell| cell.token != Token::Absent)
         };
@@ -137,15 +142,14 @@ impl Compactor<'_> {
             })
         };
         let (from, middle) = (before(previous.unwrap_or(entry)), before(entry));
-        let found_row = |(index, tombstone): (usize, &super::table_view::RangeTombstone)| {
-            match index < middle {
+        let found_row =
+            |(index, tombstone): (usize, &super::tombstone::RangeTombstone)| match index < middle {
                 true => {
                     tombstone.brought(entry)
                         || previous.is_some_and(|p| tombstone.is_confirmed(p.confirmed))
                 }
                 false => tombstone.brought(next) || tombstone.is_confirmed(entry.confirmed),
-            }
-        };
+            };
         // A range tombstone with no position can precede an entry and not its successor. Then it is the
         // entry that gives the range tombstone its place.
         middle <= before(next)

@@ -6,9 +6,12 @@
 //! 9       10:02  10:05       Lima → Rome    it waited for a lock, so it takes its predecessor's time
 //! ```
 
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+
 use crate::model::change::{Change, Op};
 use crate::model::packed::{Malformed, Unpacker, put_int, put_uint};
 use crate::model::time::Micros;
+use crate::model::transaction::Marks;
 
 /// Changes from one stream arrive in the source's order: a Kafka partition, its dump, or all
 /// other ingested files.
@@ -41,8 +44,12 @@ pub struct Entry<'a> {
     pub confirmed: u64,
     /// The serial of the first change that it looks like, when nothing proves it a repeat.
     pub echo: Option<u64>,
+    /// For an implied change, the serial of the change that took it back.
+    pub withdrawn: Option<u64>,
     /// Its before image is not its predecessor's row.
     pub gap: bool,
+    /// Its predecessor is another shard's open row, and has other values.
+    pub contests: bool,
     /// It, or an earlier change of its day, opened a version.
     pub opened: bool,
 }
@@ -52,6 +59,8 @@ const CONFIRMED: u8 = 2;
 const ECHO: u8 = 4;
 const GAP: u8 = 8;
 const OPENED: u8 = 16;
+const WITHDRAWN: u8 = 32;
+const CONTESTS: u8 = 64;
 
 impl<'a> Entry<'a> {
     #[inline(always)]
@@ -72,6 +81,8 @@ impl<'a> Entry<'a> {
             effective,
             confirmed,
             echo,
+            withdrawn: None,
+            contests: false,
             gap,
             opened,
         })
@@ -88,6 +99,29 @@ impl<'a> Entry<'a> {
     /// It is a change from the binlog, and not a row that was read from the table.
     pub fn is_logged(&self) -> bool {
         !self.is_loaded() && !self.is_snapshot()
+    }
+
+    #[inline]
+    pub fn is_implied(&self) -> bool {
+        self.change.marks().has(Marks::IMPLIED)
+    }
+
+    /// It is implied, and it is not the arrival of another key's row.
+    pub fn is_implied_here(&self) -> bool {
+        self.is_implied() && self.change.op != Op::Insert
+    }
+
+    /// Whether it counts for a reader that began before the serial `horizon` arrived.
+    #[inline]
+    pub fn stands_at(&self, horizon: u64) -> bool {
+        self.serial < horizon && self.withdrawn.is_none_or(|serial| serial >= horizon)
+    }
+
+    /// Names it to the implied change that follows it. Unlike a serial, this outlasts a rebuild.
+    pub fn anchor(&self) -> u64 {
+        let Change { op, time, position, row, .. } = self.change;
+        let seed = position.map_or(0, |at| at.offset.rotate_left(32) ^ at.row);
+        xxh3_64_with_seed(row.0, seed ^ (time as u64) << 3 ^ op as u64)
     }
 
     /// It takes effect at another time than its own.
@@ -112,6 +146,8 @@ impl<'a> Entry<'a> {
             flag(self.is_moved(), MOVED)
                 | flag(self.confirmed > 0, CONFIRMED)
                 | flag(self.echo.is_some(), ECHO)
+                | flag(self.withdrawn.is_some(), WITHDRAWN)
+                | flag(self.contests, CONTESTS)
                 | flag(self.gap, GAP)
                 | flag(self.opened, OPENED),
         );
@@ -127,6 +163,9 @@ impl<'a> Entry<'a> {
         if let Some(twin) = self.echo {
             put_uint(page, twin);
         }
+        if let Some(serial) = self.withdrawn {
+            put_uint(page, serial);
+        }
         put_uint(page, self.packed.len() as u64);
         page.extend_from_slice(&self.packed[..self.packed.len() - self.change.row.0.len()]);
     }
@@ -135,7 +174,7 @@ impl<'a> Entry<'a> {
     #[inline]
     pub fn length(page: Unpacker) -> Result<u64, Malformed> {
         let mut rest = page;
-        let optional = (rest.byte()? & (MOVED | CONFIRMED | ECHO)).count_ones();
+        let optional = (rest.byte()? & (MOVED | CONFIRMED | ECHO | WITHDRAWN)).count_ones();
         (0..3 + optional).try_for_each(|_| rest.uint().map(drop))?;
         rest.uint()?.checked_add((page.0.len() - rest.0.len()) as u64).ok_or(Malformed)
     }
@@ -147,11 +186,14 @@ impl<'a> Entry<'a> {
         let moved = if flags & MOVED == 0 { 0 } else { page.int()? };
         let confirmed = if flags & CONFIRMED == 0 { 0 } else { page.uint()? };
         let echo = if flags & ECHO == 0 { None } else { Some(page.uint()?) };
+        let withdrawn = if flags & WITHDRAWN == 0 { None } else { Some(page.uint()?) };
         let entry = Entry::new(page.bytes()?, layout, stream, serial)?;
         Ok(Entry {
             effective: entry.effective.wrapping_add(moved),
             confirmed,
             echo,
+            withdrawn,
+            contests: flags & CONTESTS != 0,
             gap: flags & GAP != 0,
             opened: flags & OPENED != 0,
             ..entry

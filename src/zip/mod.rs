@@ -15,11 +15,13 @@
 pub mod compaction;
 pub mod entry;
 pub mod fold;
+pub mod implied;
 mod masks;
 pub mod order;
 pub mod renames;
 pub mod table_view;
 #[cfg(test)]
 mod tests;
+pub mod tombstone;
 pub mod versions;
 pub mod visibility;

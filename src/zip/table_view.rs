@@ -9,12 +9,13 @@ use std::collections::HashSet;
 
 use super::entry::Entry;
 use super::order::key::OrderKey;
+use super::tombstone::{RangeTombstone, conversions};
 use super::visibility::{self, Hold};
 use crate::catalog::columns::Columns;
 use crate::catalog::inheritance::{Carried, Inheritance};
 use crate::catalog::lineage::{Givers, Lineage, Link, Side, Step, closes_rows};
+use crate::catalog::servers::strangers;
 use crate::model::cell::Token;
-use crate::model::change::Op;
 use crate::model::time::{Micros, Zone};
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::table_event::Kind;
@@ -36,6 +37,10 @@ pub struct TableView {
     /// Changes up to this source time may have been forgotten, under any of its names.
     pub thinned: Option<Micros>,
     pub tombstones: Vec<RangeTombstone>,
+    /// Several source tables feed it.
+    pub is_sharded: bool,
+    /// The layouts that a second server has sent for a table of the same name.
+    strangers: Vec<u32>,
     /// For each of the table's settings, the serial it holds from and the columns it ignores.
     ignored: Vec<(u64, Vec<bool>)>,
 
@@ -45,51 +50,10 @@ pub struct TableView {
     pub steps: Vec<Step>,
 }
 
-/// A table event that deletes every key, save those that it then sends again.
-pub struct RangeTombstone {
-    pub order_key: OrderKey,
-    pub kind: Kind,
-    /// The shard that it empties. `None` for the whole table.
-    pub shard: Option<String>,
-    /// False for a side of a rename that only marks a place.
-    pub closes: bool,
-}
-
 /// A link whose sides are places in the views' range tombstones.
 pub struct Rename {
     pub link: Link,
     pub carried: Carried,
-}
-
-impl RangeTombstone {
-    /// Whether `entry` is one of the rows that came with it.
-    pub fn brought(&self, entry: &Entry) -> bool {
-        match self.kind {
-            Kind::FullLoad => {
-                entry.change.op == Op::Load && entry.change.time == self.order_key.time
-            }
-            // The first change after a snapshot has its position too.
-            Kind::SnapshotEnd => {
-                entry.is_snapshot()
-                    && self
-                        .order_key
-                        .place
-                        .compare(&(&entry.change).into(), 0)
-                        .is_some_and(|it| it.is_eq())
-            }
-            _ => false,
-        }
-    }
-
-    /// The source emptied the table, or put another in its place.
-    pub fn replaces_rows(&self) -> bool {
-        matches!(self.kind, Kind::Truncate | Kind::Drop | Kind::Handover | Kind::Takeover)
-    }
-
-    /// Whether it found the row unchanged, in an entry that has since been thinned away.
-    pub fn is_confirmed(&self, confirmed: u64) -> bool {
-        matches!(self.kind, Kind::FullLoad | Kind::SnapshotEnd) && self.order_key.serial < confirmed
-    }
 }
 
 impl Table {
@@ -100,10 +64,15 @@ impl Table {
 
     /// Only what decides the versions that its changes give.
     pub fn essence(&self) -> Table {
-        let (warnings, partitions, expiries) = Default::default();
-        let mut table =
-            Table { thinned: None, complete: None, warnings, partitions, expiries, ..self.clone() };
-        table.layouts.iter_mut().for_each(|seen| seen.producers.clear());
+        let mut table = self.clone();
+        (table.thinned, table.complete, table.warnings, table.partitions) = Default::default();
+        (table.expiries, table.doubts, table.dismissed, table.audited) = Default::default();
+        table.loading.clear();
+        let strangers = strangers(self);
+        for seen in &mut table.layouts {
+            seen.producers.clear();
+            seen.newest = strangers.iter().any(|it| it.sent(&seen.layout)).then_some(0);
+        }
         table
     }
 
@@ -124,6 +93,11 @@ impl Table {
             true => (event.time, began(next + 1)),
             false => (if next > 1 { began(next - 1) } else { Micros::MIN }, began(next)),
         }
+    }
+
+    /// The table with no rewind, resume or skip: the source as it is.
+    pub fn unruled(&self) -> Table {
+        Table { steps: Vec::new(), ..self.clone() }
     }
 
     /// The table without its open hold.
@@ -169,21 +143,38 @@ impl TableView {
         }
         let mut places = vec![Vec::new(); views.len()];
         for (member, table) in lineage.members.iter().enumerate() {
-            let tombstones = &mut views[member].tombstones;
+            let TableView { tombstones, columns, skew, .. } = &mut views[member];
+            let strangers = strangers(table);
+            let is_own = |noted: &Noted| !strangers.iter().any(|it| it.told(&noted.event));
+            let converting = table.conversions.iter().filter(|it| is_own(it)).map(|noted| {
+                let conversions = conversions(table, columns, noted);
+                RangeTombstone { conversions, ..RangeTombstone::of(table, noted) }
+            });
+            let renaming = table.constraints.iter().filter(|it| it.event.kind() == Kind::Rename);
+            let mut others = Vec::from_iter(converting.filter(|it| !it.conversions.is_empty()));
+            for rename in renaming.map(|noted| RangeTombstone::of(table, noted)) {
+                let earlier =
+                    others.partition_point(|it| it.order_key.precedes(&rename.order_key, *skew));
+                others.insert(earlier, rename);
+            }
+            let mut others = others.into_iter().peekable();
             for (index, noted) in table.tombstones.iter().enumerate() {
+                let order_key = OrderKey::from(noted).in_log(table.log_of(noted));
+                let is_earlier = |it: &RangeTombstone| it.order_key.precedes(&order_key, *skew);
+                tombstones.extend(std::iter::from_fn(|| others.next_if(is_earlier)));
                 places[member].push(tombstones.len());
-                let (kind, subject) = (noted.event.kind(), noted.event.subject());
                 tombstones.extend(counts(noted).then(|| RangeTombstone {
-                    order_key: OrderKey::from(noted).in_log(table.log_of(noted)),
-                    kind,
-                    shard: (subject != table.name()).then(|| subject.into()),
-                    closes: match kind {
-                        _ if index < beginnings[member] => kind == Kind::FullLoad,
+                    order_key,
+                    closes: match noted.event.kind() {
+                        _ if !is_own(noted) => false,
+                        kind if index < beginnings[member] => kind == Kind::FullLoad,
                         Kind::Handover => closes_rows(table, index, givers),
                         kind => kind != Kind::Takeover,
                     },
+                    ..RangeTombstone::of(table, noted)
                 }));
             }
+            tombstones.extend(others);
         }
         let place = |side: Side| Side { tombstone: places[side.member][side.tombstone], ..side };
         let renames = lineage.links.iter().zip(carried).map(|(link, carried)| {
@@ -202,6 +193,10 @@ impl TableView {
             (since.serial, columns.select(&[ignore, exclude, inherited].concat()))
         });
         let (ignored, holds) = (ignored.collect(), visibility::holds(&table.steps));
+        let strangers = strangers(table);
+        let strangers_layouts = (0..)
+            .zip(&table.layouts)
+            .filter(|(_, seen)| strangers.iter().any(|it| it.sent(&seen.layout)));
         TableView {
             name: table.name().into(),
             table: table.id,
@@ -217,6 +212,9 @@ impl TableView {
             columns,
             excluded,
             tombstones: Vec::new(),
+            is_sharded: table.shards().len() > 1
+                || table.constraints.iter().any(|it| it.event.kind() == Kind::Rename),
+            strangers: strangers_layouts.map(|(place, _)| place).collect(),
             givers: Vec::new(),
             renames: Vec::new(),
             steps: Vec::new(),
@@ -238,8 +236,15 @@ impl TableView {
     pub fn states_whole_row(&self, entry: &Entry) -> bool {
         let mapping = self.columns.mapping(entry.layout, self.columns.era(&entry.into()));
         entry.is_logged()
+            && !entry.is_implied()
+            && !self.is_strangers(entry.layout)
             && mapping.is_some_and(|mapping| mapping.unsent.is_empty())
             && entry.change.row.iter().all(|cell| cell.token != Token::Absent)
+    }
+
+    #[inline]
+    pub fn is_strangers(&self, layout: u32) -> bool {
+        self.strangers.contains(&layout)
     }
 
     pub fn is_held(&self) -> bool {

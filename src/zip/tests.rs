@@ -43,7 +43,7 @@ fn table(grain: Grain) -> Table {
     let seen = |dialect: Dialect| {
         let columns = vec![Column { name: "city".into(), ..Column::default() }];
         let layout =
-            Layout { source: "t".into(), dialect: dialect.into(), columns, connector: None };
+            Layout { source: "t".into(), dialect: dialect.into(), columns, ..Layout::default() };
         SeenLayout { layout, ..SeenLayout::default() }
     };
     let options = TableOptions { max_clock_skew: 300 * SECOND, ..TableOptions::default() };

@@ -104,7 +104,11 @@ impl<'a> Zipper<'a> {
                 return false;
             }
             let (old, new) = (self.held(column), row.get(column));
-            !(old.same(new) || (state.op == Op::Snapshot && old.alike(new)))
+            !match state.op {
+                Op::Snapshot => old.alike(new),
+                Op::Load => old.prints_as(new),
+                _ => old.same(new),
+            }
         });
         self.telling = found.unwrap_or(self.telling);
         found.is_some()

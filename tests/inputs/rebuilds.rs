@@ -95,12 +95,12 @@ fn a_second_change_of_key_is_noticed_too() {
     home.feed(&[row("id", 2, NONE, coded(1, "x", "a"))]);
     home.ok("rebuild db.t --key code --yes");
     home.feed(&[row("code", 3, NONE, coded(2, "y", "a")), row("id", 3, NONE, coded(3, "z", "a"))]);
-    home.write("in", lines(&[row("v", 4, NONE, coded(4, "x", "b"))]));
-    assert!(home.refused("ingest in").contains("the source's key is now v"));
+    home.feed(&[row("v", 4, NONE, coded(4, "x", "b"))]);
+    assert_eq!(home.rows("status")[1]["key"], "v");
 }
 
 #[test]
-fn when_a_changed_key_cannot_be_rebuilt_the_hint_keeps_both_histories() {
+fn when_a_table_cannot_be_rebuilt_the_hint_keeps_both_histories() {
     let thinning = "backup.retain = '0s'\nhistory.keep_changes = '0s'\n";
     let thinned = (coded(1, "x", "a"), thinning, "have been thinned");
     let unfilled = (json!({"id": 1, "code": null, "v": "a"}), "", "no value in code");
@@ -112,13 +112,12 @@ fn when_a_changed_key_cannot_be_rebuilt_the_hint_keeps_both_histories() {
         home.ok("checkpoint create");
         let history = home.shown("db.t");
         home.write("in", lines(&[row("code", 4, NONE, coded(1, "y", "b"))]));
-        assert!(home.refused("ingest in").contains("`zipper rebuild db.t --key code`"));
         let refusal = refusal(&home, "code");
         assert!(refusal.contains(cause), "{refusal}");
 
         let section = section.captures(&refusal).unwrap();
         home.write("zipper.toml", format!("{config}{}\n{}", &section[1], &section[2]));
-        home.ok("dead-letters retry");
+        home.ok("ingest in");
         assert_eq!(home.shown("db.t"), history);
         assert_eq!(home.versions("db.t_2"), ["1,y,b,04,-"]);
     }
@@ -131,7 +130,8 @@ fn a_contradicted_setting_leads_to_a_rebuild_that_can_be_reversed() {
     let history = home.shown("db.t");
     for (grain, is_lossy) in [("day", true), ("change", false)] {
         home.write("zipper.toml", format!("[history]\ngrain = '{grain}'"));
-        let refusal = home.refused("status");
+        assert!(home.ok("status").contains("but the configuration says"));
+        let refusal = home.refused("query db.t");
         assert_eq!(refusal.contains("each day's last version"), is_lossy);
         let [_, command, _] = Vec::from_iter(refusal.split('`'))[..] else { panic!("{refusal}") };
         home.ok(&format!("{} --yes", command.strip_prefix("zipper ").unwrap()));

@@ -92,7 +92,7 @@ fn a_swap_with_a_table_that_is_left_out_closes_nothing_and_is_told() {
     ];
     let home = fed("[history]\nexclude_tables = ['db.next']", &records);
     assert_eq!(home.versions("db.t"), ["1,a,01,-"]);
-    assert!(home.warnings()[0].contains("none of its rows has been seen"));
+    assert!(home.doubts()[0].contains("none of its rows has been seen"));
 }
 
 #[test]
@@ -243,7 +243,7 @@ fn a_table_that_moves_to_another_database_is_found_unless_it_has_a_namesake() {
     let insert = |database, day| in_database(database, debezium(day, NONE, user(day, "a")));
     home.ingest(&[insert("db", 1), insert("other", 2), moved, insert("new", 4)]);
     assert_eq!([home.versions("db.t"), home.versions("new.t")], [["1,a,01,-"], ["4,a,04,-"]]);
-    assert!(home.warnings()[0].contains("from which database"));
+    assert!(home.doubts()[0].contains("from which database"));
 }
 
 #[test]

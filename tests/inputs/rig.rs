@@ -78,6 +78,12 @@ impl Home {
     }
 
     #[track_caller]
+    pub fn doubts(&self) -> Vec<String> {
+        let status = self.rows("status");
+        status.iter().filter_map(|row| Some(row["doubt"].as_str()?.into())).collect()
+    }
+
+    #[track_caller]
     pub fn warnings(&self) -> Vec<String> {
         let status = self.rows("status");
         status.iter().filter_map(|row| Some(row["warning"].as_str()?.into())).collect()

@@ -141,7 +141,7 @@ fn the_columns_that_had_one_name_are_numbered_from_the_oldest() {
 fn ddl_that_is_not_understood_shows_in_status() {
     let home = Home::new();
     home.ingest(&[debezium(2, NONE, json!({"id": 1})), ddl(3, "ALTER TABLE t FROBNICATE c")]);
-    let [warning] = &home.warnings()[..] else { panic!("one warning") };
+    let [warning] = &home.doubts()[..] else { panic!("one doubt") };
     assert!(warning.contains("FROBNICATE"), "{warning}");
     assert_eq!(home.versions("db.t"), ["1,02,-"]);
 }
@@ -180,12 +180,11 @@ fn history_runs_on_across_an_online_schema_change() {
 }
 
 #[test]
-fn dropping_a_database_warns_each_of_its_tables() {
+fn dropping_a_database_closes_each_of_its_tables() {
     let (home, mut dropped) = (Home::new(), ddl(3, "DROP DATABASE db"));
     dropped["source"]["table"] = Value::Null;
     home.ingest(&[debezium(2, NONE, json!({"id": 1})), dropped]);
-    let [warning] = &home.warnings()[..] else { panic!("one warning") };
-    assert!(warning.to_lowercase().contains("database"), "{warning}");
+    assert_eq!(home.versions("db.t"), ["1,02,02"]);
 }
 
 #[test]
@@ -228,13 +227,13 @@ fn a_copy_that_was_dropped_first_still_brings_its_ddl_and_a_missing_one_is_told(
         swap(5),
         swap(5),
     ]);
-    assert_eq!((home.versions("db.t"), home.warnings()), (vec!["1,7,02,-".into()], vec![]));
+    assert_eq!((home.versions("db.t"), home.doubts()), (vec!["1,7,02,-".into()], vec![]));
     home.ingest(&[swap(6)]);
-    assert!(home.warnings()[0].contains("before its DDL"));
+    assert!(home.doubts()[0].contains("before its DDL"));
 }
 
 #[test]
-fn rows_wait_when_the_primary_key_grows() {
+fn a_wider_primary_key_is_followed_by_the_messages_alone() {
     let insert = |day, v: &str, key: Value| {
         let mut message = crate::rig::change(day, NONE, json!({"id": 1, "v": v})).canal();
         message["pkNames"] = key;
@@ -245,9 +244,10 @@ fn rows_wait_when_the_primary_key_grows() {
         "in",
         crate::common::lines(&[insert(2, "a", json!(["id"])), insert(3, "b", json!(["id", "v"]))]),
     );
-    assert!(home.refused("ingest in").contains("rebuild db.t --key id,v"));
+    home.ok("ingest in");
+    assert_eq!(home.versions("db.t"), ["1,a,02,02", "1,a,03,-", "1,b,03,-"]);
+    assert_eq!(home.versions("db.t --key 1 --key a"), ["1,a,02,02", "1,a,03,-"]);
     home.ok("rebuild db.t --key id,v --yes");
-    home.ok("dead-letters retry");
     assert_eq!(home.versions("db.t"), ["1,a,02,-", "1,b,03,-"]);
     assert!(home.refused("rebuild db.t --key id --yes").contains("id is not unique"));
 }
@@ -258,7 +258,7 @@ fn a_key_change_that_lacks_values_is_told() {
     let insert = crate::rig::change(2, NONE, json!({"id": 1, "v": "a"}));
     let moved = crate::rig::change(3, json!({"id": 1}), json!({"id": 2}));
     home.ingest(&[insert.maxwell(), moved.maxwell()]);
-    assert!(home.warnings()[0].contains("full row images"));
+    assert!(home.doubts()[0].contains("full row images"));
 }
 
 #[test]

@@ -71,16 +71,16 @@ fn each_shards_snapshot_has_its_own_verdict() {
 }
 
 #[test]
-fn shards_that_share_a_key_are_warned_of_and_told_apart_by_source() {
+fn shards_that_share_a_key_are_a_doubt_and_told_apart_by_source() {
     let rows = [("t_0", 2, "a"), ("t_1", 3, "b")]
         .map(|(shard, day, v)| of(shard, debezium(day, NONE, json!({"id": 1, "v": v}))));
     let apart = ["1,a,db.t_0,02,-", "1,b,db.t_1,03,-"];
     let home = Home::with_config(SHARDS);
     home.ingest(&rows);
-    assert!(home.warnings()[0].contains("zipper rebuild all.t --key _source,id"));
+    assert!(home.doubts()[0].contains("zipper rebuild all.t --key _source,id"));
     home.ok("rebuild all.t --key _source,id --yes");
     assert_eq!(home.versions("all.t"), apart);
-    assert_eq!(home.warnings(), [""; 0]);
+    assert_eq!(home.doubts(), [""; 0]);
 
     let home = Home::with_config(&format!("{SHARDS}key = ['_source', 'id']"));
     home.feed(&rows);

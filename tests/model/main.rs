@@ -4,6 +4,7 @@
 
 mod cases;
 mod messages;
+mod migrations;
 mod order;
 mod plain;
 mod renames;

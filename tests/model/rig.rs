@@ -18,7 +18,7 @@ use zipper::engine::Mode;
 use zipper::ingest::pipeline::Pipeline;
 use zipper::ingest::row_stream;
 use zipper::model::record::{Chunk, Record};
-use zipper::proto::{Origin, origin};
+use zipper::proto::{Header, Origin, origin};
 use zipper::service::Instance;
 use zipper::source::rows;
 use zipper::zip::entry::entries;
@@ -41,7 +41,7 @@ pub struct Rig {
     pub table: Table,
     pub padding: usize,
     pub backs_up: bool,
-    /// The settings that say what is kept.
+    /// Further settings, such as what is kept.
     keeping: &'static str,
     /// What has been done, for a failure to print.
     pub diary: Vec<(Vec<Key>, String)>,
@@ -99,6 +99,15 @@ impl Rig {
         self.instance = Some(Instance::open(self.config(), Mode::Write).unwrap());
     }
 
+    pub fn configure(&mut self, settings: &'static str) {
+        self.keeping = settings;
+        self.reopen();
+    }
+
+    pub fn settle(&self) {
+        self.instance().settle().unwrap();
+    }
+
     fn note(&mut self, text: &str) {
         self.diary.push(((0..self.table.keys).collect(), text.into()));
     }
@@ -143,9 +152,13 @@ impl Rig {
         for Message { event, keys, partition, text } in messages {
             let (kind, partition) = (origin::Kind::Kafka.into(), *partition);
             let origin = &Arc::new(Origin { kind, topic: "cdc".into(), partition });
-            for value in text.lines().map(|line| Some(line.as_bytes())) {
-                let (offset, timestamp, key) = (self.diary.len() as i64, None, None);
-                chunk.push(Record { origin, offset, timestamp, key, value, headers: &[] });
+            // A line may have a key and a header's name after its value.
+            for mut parts in text.lines().map(|line| line.split('\t')) {
+                let [value, key] = [(); 2].map(|()| parts.next().map(str::as_bytes));
+                let headers =
+                    &Vec::from_iter(parts.map(|name| Header { name: name.into(), value: None }));
+                let (offset, timestamp) = (self.diary.len() as i64, None);
+                chunk.push(Record { origin, offset, timestamp, key, value, headers });
             }
             self.diary.push((keys.clone(), format!("  event {event} in partition {partition}")));
         }
@@ -172,7 +185,7 @@ impl Rig {
         std::fs::write(&file, header + &lines.collect::<String>()).unwrap();
         let mut input = Vec::new();
         let mut sender = row_stream::Sender::new(&mut input);
-        rows::read(&file, &Default::default(), &["id".into()], &mut sender).unwrap();
+        rows::read(&file, &Default::default(), ("db.t", &["id".into()]), &mut sender).unwrap();
         sender.finish().unwrap();
         let full = if *whole { " --full" } else { "" };
         let line = format!("load db.t - --yes --at {}{full}", instant(event.time));

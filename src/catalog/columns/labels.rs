@@ -65,6 +65,12 @@ impl Column {
         default.map_or(Value::NULL, |(_, value)| value.get())
     }
 
+    /// Its lower-case name in an era, unless the table did not have it then.
+    pub fn name_in(&self, era: Era) -> Option<&str> {
+        let holds = |(_, from, until): &Span| *from <= era && until.is_none_or(|until| era < until);
+        self.spans().find(holds).filter(|_| !self.is_spare).map(|(name, ..)| name)
+    }
+
     fn declare(&mut self, era: Era, sql_type: Option<SqlType>) {
         let new = sql_type.filter(|sql_type| self.declared_type() != Some(sql_type));
         self.declared.extend(new.map(|sql_type| (era, sql_type)));
@@ -75,7 +81,7 @@ impl Column {
         self.declared.last().map(|(_, sql_type)| sql_type)
     }
 
-    pub(super) fn type_in(&self, era: Era, untyped: bool) -> Option<&SqlType> {
+    pub fn type_in(&self, era: Era, untyped: bool) -> Option<&SqlType> {
         let then = self.declared.iter().rfind(|&&(from, _)| from <= era);
         let declared = then.or(self.declared.first().filter(|_| untyped)).map(|(_, known)| known);
         self.configured.as_ref().or(declared).or(self.sql_type.as_ref().filter(|_| untyped))
@@ -176,14 +182,24 @@ impl Labels {
     }
 
     /// Another table takes this one's place. Its columns go on from those of the same names.
-    pub fn swap_in(&mut self, at: OrderKey, columns: &[Present]) {
+    pub fn swap_in(&mut self, at: OrderKey, columns: &[Present], was_sent: impl Fn(&str) -> bool) {
         self.changes.push(at);
         let era = self.last_era();
         for Present { column: other, is_sure } in columns {
             if !is_sure && !self.named(&other.name).is_empty() {
                 continue;
             }
-            let id = self.live(&other.name.to_lowercase()).unwrap_or_else(|| {
+            // A copy that was made with this table's columns may have renamed one.
+            let (name, former) = (other.name.to_lowercase(), &other.names[0].1);
+            let is_gone = !columns.iter().any(|it| it.column.name.to_lowercase() == *former);
+            let has =
+                |name| self.live(name).is_some() || (self.named(name).is_empty() && was_sent(name));
+            if is_gone && !has(&name) && has(former) {
+                let (column, new_name) = (former.clone(), Some(other.name.clone()));
+                let kind = Kind::Rename.into();
+                self.alter(&Alteration { kind, column, new_name, ..Default::default() }, era);
+            }
+            let id = self.live(&name).unwrap_or_else(|| {
                 let id = self.discover(&other.name);
                 self.all[id].default = other.default.clone().map(|(_, value)| (era, value));
                 id
@@ -248,7 +264,7 @@ impl Labels {
         selected
     }
 
-    pub(super) fn type_sent(&self, layout: &Layout, sent: &proto::Column) -> Option<SqlType> {
+    pub fn type_sent(&self, layout: &Layout, sent: &proto::Column) -> Option<SqlType> {
         Reading::new(layout.dialect(), sent, None, &self.source_zone).sql_type().cloned()
     }
 

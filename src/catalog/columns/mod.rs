@@ -9,7 +9,10 @@ use std::sync::OnceLock;
 
 use self::labels::Labels;
 pub use self::labels::{Column, Era};
+use crate::model::cell::Cell;
 use crate::model::reading::Reading;
+use crate::model::row::Row;
+use crate::model::sql_type::SqlType;
 use crate::model::time::Micros;
 use crate::proto::{Dialect, Layout, SeenLayout, TableOptions};
 use crate::zip::order::key::OrderKey;
@@ -20,6 +23,18 @@ pub struct Mapping {
     pub cells: Vec<(usize, Reading)>,
     /// The columns that the layout lacks and that an update leaves as they were.
     pub unsent: Vec<usize>,
+}
+
+impl Mapping {
+    /// The values of some cells, in a row of the table's `width`.
+    pub fn row<'c>(&self, width: usize, cells: impl Iterator<Item = Cell<'c>>) -> Row {
+        let mut row = Row::default();
+        row.reset(width);
+        for (cell, (column, reading)) in cells.zip(&self.cells) {
+            row.write(*column, |text| reading.read_or_raw(cell, text));
+        }
+        row
+    }
 }
 
 /// A layout's mappings, made when first needed: it is met in few of the eras. They form a tree that
@@ -249,6 +264,11 @@ impl Columns {
         last.map_or_else(|| older.partition_point(precedes), |index| older.len() + index + 1)
     }
 
+    /// What DDL under a former name, or the configuration, said of a column before a statement.
+    pub fn type_before(&self, column: usize, statement: &OrderKey) -> Option<SqlType> {
+        self.all[column].type_in(self.era(statement).saturating_sub(1), false).cloned()
+    }
+
     pub fn layouts(&self) -> &[Layout] {
         &self.layouts
     }
@@ -268,7 +288,9 @@ impl Columns {
         let cells = layout.columns.iter().zip(self.assign(layout, era)).map(|(sent, id)| {
             let id = id.or_else(|| self.spares.get(&sent.name).copied()).unwrap_or(0);
             is_sent[id] = true;
-            let declared = self.all[id].type_in(era, sent.sql_type.is_none());
+            let is_files_time = layout.dialect() == Dialect::Mysql
+                && ["timestamp", "datetime"].iter().any(|it| sent.sql_type().starts_with(it));
+            let declared = self.all[id].type_in(era, sent.sql_type.is_none() || is_files_time);
             (id, Reading::new(layout.dialect(), sent, declared, &self.source_zone))
         });
         let cells = cells.collect();

@@ -19,8 +19,7 @@ use super::{Failure, RowChange, Sink, Skip, ddl, rows};
 use crate::model::change::Op;
 use crate::model::time::Micros;
 use crate::model::transaction::Transaction;
-use crate::proto::table_event::Kind;
-use crate::proto::{Gtid, Position, TableEvent};
+use crate::proto::{Gtid, Position};
 use messages::{Batch, Entry, EntryType, Event, EventType, Header, Packet, RowData, damaged};
 use row::Row;
 pub use row::Shapes;
@@ -84,11 +83,7 @@ impl Reader<'_> {
             EventType::Insert => self.rows(header, bytes, count, Op::Insert),
             EventType::Update => self.rows(header, bytes, count, Op::Update),
             EventType::Delete => self.rows(header, bytes, count, Op::Delete),
-            EventType::XaRollback => self.warn(
-                header,
-                "an XA transaction was rolled back after its rows had been sent\n\
-                 hint: `zipper load --full` an extract of the tables that it changed",
-            ),
+            EventType::XaRollback => self.doubt(header, ["", ""], envelope::ROLLED_BACK),
             _ if event.is_ddl => self.statement(header, &event),
             _ if markers.contains(&event.event_type) && count == 0 => Ok(Some(Skip::Transaction)),
             _ => {
@@ -100,9 +95,8 @@ impl Reader<'_> {
     fn rows(&mut self, header: &Header, event: Bytes, count: u64, op: Op) -> Decoded {
         if count == 0 {
             // The statement is not quoted, as it may hold an excluded value.
-            let cause = "a change was logged as a statement, with no rows\n\
-                         hint: set binlog_format=ROW in MySQL, and `zipper load --full` an extract";
-            return self.warn(header, cause);
+            let cause = "a change was logged as a statement, with no rows; set binlog_format=ROW";
+            return self.doubt(header, [&header.schema_name, &header.table_name], cause);
         }
         let time = time(header).ok_or_else(|| undated("executeTime"))?;
         let source = rows::source(header.schema_name.as_bytes(), header.table_name.as_bytes())?;
@@ -156,18 +150,9 @@ impl Reader<'_> {
     }
 
     /// Parking the packet for this would hold back the sound rows beside it, for ever.
-    fn warn(&mut self, header: &Header, warning: &str) -> Decoded {
-        let [database, table] = [&*header.schema_name, &header.table_name]
-            .map(|name| if name.is_empty() { "*" } else { name });
-        self.sink.table_event(TableEvent {
-            kind: Kind::Warning.into(),
-            source: rows::source(database.as_bytes(), table.as_bytes())?,
-            time: time(header).ok_or_else(|| undated("executeTime"))?,
-            position: position(header, 0),
-            warning: Some(warning.into()),
-            ..TableEvent::default()
-        })?;
-        Ok(Some(Skip::Marker))
+    fn doubt(&mut self, header: &Header, names: [&str; 2], cause: &str) -> Decoded {
+        let time = time(header).ok_or_else(|| undated("executeTime"))?;
+        envelope::doubt(cause, names, (time, position(header, 0)), self.sink)
     }
 }
 

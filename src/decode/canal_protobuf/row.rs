@@ -105,7 +105,7 @@ fn shape(source: &str, columns: &[&ColumnValue]) -> Result<Shape, Failure> {
         source: source.into(),
         dialect: Dialect::Canal.into(),
         columns: columns.iter().map(describe).collect(),
-        connector: None,
+        ..Layout::default()
     };
     let key = columns.iter().filter(|column| column.is_key).map(|column| column.name.clone());
     Ok(Shape { layout, key: key.collect() })

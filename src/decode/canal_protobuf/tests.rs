@@ -10,6 +10,7 @@ use crate::decode::{Decoder, Shape};
 use crate::model::cell::{Cell, Token};
 use crate::model::record::Record;
 use crate::proto::Origin;
+use crate::proto::TableEvent;
 
 const INSERT: i64 = 1;
 const UPDATE: i64 = 2;
@@ -181,7 +182,7 @@ fn a_change_without_rows_warns_and_spares_its_neighbours() {
     let (statement, rollback) = (rows(1, UPDATE, &[]), entry(2, new().int(2, 14)));
     let (outcome, told) = tell(&packet([statement, rollback, rows(3, INSERT, &[("-", "1")])]));
     assert_eq!(outcome, Ok(None));
-    assert_eq!(told.lines, ["1 WARNING d.t", "2 WARNING d.t", "3.0 insert 1"]);
+    assert_eq!(told.lines, ["1 WARNING d.t", "2 WARNING *.*", "3.0 insert 1"]);
 }
 
 #[test]

@@ -23,6 +23,8 @@ pub struct ColumnDefinition {
     pub sql_type: SqlType,
     /// The digits that a FLOAT(8,2) or a DOUBLE(8,2) rounds to.
     pub float_scale: Option<u32>,
+    /// The width that ZEROFILL pads to.
+    pub padding: Option<u32>,
     pub charset: Option<String>,
     pub not_null: bool,
     pub primary: bool,
@@ -36,7 +38,8 @@ impl ColumnDefinition {
         let serial = tokens.starts_with("serial");
         let is_national = tokens.starts_with("national|nchar|nvarchar");
         let mut charset = charset.filter(|_| !is_national).map(String::from);
-        let (mut written, float_scale) = written_type(&mut tokens)?;
+        let (mut written, [width, scale]) = written_type(&mut tokens)?;
+        let is_padded = { tokens }.skip_past("zerofill");
         let (mut not_null, mut primary) = (serial, false);
         let mut filling = if serial { Filling::AutoIncrement } else { Filling::Implicit };
         // What follows these is about other tables, and has words such as SET DEFAULT and KEY.
@@ -70,7 +73,19 @@ impl ColumnDefinition {
         });
         let sql_type = with_default_sizes(written.parse().ok()?);
         let charset = charset.filter(|_| sql_type.family == Family::Text);
-        Some(ColumnDefinition { name, sql_type, float_scale, charset, not_null, primary, filling })
+        let float_scale =
+            scale.filter(|_| matches!(sql_type.family, Family::Float | Family::Double));
+        let padding = is_padded.then(|| padding(&sql_type, width)).flatten();
+        Some(ColumnDefinition {
+            name,
+            sql_type,
+            float_scale,
+            padding,
+            charset,
+            not_null,
+            primary,
+            filling,
+        })
     }
 }
 
@@ -83,8 +98,8 @@ pub fn character_set(tokens: &mut Tokens) -> Option<String> {
     })
 }
 
-/// Takes a type's name and its arguments, and gives them with the second argument, if any.
-fn written_type(tokens: &mut Tokens) -> Option<(String, Option<u32>)> {
+/// Takes a type's name and its arguments, and gives them with the first two, if they are numbers.
+fn written_type(tokens: &mut Tokens) -> Option<(String, [Option<u32>; 2])> {
     let mut written = tokens.word()?.to_owned();
     for _ in 0..2 {
         // In `LONG CHAR SET utf8` the last three words are no part of the name.
@@ -93,7 +108,7 @@ fn written_type(tokens: &mut Tokens) -> Option<(String, Option<u32>)> {
             written = format!("{written} {}", tokens.word()?);
         }
     }
-    let Some(arguments) = tokens.group() else { return Some((written, None)) };
+    let Some(arguments) = tokens.group() else { return Some((written, [None; 2])) };
     let argument = |mut item: Tokens| match item.0 {
         [Token::Number(digits, _)] => Some(digits.clone()),
         _ => {
@@ -102,8 +117,20 @@ fn written_type(tokens: &mut Tokens) -> Option<(String, Option<u32>)> {
         }
     };
     let arguments: Vec<String> = arguments.list().map(argument).collect::<Option<_>>()?;
-    let scale = arguments.get(1).and_then(|digits| digits.parse().ok());
-    Some((format!("{written}({})", arguments.join(",")), scale))
+    let sizes = [0, 1].map(|nth| arguments.get(nth).and_then(|digits| digits.parse().ok()));
+    Some((format!("{written}({})", arguments.join(",")), sizes))
+}
+
+fn padding(of: &SqlType, width: Option<u32>) -> Option<u32> {
+    match of.name {
+        "decimal" => Some(of.precision? + u32::from(of.scale > Some(0))),
+        _ if of.family != Family::Integer => None,
+        "tinyint" => width.or(Some(3)),
+        "smallint" => width.or(Some(5)),
+        "mediumint" => width.or(Some(8)),
+        "int" => width.or(Some(10)),
+        _ => width.or(Some(20)),
+    }
 }
 
 /// In DDL, unlike in a message, a size that is left out is known.

@@ -29,7 +29,7 @@ pub fn existing_value(column: &ColumnDefinition) -> Result<Option<String>, &'sta
     }
 }
 
-fn implicit(column: &ColumnDefinition) -> Option<String> {
+pub fn implicit(column: &ColumnDefinition) -> Option<String> {
     let (empty, zero) = (Literal::Text(String::new()), Literal::Number("0".into()));
     match column.sql_type.family {
         Family::Enum => column.sql_type.labels.first().cloned(),

@@ -90,8 +90,7 @@ pub fn fixed_point(number: &str, scale: usize) -> Option<String> {
 }
 
 pub fn big_endian(bytes: &[u8]) -> Option<String> {
-    let push = |n: u64, &byte: &u8| Some(n.checked_mul(256)? + u64::from(byte));
-    bytes.iter().try_fold(0, push).map(|n| n.to_string())
+    crate::model::spelling::binary::big_endian(bytes).map(|n| n.to_string())
 }
 
 /// A point and `scale` digits, unless that would round.

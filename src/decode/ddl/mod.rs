@@ -5,10 +5,11 @@
 //!     SCHEMA shop.users: ADD tier char(4), and the existing rows read "free"
 //! ```
 //!
-//! Whatever may have changed a table is either an event or a warning, never silence.
+//! Whatever may have changed a table is either an event or a doubt, never silence.
 
 mod column;
 mod default;
+mod foreign_key;
 mod literal;
 mod table;
 #[cfg(test)]
@@ -20,7 +21,7 @@ use sqlparser::tokenizer::Token;
 use super::rows::MAX_NAME_BYTES;
 use crate::model::time::Micros;
 use crate::proto::table_event::Kind;
-use crate::proto::{Gtid, Position, TableEvent};
+use crate::proto::{ForeignKey, Gtid, Position, TableEvent};
 use table::Body;
 use tokens::{Tokens, tokenize};
 
@@ -36,9 +37,6 @@ const NOT_A_TABLE: &str = "temporary|database|schema|index|unique|fulltext|spati
     algorithm|definer|sql security|trigger|procedure|function|aggregate|package|event|user|role|\
     server|tablespace|undo|logfile|sequence|resource|instance|prepare|library|placement";
 
-const RELOAD: &str = "hint: if the table now differs from its history, snapshot it again or \
-    `zipper load --full` an extract";
-
 #[derive(Clone, Copy, Debug)]
 pub struct Statement<'a> {
     pub sql: &'a str,
@@ -50,6 +48,30 @@ pub struct Statement<'a> {
     pub position: Option<Position>,
     pub gtid: Option<Gtid>,
     pub snapshot: bool,
+}
+
+impl<'a> Statement<'a> {
+    /// One that did not come from a binlog.
+    pub fn bare(sql: &'a str, database: &'a str) -> Self {
+        let (table, time, position, gtid, snapshot) = Default::default();
+        Statement { sql, database, table, time, position, gtid, snapshot }
+    }
+}
+
+/// The database that a USE statement names.
+pub fn used_database(sql: &str) -> Option<String> {
+    let tokens = tokenize(sql.get(..3).filter(|it| it.eq_ignore_ascii_case("use")).and(Some(sql))?);
+    let mut tokens = Tokens(&tokens);
+    tokens.eat("use").then(|| name(&mut tokens))?
+}
+
+/// The table of an INSERT or a REPLACE, and the columns that it lists.
+pub fn insert(sql: &str, database: &str) -> Option<(String, Vec<String>)> {
+    let (tokens, statement) = (tokenize(sql), &Statement::bare(sql, database));
+    let mut tokens = Tokens(&tokens);
+    let reader = Reader { statement, database: database.into(), events: Vec::new() };
+    let source = tokens.skip_past("into").then(|| reader.source(&mut tokens))??;
+    Some((source, tokens.group().map_or(Some(Vec::new()), Tokens::names)?))
 }
 
 /// What a statement did, in order. The source `database.*` stands for all of a database's tables,
@@ -107,7 +129,10 @@ impl Reader<'_> {
                 }
                 // MySQL logs it even if the table exists. Debezium then names no table.
                 if !if_absent || self.named_table().is_some() || self.statement.snapshot {
-                    self.schema(source, Body::create(tokens))?;
+                    self.schema(
+                        source,
+                        Body::create(tokens, !if_absent || self.statement.snapshot),
+                    )?;
                 }
             }
             "alter" if on_table => {
@@ -141,9 +166,23 @@ impl Reader<'_> {
         if body.not_understood {
             doubts.push(self.not_understood());
         }
-        let warning = (!doubts.is_empty()).then(|| format!("{}\n{RELOAD}", doubts.join("; ")));
+        let warning = (!doubts.is_empty()).then(|| doubts.join("; "));
         let like = body.like.and_then(|mut model| self.source(&mut model));
-        let changed = !alterations.is_empty() || !body.key.is_empty() || like.is_some();
+        let foreign_keys = body.foreign_keys.into_iter().map(|(key, mut parent)| {
+            // A parent with no database is in its child's.
+            let is_qualified = parent.0.get(1) == Some(&Token::Period);
+            let parent = match source.split_once('.').filter(|_| !is_qualified) {
+                Some((database, _)) => format!("{database}.{}", name(&mut parent)?),
+                None => self.source(&mut parent)?,
+            };
+            Some(ForeignKey { parent, ..key })
+        });
+        let foreign_keys: Vec<_> = foreign_keys.collect::<Option<_>>()?;
+        let constrains = !body.key.is_empty() || !foreign_keys.is_empty() || body.adds_unique;
+        let changed = !alterations.is_empty()
+            || constrains
+            || !body.dropped_constraints.is_empty()
+            || like.is_some();
         if changed || warning.is_some() {
             let mut event = self.event(if changed { Kind::Schema } else { Kind::Warning }, &source);
             // It is what tells which table is meant.
@@ -151,7 +190,18 @@ impl Reader<'_> {
                 .renamed_to
                 .filter(|_| source.starts_with("*."))
                 .and_then(|mut it| self.source(&mut it));
-            self.events.push(TableEvent { alterations, key: body.key, warning, like, ..event });
+            self.events.push(TableEvent {
+                alterations,
+                key: body.key,
+                is_doubt: (warning.is_some() && !event.snapshot).then_some(true),
+                warning,
+                like,
+                creates: changed.then_some(body.creates),
+                foreign_keys,
+                dropped_constraints: body.dropped_constraints,
+                adds_unique: body.adds_unique.then_some(true),
+                ..event
+            });
         }
         if let Some(mut other) = body.exchanged_with {
             self.warn(self.source(&mut other)?, self.moves_rows());
@@ -199,8 +249,7 @@ impl Reader<'_> {
         let database = self.spelling(database);
         match self.statement.table.filter(|table| !table.is_empty()) {
             Some(table) => self.removal(Kind::Drop, format!("{database}.{table}"), None),
-            None if self.statement.snapshot => {}
-            None => self.warn(format!("{database}.*"), self.moves_rows()),
+            None => self.removal(Kind::Drop, format!("{database}.*"), None),
         }
     }
 
@@ -249,8 +298,8 @@ impl Reader<'_> {
     }
 
     fn warn(&mut self, source: String, doubt: String) {
-        let warning = Some(format!("{doubt}\n{RELOAD}"));
-        self.events.push(TableEvent { warning, ..self.event(Kind::Warning, &source) });
+        let (warning, is_doubt) = (Some(doubt), (!self.statement.snapshot).then_some(true));
+        self.events.push(TableEvent { warning, is_doubt, ..self.event(Kind::Warning, &source) });
     }
 
     fn not_understood(&self) -> String {

@@ -5,10 +5,11 @@ use std::collections::{HashMap, HashSet};
 use sqlparser::tokenizer::Token;
 
 use super::column::{BINARY, ColumnDefinition, Filling, character_set};
-use super::default::existing_value;
+use super::default::{existing_value, implicit};
+use super::foreign_key;
 use super::tokens::Tokens;
-use crate::proto::Alteration;
 use crate::proto::alteration::Kind;
+use crate::proto::{Alteration, ForeignKey};
 
 /// What CREATE, ADD and DROP can name besides a column.
 const NOT_A_COLUMN: &str = "constraint|primary key|unique|index|key|fulltext|spatial|foreign key|\
@@ -40,7 +41,14 @@ pub struct Body<'a> {
     renamed: Vec<(String, String)>,
     /// Each is declared or added.
     columns: Vec<(Kind, ColumnDefinition)>,
+    /// The declared columns' values are converted.
+    converts: bool,
+    pub creates: bool,
     pub key: Vec<String>,
+    /// Each with tokens that stand at its parent's name.
+    pub foreign_keys: Vec<(ForeignKey, Tokens<'a>)>,
+    pub dropped_constraints: Vec<String>,
+    pub adds_unique: bool,
     /// Stands at the table's new name.
     pub renamed_to: Option<Tokens<'a>>,
     /// Stands at the name of the table whose definition is copied.
@@ -53,8 +61,8 @@ pub struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub fn create(mut tokens: Tokens<'a>) -> Body<'a> {
-        let mut body = Body::default();
+    pub fn create(mut tokens: Tokens<'a>, creates: bool) -> Body<'a> {
+        let mut body = Body { creates, ..Body::default() };
         let definitions = tokens.group();
         let mut model = definitions.unwrap_or(tokens);
         if model.eat("like") {
@@ -83,14 +91,15 @@ impl<'a> Body<'a> {
 
     /// Under `ignore`, a new unique index deletes the rows that break it.
     pub fn alter(mut tokens: Tokens<'a>, ignore: bool) -> Body<'a> {
-        let mut body = Body::default();
+        let mut body = Body { converts: true, ..Body::default() };
         if tokens.is_cut_short() {
             return Body { not_understood: true, ..body };
         }
         if !tokens.eat("nowait") && tokens.eat("wait") {
             tokens.take();
         }
-        body.moves_rows = ignore && { tokens }.skip_past("unique|primary");
+        body.adds_unique = { tokens }.skip_past("unique|primary");
+        body.moves_rows = ignore && body.adds_unique;
         for mut clause in tokens.list() {
             if clause.starts_with(HARMLESS_TO_THE_END) {
                 break;
@@ -118,6 +127,11 @@ impl<'a> Body<'a> {
                 for definition in tokens.group().unwrap_or(tokens).list() {
                     self.define(Kind::Add, definition, None)?;
                 }
+            }
+            "drop" if tokens.eat("primary key") => self.dropped_constraints.push("PRIMARY".into()),
+            "drop" if tokens.eat_any("foreign key|constraint") => {
+                tokens.eat("if exists");
+                self.dropped_constraints.push(tokens.name().filter(|name| !name.is_empty())?);
             }
             "drop" if tokens.starts_with(NOT_A_COLUMN) => {}
             "drop" => self.dropped.push(tokens.column()?),
@@ -147,14 +161,19 @@ impl<'a> Body<'a> {
         Some(())
     }
 
-    fn define(&mut self, kind: Kind, mut tokens: Tokens, charset: Option<&str>) -> Option<()> {
+    fn define(&mut self, kind: Kind, mut tokens: Tokens<'a>, charset: Option<&str>) -> Option<()> {
+        let mut constraint = tokens;
+        let is_named = constraint.eat("constraint") && !constraint.starts_with("foreign key");
+        let name = is_named.then(|| constraint.name()).flatten();
         if !tokens.starts_with(NOT_A_COLUMN) {
             self.columns.push((kind, ColumnDefinition::parse(tokens, charset)?));
+        } else if constraint.eat("foreign key") {
+            self.foreign_keys.push(foreign_key::parse(name, constraint)?);
         } else if tokens.skip_past("primary key") {
             while !tokens.is_empty() && tokens.0.first() != Some(&Token::LParen) {
                 tokens.take();
             }
-            self.key = tokens.group()?.list().map(|mut part| part.name()).collect::<Option<_>>()?;
+            self.key = tokens.group()?.names()?;
         }
         Some(())
     }
@@ -208,7 +227,11 @@ impl<'a> Body<'a> {
                 column.not_null = true;
                 self.key.push(column.name.clone());
             }
-            let value = if *kind == Kind::Add { existing_value(column) } else { Ok(None) };
+            let converts = self.converts && *kind == Kind::Declare;
+            let value = match kind {
+                Kind::Add => existing_value(column),
+                _ => Ok(implicit(column).filter(|_| converts && column.not_null)),
+            };
             let default = value.unwrap_or_else(|reason| {
                 self.doubts.push(format!(
                     "existing rows read the added column {:?} as null until they next change, \
@@ -222,6 +245,8 @@ impl<'a> Body<'a> {
                 sql_type,
                 default,
                 charset: column.charset.clone(),
+                converts: converts.then_some(true),
+                digits: column.float_scale.or(column.padding),
                 ..step(*kind, &column.name)
             });
         }

@@ -44,6 +44,32 @@ fn added(definition: &str) -> TableEvent {
 }
 
 #[test]
+fn foreign_keys_come_with_their_rules_and_their_parents_database() {
+    let sql = "ALTER TABLE e.c DROP FOREIGN KEY old, ADD CONSTRAINT `k` FOREIGN KEY i (a, b) \
+               REFERENCES p (x, y) ON UPDATE SET NULL ON DELETE CASCADE, ADD FOREIGN KEY (a) REFERENCES f.p (x)";
+    let [event] = &events(&statement(sql))[..] else { panic!("one event") };
+    let told = event.foreign_keys.iter().map(|it| {
+        format!(
+            "{} {:?} {} {:?} {:?} {:?}",
+            it.name,
+            it.columns,
+            it.parent,
+            it.parent_columns,
+            it.on_delete(),
+            it.on_update()
+        )
+    });
+    let expected =
+        [r#"k ["a", "b"] e.p ["x", "y"] Cascade SetNull"#, r#" ["a"] f.p ["x"] Restrict Restrict"#];
+    assert_eq!(
+        (Vec::from_iter(told), &event.dropped_constraints[..]),
+        (expected.map(String::from).into(), &["old".into()][..])
+    );
+    // MySQL reads a column's own REFERENCES, and ignores it.
+    assert_eq!(added("INT REFERENCES p (x) ON DELETE CASCADE").foreign_keys, []);
+}
+
+#[test]
 fn create_declares_the_columns_and_the_key() {
     assert_eq!(
         tell(
@@ -212,16 +238,16 @@ fn removals_count_except_in_a_snapshot() {
 }
 
 #[test]
-fn rows_that_vanish_without_events_are_a_warning() {
+fn rows_that_vanish_without_events_are_a_doubt() {
     assert_eq!(tell("ALTER TABLE t DROP PARTITION p1, p2"), "WARNING d.t !");
     assert_eq!(tell("ALTER TABLE t TRUNCATE PARTITION ALL"), "WARNING d.t !");
-    assert_eq!(tell("ALTER IGNORE TABLE t ADD UNIQUE (a)"), "WARNING d.t !");
+    assert_eq!(tell("ALTER IGNORE TABLE t ADD UNIQUE (a)"), "SCHEMA d.t !");
     assert_eq!(
         tell("ALTER TABLE t EXCHANGE PARTITION p WITH TABLE u"),
         "WARNING d.t !\nWARNING d.u !"
     );
     let drop = Statement { table: None, ..statement("DROP SCHEMA IF EXISTS e") };
-    assert_eq!(told(drop), "WARNING e.* !");
+    assert_eq!(told(drop), "DROP e.*");
     assert_eq!(told(Statement { snapshot: true, ..drop }), "");
 }
 
@@ -246,7 +272,7 @@ fn what_touches_no_column_or_row_gives_nothing() {
         "/*!40000 ALTER TABLE `t` DISABLE KEYS */",
         "ALTER TABLE t",
         "ALTER TABLE t ENGINE InnoDB COMMENT 'x', PAGE_COMPRESSED=1, DEFAULT CHARSET utf8, FORCE",
-        "ALTER TABLE t ADD FULLTEXT f (a) WITH PARSER ngram, DROP FOREIGN KEY k, RENAME KEY a TO b",
+        "ALTER TABLE t ADD FULLTEXT f (a) WITH PARSER ngram, RENAME KEY a TO b",
         "ALTER TABLE t ALTER COLUMN a SET DEFAULT 1, ALTER INDEX i INVISIBLE, ORDER BY a, b",
         "ALTER TABLE t CONVERT TO CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
         "ALTER TABLE t ADD PARTITION (PARTITION p VALUES LESS THAN MAXVALUE)",

@@ -94,6 +94,11 @@ impl<'a> Tokens<'a> {
         Some(name)
     }
 
+    /// The name that each part of a list starts with.
+    pub fn names(self) -> Option<Vec<String>> {
+        self.list().map(|mut part| part.name()).collect()
+    }
+
     /// Takes a quoted string.
     pub fn string(&mut self) -> Option<String> {
         let text = match self.0.first()? {

@@ -78,7 +78,11 @@ pub fn decode(
     if code == b"t" {
         let time = source_time(message).ok_or_else(|| undated("source.ts_ms"))?;
         let truncate = event(Kind::Truncate, database, name, time, position(message, Op::Delete))?;
-        sink.table_event(TableEvent { gtid: message.gtid(), ..truncate })?;
+        sink.table_event(TableEvent {
+            gtid: message.gtid(),
+            feeder: connector(message),
+            ..truncate
+        })?;
         return Ok(None);
     }
     let op = op(message, code)?;
@@ -188,7 +192,8 @@ fn send(
     let last = matches!(images.message.raw(Field::Snapshot), b"last" | b"last_in_data_collection");
     if last && images.op == Op::Snapshot {
         let Images { time, position, .. } = images;
-        sink.table_event(event(Kind::SnapshotEnd, table.database, table.name, time, position)?)?;
+        let end = event(Kind::SnapshotEnd, table.database, table.name, time, position)?;
+        sink.table_event(TableEvent { feeder: connector(images.message), ..end })?;
     }
     Ok(None)
 }
@@ -207,6 +212,11 @@ fn delete_by_key(
     let table = Table { types, ..table };
     let images = Images { op: Op::Delete, time, position, message: key, row: &row, old: None };
     send(table, Some(key), images, rows, sink)
+}
+
+fn connector(message: Message) -> Option<String> {
+    let name = message.text(Field::ConnectorName);
+    (1..=rows::MAX_NAME_BYTES).contains(&name.len()).then(|| name.into())
 }
 
 fn event(
@@ -237,5 +247,5 @@ fn schema_change(message: Message, sink: &mut dyn Sink) -> Decoded {
         gtid: message.gtid(),
         snapshot: in_snapshot(message) && message.raw(Field::Snapshot) != b"incremental",
     };
-    envelope::statement(&statement, "source.ts_ms", sink)
+    envelope::from_connector(&statement, connector(message), "source.ts_ms", sink)
 }

@@ -75,6 +75,7 @@ pub struct Notes {
     /// It has metadata that the flattening transform added.
     flattened: bool,
     dated_by_header: bool,
+    moves_key: bool,
     unescaped: Vec<u8>,
     tape: Vec<u8>,
     names: names::Names,
@@ -94,6 +95,7 @@ impl Default for Notes {
             types: 0,
             flattened: false,
             dated_by_header: false,
+            moves_key: false,
             unescaped: Vec::new(),
             tape: Vec::new(),
             names: Default::default(),
@@ -115,7 +117,7 @@ impl Notes {
         self.key_names.clear();
         self.unescaped.clear();
         (self.payload, self.images, self.types) = Default::default();
-        (self.flattened, self.dated_by_header) = (false, false);
+        (self.flattened, self.dated_by_header, self.moves_key) = (false, false, false);
     }
 
     /// Keeps text that the record does not hold as it stands.
@@ -144,6 +146,11 @@ impl<'a> Message<'a> {
 
     pub fn is_dated_by_header(self) -> bool {
         self.notes.dated_by_header
+    }
+
+    /// Whether Debezium's headers call it one half of an update of the key.
+    pub fn moves_key(self) -> bool {
+        self.notes.moves_key
     }
 
     #[inline(always)]

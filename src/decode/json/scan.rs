@@ -29,6 +29,7 @@ impl Notes {
         self.clear();
         scan(bytes, self, known)?;
         for header in headers {
+            self.moves_key |= matches!(&*header.name, "__debezium.newkey" | "__debezium.oldkey");
             let Some(field) = Field::flattened(header.name.as_bytes()) else { continue };
             let Some(value) = header.value.as_deref().and_then(|v| str::from_utf8(v).ok()) else {
                 continue;

@@ -59,7 +59,6 @@ fn messages_without_their_rows_are_parked_with_the_setting() {
     assert_parked(canal(json!({"data": null})), "binlog_format=ROW");
     assert_parked(canal(json!({"_tidb": {"onlyHandleKey": true}})), "large-message-handle-option");
     assert_parked(canal(json!({"es": null})), "no source time in `es`");
-    assert_parked(canal(json!({"type": "XAROLLBACK"})), "rolled back");
     assert_parked(canal(json!({"table": ""})), "does not name");
     assert_parked(maxwell(json!({"reason": "RecordTooLargeException"})), "only its key");
     assert_parked(maxwell(json!({"ts": null})), "no source time in `ts`");

@@ -11,6 +11,11 @@ pub fn from_base64(text: &str) -> Option<Vec<u8>> {
     alphabet.decode(text).ok()
 }
 
+/// As MySQL's clients print bytes: `0x0A0B`.
+pub fn from_hex(text: &str) -> Option<Vec<u8>> {
+    hex::decode(text.strip_prefix("0x")?).ok()
+}
+
 /// Canal sends one character for each byte.
 pub fn from_latin1(text: &str) -> Option<Vec<u8>> {
     text.chars().map(|c| u8::try_from(c).ok()).collect()
@@ -18,6 +23,10 @@ pub fn from_latin1(text: &str) -> Option<Vec<u8>> {
 
 pub fn write(bytes: &[u8], out: &mut String) {
     STANDARD.encode_string(bytes, out);
+}
+
+pub fn big_endian(bytes: &[u8]) -> Option<u64> {
+    bytes.iter().try_fold(0, |n: u64, &byte| Some(n.checked_mul(256)? + u64::from(byte)))
 }
 
 /// A BIT value from its little-endian bytes.

@@ -85,6 +85,12 @@ impl Wall {
         })
     }
 
+    /// What a zone's clocks show when UTC's show this.
+    pub fn in_zone(self, zone: &Zone) -> Option<Wall> {
+        let time = self.civil()?.duration_since(EPOCH).as_micros() as Micros;
+        Wall::from_epoch(time + zone.offset_at(time))
+    }
+
     pub fn write_date(self, out: &mut String) {
         pad(self.date.0 as u64, 4, out);
         for part in [self.date.1, self.date.2] {

@@ -45,7 +45,8 @@ async function update(card, table, choices, service) {
   card.content.ariaBusy = null;
 }
 
-const badge = (table) => el(table.state === "held" ? "span.badge.held" : "span.badge", table.state);
+const badge = (table) => el(table.state === "live" ? "span.badge" : "span.badge.held", table.state);
+const doubts = (table) => ofType("doubt").filter((row) => row.table === table.table);
 const warnings = (table) => ofType("warning").filter((row) => row.table === table.table);
 
 function tableLink(table, isChosen) {
@@ -68,6 +69,7 @@ function summary(table) {
       ["Newest", table.newest && wall(table.newest, table.time_zone)],
       ["Held at", table.held_at && wall(table.held_at, table.time_zone)],
     ]),
+    doubts(table).map((row) => notice("error", `In doubt ${row.doubt}`)),
     warnings(table).map((row) => notice("warning", row.warning)),
   ];
 }

@@ -28,7 +28,7 @@ const COUNTERS: &[Figure] = &[
 ];
 
 pub fn describe(sheet: &Sheet, catalog: &Catalog) -> Result<()> {
-    let mut tables: Vec<_> = catalog.with_rows().map(|state| &state.table).collect();
+    let mut tables: Vec<_> = catalog.listed().map(|state| &state.table).collect();
     // The oldest keep their names, so that a new table takes none from another.
     tables.sort_by_key(|table| table.id);
     sheet.gauge("tables", "Tables that have a history.", tables.len() as f64)?;
@@ -54,6 +54,9 @@ pub fn describe(sheet: &Sheet, catalog: &Catalog) -> Result<()> {
     )?;
     let lost = gauges("lost_events", "Updates whose before image differed from the stored row.")?;
     let held = gauges("held", "1 while a table is held after a rewind.")?;
+    let in_doubt = gauges("in_doubt", "1 while rows have changed in a way that no message shows.")?;
+    let audited =
+        gauges("audited_timestamp_seconds", "When an audit last left it equal to MySQL.")?;
     let hold_age = gauges("hold_age_seconds", "For how long a table has been held, or 0.")?;
     let newest = gauges("newest_change_timestamp_seconds", "The newest source time received.")?;
     for (label, table, counters) in tables {
@@ -72,6 +75,9 @@ pub fn describe(sheet: &Sheet, catalog: &Catalog) -> Result<()> {
         let (label, hold) = ([label], open_hold(table));
         lost.with_label_values(&label).add(counters.open_gaps() as f64);
         held.with_label_values(&label).add(hold.is_some().into());
+        let doubts = catalog.tables.get(table.name()).map(|state| catalog.doubts(state));
+        in_doubt.with_label_values(&label).add(doubts.is_some_and(|it| !it.is_empty()).into());
+        table.audited.inspect(|&time| raise(&audited.with_label_values(&label), seconds(time)));
         raise(&hold_age.with_label_values(&label), hold.map_or(0.0, |hold| age(hold.began)));
         if let Some(time) = counters.newest {
             raise(&newest.with_label_values(&label), seconds(time));

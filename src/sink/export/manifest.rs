@@ -71,7 +71,11 @@ impl Basis {
             frame: progress.sequence,
             checksum: progress.checksum,
             next_serial: progress.next_serial,
-            changes: kin.iter().map(|table| catalog.counters(table).changes()).sum(),
+            changes: kin
+                .iter()
+                .map(|it| catalog.counters(it))
+                .map(|it| it.changes() + it.implied())
+                .sum(),
             definition: xxh3_64(&definition),
             operations: Basis::operations(table),
         }

@@ -4,7 +4,6 @@ use std::cell::OnceCell;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-use super::excerpt::excerpt;
 use super::fields::{Field, Fields, MAX_FIELDS, Quoting, Split};
 use super::header::{self, Header};
 use super::options::FileOptions;
@@ -12,6 +11,7 @@ use super::parts::PartSink;
 use super::sink::{column, same_name};
 use super::text::Text;
 use crate::model::cell::{Cell, Token};
+use crate::model::excerpt::excerpt;
 use crate::model::record::MAX_RECORD_BYTES;
 
 const QUOTE_HINT: &str = "hint: put the value in quotes and double each quote inside it; if the \

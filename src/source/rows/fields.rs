@@ -5,6 +5,7 @@
 
 use memchr::{memchr, memchr2};
 
+use crate::decode::dump::unescape;
 use crate::source::input::Line;
 
 /// A spreadsheet may write this many, most of them empty.
@@ -150,15 +151,7 @@ impl Fields {
                 [b'\\', escape, next @ ..] => (*escape, next),
                 _ => return (Some(after), literal),
             };
-            self.bytes.push(match escape {
-                b'0' => 0,
-                b'b' => 8,
-                b'n' => b'\n',
-                b'r' => b'\r',
-                b't' => b'\t',
-                b'Z' => 0x1a,
-                other => other,
-            });
+            self.bytes.push(unescape(escape));
             (rest, literal) = (next, true);
         }
     }

@@ -2,12 +2,12 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::excerpt::excerpt;
 use super::fields::{Field, Fields, Quoting, Split, Syntax};
 use super::options::{FileOptions, InputFormat};
 use super::parts::PartSink;
 use super::sink::same_name;
 use super::text::Text;
+use crate::model::excerpt::excerpt;
 use crate::source::input::Line;
 
 const HIVE: u8 = 1;

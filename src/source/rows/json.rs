@@ -13,11 +13,11 @@ use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
-use super::excerpt::excerpt;
 use super::parts::PartSink;
 use super::sink::{MAX_COLUMNS, column};
 use super::text::Text;
 use crate::model::cell::{Cell, Token};
+use crate::model::excerpt::excerpt;
 use crate::model::record::MAX_RECORD_BYTES;
 use crate::source::documents::Documents;
 

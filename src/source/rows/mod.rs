@@ -2,13 +2,15 @@
 //!
 //! Whatever could be read in two ways is refused, with the option that settles it.
 
-pub mod dates;
 mod delimited;
-mod excerpt;
+mod dump;
 mod fields;
+mod guard;
 mod header;
 mod json;
+mod kind;
 mod options;
+mod orc;
 mod parquet;
 mod parts;
 mod sink;
@@ -31,11 +33,11 @@ use self::text::Text;
 use super::input;
 
 /// Reads a file, a directory of part files, or standard input for `-`. Every file must have the
-/// `expected` columns, in any letter case. A fault may be found after rows have been sent.
+/// `expected` columns, in any letter case. `table` picks one from a dump of several. A fault may be found after rows have been sent.
 pub fn read(
     path: &Path,
     options: &FileOptions,
-    expected: &[String],
+    (table, expected): (&str, &[String]),
     sink: &mut dyn RowSink,
 ) -> Result<()> {
     let parts = parts::list(path, expected)?;
@@ -47,6 +49,8 @@ pub fn read(
             Content::Empty => continue,
             Content::Delimited(text) => delimited::read(text, options, &mut sink)?,
             Content::Parquet(file) => parquet::read(file, &mut sink)?,
+            Content::Orc(file) => orc::read(file, &options.columns, &mut sink)?,
+            Content::Dump(input) => dump::read(input, table, &mut sink)?,
             Content::Json(text) if text.regular => {
                 let members = match &mut members {
                     Some(members) => members,
@@ -77,6 +81,8 @@ enum Content {
     Delimited(Text),
     Json(Text),
     Parquet(File),
+    Orc(File),
+    Dump(input::Input),
 }
 
 fn open(part: &Part, options: &FileOptions) -> Result<Content> {
@@ -95,17 +101,28 @@ fn open(part: &Part, options: &FileOptions) -> Result<Content> {
         Ok(())
     };
     let format = options.input_format;
-    let parquet = binary && magic.starts_with(b"PAR1");
-    if format.map_or(parquet, |format| format == InputFormat::Parquet && !magic.is_empty()) {
-        refuse_text_options("Parquet")?;
+    let is = |wanted: InputFormat, looks_it: bool| {
+        format.map_or(looks_it, |format| format == wanted && !magic.is_empty())
+    };
+    let file = |input| {
         let seekable = opened.regular && !opened.gzipped;
-        let file = if seekable { File::open(&part.path) } else { spool(input) };
-        return Ok(Content::Parquet(file.with_context(unreadable)?));
+        if seekable { File::open(&part.path) } else { spool(input) }.with_context(unreadable)
+    };
+    if is(InputFormat::Parquet, binary && magic.starts_with(b"PAR1")) {
+        refuse_text_options("Parquet")?;
+        return file(input).map(Content::Parquet);
+    }
+    if is(InputFormat::Orc, binary && magic.starts_with(b"ORC")) {
+        return file(input).map(Content::Orc);
+    }
+    if is(InputFormat::Mysqldump, dump::starts(&magic)) {
+        refuse_text_options("a dump")?;
+        return Ok(Content::Dump(input));
     }
     if let Some(kind) = foreign_format(&magic, name).filter(|_| binary) {
         bail!(
             "{name} is {kind}, which cannot be read\n\
-             hint: export it as CSV, Hive text, JSON lines or Parquet, plain or gzipped"
+             hint: export it as CSV, Hive text, JSON lines, Parquet or ORC, plain or gzipped"
         );
     }
     let text = Text::new(name, input, &magic, options.encoding, opened.regular)?;
@@ -122,7 +139,6 @@ fn open(part: &Part, options: &FileOptions) -> Result<Content> {
 
 fn foreign_format(magic: &[u8], name: &str) -> Option<&'static str> {
     Some(match magic {
-        [b'O', b'R', b'C', ..] => "an ORC file",
         [b'S', b'E', b'Q', ..] => "a Hadoop sequence file",
         [b'O', b'b', b'j', 1, ..] => "an Avro file",
         [b'P', b'K', 3, 4, ..] => "a zip archive or an Excel workbook",

@@ -8,7 +8,7 @@ pub struct FileOptions {
     /// The file's format [default: told from its content]
     #[arg(long, value_name = "FORMAT")]
     pub input_format: Option<InputFormat>,
-    /// The column names of a text file that has no header
+    /// The column names of a text file that has no header, or of an ORC file that has _col0
     #[arg(long, value_name = "COL,...", value_delimiter = ',')]
     pub columns: Vec<String>,
     /// The character between fields, such as ';', '\t' or '\001' [default: told from the header]
@@ -35,6 +35,9 @@ pub enum InputFormat {
     /// One JSON object for each row
     Jsonl,
     Parquet,
+    Orc,
+    /// SQL from mysqldump or mariadb-dump
+    Mysqldump,
 }
 
 fn parse_delimiter(text: &str) -> Result<u8, String> {

@@ -7,9 +7,9 @@ use foldhash::HashSet;
 use percent_encoding::percent_decode;
 use walkdir::{DirEntry, WalkDir};
 
-use super::excerpt::excerpt;
 use super::sink::{MAX_COLUMNS, RowSink, column, same_name};
 use crate::model::cell::Cell;
+use crate::model::excerpt::excerpt;
 use crate::proto::Column;
 use crate::source::input::is_stdin;
 

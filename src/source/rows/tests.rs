@@ -55,7 +55,7 @@ fn read_path(path: &Path, flags: &str) -> Result<Shown> {
     let arguments =
         Arguments::try_parse_from(["test"].into_iter().chain(flags.split_whitespace()))?;
     let mut shown = Shown::default();
-    read(path, &arguments.options, &arguments.key, &mut shown)?;
+    read(path, &arguments.options, ("db.t", &arguments.key), &mut shown)?;
     Ok(shown)
 }
 
@@ -139,7 +139,7 @@ fn a_faulty_file_names_the_line_and_the_cause() {
         ("id,a;id\n", "the delimiter could be"),
         ("id,v\n1,5\nTotal,5\n", "line 3: the last row looks like a row of totals"),
         (" \n", "is empty"),
-        ("ORC\n\u{6}\0", "is an ORC file"),
+        ("ORC\n\u{6}\0", "as ORC"),
     ] {
         assert_refused(text, "", cause);
     }

@@ -6,7 +6,10 @@
 
 mod census;
 mod passed;
+mod row;
+mod shards;
 mod sides;
+mod trace;
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -15,20 +18,21 @@ use anyhow::Result;
 
 pub use self::census::Census;
 pub use self::passed::Passed;
+use self::shards::Shards;
+pub use self::trace::{Told, Trace, Traced};
 use super::entry::{Entry, entries};
-use super::masks::{Masks, Transition};
+use super::masks::Masks;
 use super::order::key::OrderKey;
 use super::order::loads::LoadMerger;
 use super::order::log::LONGEST_WAIT;
-use super::table_view::{RangeTombstone, TableView};
-use super::versions::{Emit, State, Zipper, tick};
-use super::visibility::{Moment, Verdict, VisibilityFilter};
-use crate::catalog::columns::{Era, Mapping};
-use crate::model::cell::Token;
-use crate::model::change::Op;
-use crate::model::packed::Malformed;
+use super::table_view::TableView;
+use super::tombstone::RangeTombstone;
+use super::versions::{Emit, State, Zipper};
+use super::visibility::{Moment, VisibilityFilter};
+use crate::catalog::columns::Era;
 use crate::model::row::Row;
 use crate::model::time::Micros;
+use crate::model::transaction::Marks;
 use crate::proto::Grain;
 use crate::proto::table_event::Kind;
 
@@ -49,7 +53,7 @@ pub struct Fold<'a> {
     /// The source table and `confirmed` of the entry before the next range tombstone, hidden or not.
     previous: Option<(&'a str, u64)>,
     /// Snapshots wait for their successor, which may be older by the clock.
-    waiting: Vec<Waiting>,
+    waiting: Vec<Waiting<'a>>,
     waiting_entries: Vec<u8>,
     /// The time and serial of the entry that range tombstones are being passed for.
     upcoming: Option<(Micros, u64)>,
@@ -63,6 +67,9 @@ pub struct Fold<'a> {
     row: Row,
     spare: Row,
     alive: bool,
+    shards: Shards<'a>,
+    /// The highest serial among the key's streamed entries so far.
+    last_streamed: Option<u64>,
     unsettled: Option<State<'a>>,
 
     /// Running counts of row changes.
@@ -71,19 +78,23 @@ pub struct Fold<'a> {
     /// Values that a column skip took out.
     pub skipped_values: u64,
     pub census: Option<Census>,
+    pub trace: Option<Trace>,
 }
 
-struct Waiting {
+struct Waiting<'a> {
     moment: Moment,
     era: Era,
+    /// `None` for an entry.
+    tombstone: Option<&'a RangeTombstone>,
 }
 
 /// What is applied to a row.
 #[derive(Clone, Copy)]
-enum Cause<'c> {
+enum Cause<'a, 'c> {
     Entry(&'c Entry<'c>),
-    Passed(&'c Passed),
-    Tombstone,
+    /// With the takeover, if that is when it happens.
+    Passed(&'c Passed, Option<&'a RangeTombstone>),
+    Tombstone(&'a RangeTombstone),
 }
 
 impl<'a> Fold<'a> {
@@ -107,11 +118,14 @@ impl<'a> Fold<'a> {
             past: None,
             spare: Row::default(),
             alive: false,
+            shards: Shards::default(),
+            last_streamed: None,
             unsettled: None,
             applied: 0,
             held: 0,
             skipped_values: 0,
             census: None,
+            trace: None,
         }
     }
 
@@ -135,7 +149,7 @@ impl<'a> Fold<'a> {
     pub fn merged_page(&mut self, page: &[u8], emit: &mut Emit) -> Result<()> {
         for entry in entries(page) {
             let entry = entry?;
-            if entry.serial < self.horizon {
+            if self.counts(&entry) {
                 self.entry(&entry, self.table_view.tombstones.len(), emit)?;
             }
         }
@@ -161,12 +175,28 @@ impl<'a> Fold<'a> {
         self.masks.lift();
         self.census.iter_mut().for_each(Census::next_key);
         (self.next_tombstone, self.next_streamed_tombstone) = (0, 0);
-        (self.previous, self.alive) = (None, false);
+        (self.previous, self.last_streamed, self.alive) = (None, None, false);
+        self.shards.clear();
         Ok(())
+    }
+
+    #[inline]
+    fn counts(&self, entry: &Entry) -> bool {
+        entry.stands_at(self.horizon) && !self.table_view.is_strangers(entry.layout)
     }
 
     /// It comes before the range tombstone at `limit`.
     fn entry(&mut self, entry: &Entry, limit: usize, emit: &mut Emit) -> Result<()> {
+        if self.trace.as_mut().is_some_and(|trace| trace.sets_aside(entry)) {
+            return Ok(());
+        }
+        if !entry.is_loaded() {
+            self.last_streamed = self.last_streamed.max(Some(entry.serial));
+        } else if entry.change.marks().has(Marks::HEALS) && self.last_streamed > Some(entry.serial)
+        {
+            // What looked like a difference was a change on its way.
+            return Ok(());
+        }
         let (table_view, order_key) = (self.table_view, OrderKey::from(entry));
         let (tombstones, source) =
             (&table_view.tombstones[..limit], table_view.source(entry.layout));
@@ -199,7 +229,7 @@ impl<'a> Fold<'a> {
             echo: entry.echo,
             ..Moment::from(&order_key)
         };
-        self.take(moment, table_view.columns.era(&order_key), Some(entry), emit)
+        self.take(moment, table_view.columns.era(&order_key), Cause::Entry(entry), emit)
     }
 
     #[inline]
@@ -231,14 +261,20 @@ impl<'a> Fold<'a> {
         Ok(())
     }
 
-    fn tombstone(&mut self, tombstone: &RangeTombstone, emit: &mut Emit) -> Result<()> {
-        let RangeTombstone { order_key, kind, closes, .. } = tombstone;
+    fn tombstone(&mut self, tombstone: &'a RangeTombstone, emit: &mut Emit) -> Result<()> {
+        let RangeTombstone { order_key, kind, .. } = tombstone;
+        let acts = tombstone.closes || matches!(kind, Kind::Schema | Kind::Rename);
         self.inherit_through(order_key.time, emit)?;
         let is_confirmed = self.previous.is_some_and(|(_, seen)| tombstone.is_confirmed(seen));
-        if !closes || is_confirmed || !self.is_in(tombstone) {
+        if !acts || is_confirmed || !self.is_in(tombstone) {
             return Ok(());
         }
-        self.take(order_key.into(), self.table_view.columns.era(order_key), None, emit)?;
+        self.take(
+            order_key.into(),
+            self.table_view.columns.era(order_key),
+            Cause::Tombstone(tombstone),
+            emit,
+        )?;
         // Whatever has the name next is another table.
         if matches!(kind, Kind::Handover | Kind::Drop) && !self.alive {
             self.past.iter_mut().for_each(Vec::clear);
@@ -248,30 +284,37 @@ impl<'a> Fold<'a> {
 
     /// Whether the key has had a row in the shard that the range tombstone is for.
     fn is_in(&self, tombstone: &RangeTombstone) -> bool {
-        self.previous
-            .is_some_and(|(source, _)| tombstone.shard.as_ref().is_none_or(|it| it == source))
+        self.previous.is_some_and(|(source, _)| {
+            // A file does not say which shard its rows are from, and every shard converts alike.
+            let converts_loaded = tombstone.kind == Kind::Schema && source == self.table_view.name;
+            let is_its = |shard: &String| shard == source || self.shards.holds(shard);
+            converts_loaded || tombstone.shard.as_ref().is_none_or(is_its)
+        })
     }
 
     fn take(
         &mut self,
         moment: Moment,
         era: Era,
-        entry: Option<&Entry>,
+        cause: Cause<'a, '_>,
         emit: &mut Emit,
     ) -> Result<()> {
         if !self.filter.is_newcomer(&moment) {
             if moment.snapshot {
-                self.wait(Waiting { moment, era }, entry);
+                self.wait(moment, era, cause);
                 return Ok(());
             }
             self.release(Some(moment), emit)?;
         }
-        self.apply(&moment, era, entry.map_or(Cause::Tombstone, Cause::Entry), emit)
+        self.apply(&moment, era, cause, emit)
     }
 
-    fn wait(&mut self, waiting: Waiting, entry: Option<&Entry>) {
-        self.waiting.push(waiting);
-        entry.inspect(|entry| entry.pack(&mut self.waiting_entries));
+    fn wait(&mut self, moment: Moment, era: Era, cause: Cause<'a, '_>) {
+        let tombstone = if let Cause::Tombstone(it) = cause { Some(it) } else { None };
+        self.waiting.push(Waiting { moment, era, tombstone });
+        if let Cause::Entry(entry) = cause {
+            entry.pack(&mut self.waiting_entries);
+        }
     }
 
     /// Applies the waiting snapshots, none of them later than the streamed change that follows it.
@@ -297,17 +340,16 @@ impl<'a> Fold<'a> {
             };
         }
         let mut rows = entries(&packed);
-        for Waiting { moment, era } in waiting.drain(..) {
-            let entry = if moment.is_tombstone { None } else { rows.next().transpose()? };
+        for Waiting { moment, era, tombstone } in waiting.drain(..) {
+            let entry = if tombstone.is_some() { None } else { rows.next().transpose()? };
+            let Some(cause) = entry.as_ref().map(Cause::Entry).or(tombstone.map(Cause::Tombstone))
+            else {
+                continue;
+            };
             if load.is_some_and(|load| load.time < moment.time_before(u64::MAX)) {
-                self.wait(Waiting { moment, era }, entry.as_ref());
+                self.wait(moment, era, cause);
             } else {
-                self.apply(
-                    &moment,
-                    era,
-                    entry.as_ref().map_or(Cause::Tombstone, Cause::Entry),
-                    emit,
-                )?;
+                self.apply(&moment, era, cause, emit)?;
             }
         }
         drop(rows);
@@ -316,90 +358,5 @@ impl<'a> Fold<'a> {
             (self.waiting, self.waiting_entries) = (waiting, packed);
         }
         Ok(())
-    }
-
-    /// Applies a change, unless it is hidden.
-    #[inline]
-    fn apply(&mut self, moment: &Moment, era: Era, cause: Cause, emit: &mut Emit) -> Result<()> {
-        let (table_view, is_change) = (self.table_view, !moment.is_tombstone);
-        let (time, options) = match self.filter.judge(moment) {
-            Verdict::Applied { time, options } => (time, options),
-            Verdict::Hidden => return Ok(()),
-            Verdict::Held => {
-                self.held += u64::from(is_change);
-                return Ok(());
-            }
-        };
-        self.applied += u64::from(is_change);
-        if let Some(census) = self.census.as_mut().filter(|_| !is_change && self.alive) {
-            census.lacked += u64::from(census.serial == moment.serial);
-        }
-        let tick = tick(self.grain, &table_view.zone, time);
-        if self.grain == Grain::Change || self.unsettled.is_some_and(|state| state.tick != tick) {
-            self.settle(emit)?;
-        }
-        let op = match cause {
-            Cause::Entry(entry) => entry.change.op,
-            Cause::Passed(passed) => passed.op,
-            Cause::Tombstone => Op::Delete,
-        };
-        match cause {
-            Cause::Entry(entry) if !op.removes() => {
-                let mapping = table_view.columns.mapping(entry.layout, era).ok_or(Malformed)?;
-                self.read(entry, mapping);
-                self.turn(op, Some((entry, mapping)));
-            }
-            Cause::Passed(Passed { row, good, .. }) if !op.removes() => {
-                self.spare.copy_from(row);
-                self.turn(op, None);
-                good.iter().for_each(|(column, good)| self.masks.inherit(*column, good.clone()));
-            }
-            _ => self.masks.lift(),
-        }
-        self.alive = !op.removes();
-        self.unsettled = Some(State { tick, op, era, ignored: table_view.ignored(options) });
-        if let Some(mut past) = self.past.take() {
-            let moment = Moment { time, pulled: [None; 2], snapshot: false, echo: None, ..*moment };
-            past.push(self.state(moment, era, op));
-            self.past = Some(past);
-        }
-        Ok(())
-    }
-
-    /// Makes `spare` the row.
-    #[inline]
-    fn turn(&mut self, op: Op, entry: Option<(&Entry, &Mapping)>) {
-        let (old, new) = (self.alive.then_some(&self.row), &self.spare);
-        let transition = Transition { old, new, entry, is_snapshot: op == Op::Snapshot };
-        self.skipped_values += self.masks.follow(transition, &self.filter.masking);
-        std::mem::swap(&mut self.row, &mut self.spare);
-    }
-
-    fn settle(&mut self, emit: &mut Emit) -> Result<()> {
-        let Some(state) = self.unsettled.take() else { return Ok(()) };
-        if self.masks.good().next().is_none() {
-            return self.zipper.settle(state, &self.row, emit);
-        }
-        self.spare.copy_from(&self.row);
-        self.masks.good().for_each(|(column, good)| self.spare.set(column, good.get()));
-        self.zipper.settle(state, &self.spare, emit)
-    }
-
-    /// Reads the entry's whole row into `spare`. What was not sent stays as it was.
-    fn read(&mut self, entry: &Entry, mapping: &Mapping) {
-        let (old, new) = (&self.row, &mut self.spare);
-        if !new.take_as_sent(self.table_view.columns.all.len(), entry.change.row, &mapping.cells) {
-            for (cell, (column, reading)) in entry.change.row.iter().zip(&mapping.cells) {
-                match cell.token {
-                    _ if !new.is_absent(*column) => {}
-                    Token::Absent if self.alive => new.set(*column, old.get(*column)),
-                    Token::Absent => {}
-                    _ => new.write(*column, |text| reading.read_or_raw(cell, text)),
-                }
-            }
-        }
-        if self.alive && entry.change.op != Op::Insert {
-            mapping.unsent.iter().for_each(|&column| new.set(column, old.get(column)));
-        }
     }
 }

@@ -14,7 +14,8 @@ use crate::model::change::Op;
 use crate::model::packed::Unpacker;
 use crate::model::time::Micros;
 use crate::zip::entry::{Entry, entries};
-use crate::zip::table_view::{RangeTombstone, Rename, TableView};
+use crate::zip::table_view::{Rename, TableView};
+use crate::zip::tombstone::RangeTombstone;
 use crate::zip::versions::Emit;
 use crate::zip::visibility::Moment;
 
@@ -65,10 +66,12 @@ impl<'a> Fold<'a> {
             Some(open) => {
                 let moment = Moment { time: open.moment.time, ..moment };
                 self.previous = Some((takeover.shard.as_deref().unwrap_or(&table_view.name), 0));
-                self.apply(&moment, era, Cause::Passed(&open), emit)
+                self.apply(&moment, era, Cause::Passed(&open, Some(takeover)), emit)
             }
             None if link.carries_past => self.inherit_through(Micros::MAX, emit),
-            None if self.is_in(takeover) => self.apply(&moment, era, Cause::Tombstone, emit),
+            None if self.is_in(takeover) => {
+                self.apply(&moment, era, Cause::Tombstone(takeover), emit)
+            }
             None => Ok(()),
         }
     }
@@ -90,7 +93,7 @@ impl<'a> Fold<'a> {
     pub(super) fn inherit_through(&mut self, time: Micros, emit: &mut Emit) -> Result<()> {
         while let Some(passed) = self.inherited.pop_front_if(|it| it.moment.time <= time) {
             self.previous = Some((&self.table_view.name, 0));
-            self.apply(&passed.moment, passed.era, Cause::Passed(&passed), emit)?;
+            self.apply(&passed.moment, passed.era, Cause::Passed(&passed, None), emit)?;
         }
         Ok(())
     }
@@ -105,7 +108,7 @@ impl<'a> Fold<'a> {
         let TableView { tombstones, skew, .. } = self.table_view;
         let mut next = None;
         while let Some(entry) = entries(unread).next().transpose()? {
-            if entry.serial < self.horizon {
+            if self.counts(&entry) {
                 if tombstones[place].order_key.precedes(&(&entry).into(), *skew) {
                     next = Some(entry);
                     break;

@@ -6,8 +6,10 @@
 //! new      Oslo → Lima     late, and the gap is filled
 //! ```
 
-use super::images::{is_gap, unchanged};
+use super::images::{differs_from_open, is_gap, unchanged};
 use super::timeline::Timeline;
+use crate::model::change::Op;
+use crate::model::transaction::Marks;
 use crate::proto::{Counters, Grain};
 use crate::zip::entry::Entry;
 use crate::zip::table_view::TableView;
@@ -17,14 +19,52 @@ impl Timeline<'_> {
         !entry.is_loaded() && Some(entry.effective) <= self.table_view.covered
     }
 
+    /// Whether `next` should have found the row just as `previous` shows it.
+    fn is_witness(&self, previous: &Entry, next: &Entry) -> bool {
+        let is_bootstrap = previous.is_snapshot() && previous.change.position.is_none();
+        !is_bootstrap
+            && !previous.change.marks().has(Marks::FILLS)
+            && !self.is_from_another_shard(previous, next)
+    }
+
+    #[inline]
+    fn is_from_another_shard(&self, a: &Entry, b: &Entry) -> bool {
+        let view = self.table_view;
+        a.layout != b.layout
+            && !a.is_loaded()
+            && !b.is_loaded()
+            && (view.source(a.layout) != view.source(b.layout)
+                || view.is_strangers(a.layout) != view.is_strangers(b.layout))
+    }
+
     /// Notes whether the before image at `slot` is unlike its predecessor's row.
     #[inline]
     pub(super) fn link(&mut self, slot: usize, counters: &mut Counters) {
         let Some(entry) = self.entries.get(slot) else { return };
-        let gap = slot.checked_sub(1).map(|index| &self.entries[index]).is_some_and(|previous| {
-            let bootstrap = previous.is_snapshot() && previous.change.position.is_none();
-            is_gap(self.table_view, previous, entry) && !bootstrap && !self.is_covered(entry)
+        let previous = self.entries.range(..slot).rfind(|it| it.withdrawn.is_none());
+        let gap = previous.is_some_and(|previous| {
+            is_gap(self.table_view, previous, entry)
+                && !self.is_covered(entry)
+                && !entry.is_implied()
+                && self.is_witness(previous, entry)
         });
+        // A row that is moving between shards is the same in both.
+        let contests = self.table_view.is_sharded
+            && matches!(entry.change.op, Op::Insert | Op::Snapshot)
+            && previous.is_some_and(|it| {
+                self.is_from_another_shard(it, entry)
+                    && differs_from_open(self.table_view, it, entry)
+            });
+        if contests != entry.contests {
+            counters.contested += u64::from(contests);
+            *counters.open_contests.get_or_insert(0) += if contests { 1 } else { -1 };
+            counters.contested_since = counters
+                .contested_since
+                .into_iter()
+                .chain(contests.then_some(entry.effective))
+                .min();
+            self.entries[slot].contests = contests;
+        }
         let was = std::mem::replace(&mut self.entries[slot].gap, gap);
         counters.gaps += u64::from(gap && !was);
         counters.gaps_filled += u64::from(was && !gap);
@@ -39,11 +79,6 @@ impl Timeline<'_> {
         let is_covered = self.is_covered(&new);
         if let Some(previous) = &previous {
             new.confirmed = previous.confirmed;
-            let claimed =
-                !previous.change.op.removes() && !previous.is_loaded() && !new.is_loaded();
-            let shards = [previous.layout, new.layout].map(|layout| table_view.source(layout));
-            counters.contested +=
-                u64::from(claimed && previous.layout != new.layout && shards[0] != shards[1]);
         }
         counters.late +=
             u64::from(slot + 1 < self.entries.len() && !new.is_loaded() && !is_covered);

@@ -14,10 +14,12 @@ use crate::model::value::{Kind, Value};
 use crate::proto::table_event;
 use crate::zip::entry::Entry;
 use crate::zip::table_view::TableView;
+use crate::zip::tombstone::RangeTombstone;
 
 /// Whether `next` found the row as `previous` left it. `None` if `next` does not say.
 pub fn continues(table_view: &TableView, previous: Option<&Entry>, next: &Entry) -> Option<bool> {
-    let replaced = previous.and_then(|previous| replaced_between(table_view, previous, next));
+    let between = previous.map_or(&[][..], |previous| events_between(table_view, previous, next));
+    let replaced = between.iter().rfind(|it| it.replaces_rows()).map(|it| it.kind);
     if replaced == Some(table_event::Kind::Takeover) && !next.is_loaded() {
         // The row came from another table's timeline, so anything fits.
         return Some(true);
@@ -31,8 +33,22 @@ pub fn continues(table_view: &TableView, previous: Option<&Entry>, next: &Entry)
     };
     Some(alive.is_some_and(|previous| {
         (previous.layout == next.layout && before.lead_back(next.change.row, previous.change.row))
-            || agree(table_view, (previous, Differences::default()), (next, before), &[], alike)
+            || agree(
+                table_view,
+                (previous, Differences::default()),
+                (next, before),
+                &converted(between),
+                alike,
+            )
     }))
+}
+
+/// Whether `previous` left a row that was still there at `next`, and that `next` does not match.
+pub fn differs_from_open(table_view: &TableView, previous: &Entry, next: &Entry) -> bool {
+    let (between, none) = (events_between(table_view, previous, next), Differences::default());
+    !previous.change.op.removes()
+        && between.iter().all(|it| it.kind == table_event::Kind::Schema)
+        && !agree(table_view, (previous, none), (next, none), &converted(between), alike)
 }
 
 /// Whether a change is missing between the two.
@@ -40,20 +56,29 @@ pub fn is_gap(table_view: &TableView, previous: &Entry, next: &Entry) -> bool {
     next.change.op == Op::Update && continues(table_view, Some(previous), next) == Some(false)
 }
 
-/// The last event between them that emptied the table or put another in its place.
 #[inline]
-fn replaced_between(
-    table_view: &TableView,
+fn events_between<'t>(
+    table_view: &'t TableView,
     previous: &Entry,
     next: &Entry,
-) -> Option<table_event::Kind> {
+) -> &'t [RangeTombstone] {
     let TableView { tombstones, skew, .. } = table_view;
     let place = |entry: &Entry| {
         tombstones.partition_point(|it| it.order_key.precedes(&entry.into(), *skew))
     };
     // Usually they are all behind.
-    tombstones.last().filter(|last| !last.order_key.precedes(&previous.into(), *skew))?;
-    Some(tombstones.get(place(previous)..place(next))?.iter().rfind(|it| it.replaces_rows())?.kind)
+    let last = tombstones.last().filter(|last| !last.order_key.precedes(&previous.into(), *skew));
+    last.and_then(|_| tombstones.get(place(previous)..place(next))).unwrap_or_default()
+}
+
+/// For each column, whether one of the events may have changed its value.
+fn converted(events: &[RangeTombstone]) -> Vec<bool> {
+    let mut is_converted = Vec::new();
+    for &(column, _) in events.iter().flat_map(|it| &it.conversions) {
+        is_converted.resize(is_converted.len().max(column + 1), false);
+        is_converted[column] = true;
+    }
+    is_converted
 }
 
 /// Whether two changes did the same thing to the same row.
@@ -67,7 +92,11 @@ pub fn identical(table_view: &TableView, a: &Entry, b: &Entry) -> bool {
 /// Whether `next` leaves the tracked columns as `previous` did.
 pub fn unchanged(table_view: &TableView, previous: &Entry, next: &Entry) -> bool {
     let (none, ignored) = (Differences::default(), table_view.ignored(next.serial));
-    let equal: Equal = if next.is_snapshot() { |a, b| a.alike(b) } else { |a, b| a.same(b) };
+    let equal: Equal = match next.change.op {
+        Op::Snapshot => |a, b| a.alike(b),
+        Op::Load => |a, b| a.prints_as(b),
+        _ => |a, b| a.same(b),
+    };
     agree(table_view, (previous, none), (next, none), ignored, equal)
 }
 

@@ -6,6 +6,7 @@
 //! timeline  a key's changes, and how one is added
 //! place     where it goes, by comparing order keys
 //! guess     where it goes if they cannot say
+//! implied   where a change goes that no message shows
 //! loads     where loaded rows stand, once table events are known
 //! twins     which stored changes look like it
 //! repeats   whether it is one of them
@@ -16,6 +17,7 @@
 mod counting;
 mod guess;
 pub mod images;
+mod implied;
 pub mod key;
 pub mod loads;
 pub mod log;

@@ -17,7 +17,7 @@ impl<'a> Timeline<'a> {
     /// The newest change that this one may repeat, and whether their positions or GTIDs agree.
     pub(super) fn twin(&mut self, new: &Entry) -> Option<(bool, Entry<'a>)> {
         let candidates = self.twins.candidates(&self.entries, new).into_iter();
-        let twins = candidates.filter_map(|entry| {
+        let twins = candidates.filter(|entry| !entry.is_implied()).filter_map(|entry| {
             let is_proven = self.may_repeat(&entry, new)?;
             identical(self.table_view, &entry, new).then_some((is_proven, entry))
         });

@@ -67,6 +67,7 @@ impl<'a> Timeline<'a> {
         let Some(last) = self.entries.back() else { return true };
         let time = new.change.time;
         match self.log_order(last, new) {
+            _ if new.is_implied() => false,
             _ if new.is_loaded() => time >= last.effective,
             // The snapshot gives way, but only as far as the change before it.
             _ if last.is_snapshot() && time < last.effective => false,
@@ -110,6 +111,9 @@ impl<'a> Timeline<'a> {
     }
 
     pub fn add(&mut self, mut new: Entry<'a>, counters: &mut Counters) {
+        if new.is_implied() {
+            return self.add_implied(new, counters);
+        }
         let is_plain = self.plainly_follows(&new);
         let slot = if is_plain {
             new.effective =
@@ -143,7 +147,7 @@ impl<'a> Timeline<'a> {
     }
 
     pub(super) fn last_streamed(&self) -> Option<&Entry<'a>> {
-        self.entries.iter().rfind(|entry| !entry.is_loaded())
+        self.entries.iter().rfind(|entry| !entry.is_loaded() && entry.withdrawn.is_none())
     }
 
     pub(super) fn continues(&self, previous: Option<&Entry>, next: &Entry) -> bool {

@@ -1,11 +1,9 @@
 //! The rows of a Parquet file, read a few at a time from each column.
 
-mod kind;
 #[cfg(test)]
 mod tests;
 
 use std::fs::File;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
@@ -13,11 +11,12 @@ use parquet::data_type::DataType;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 
-use self::kind::{Kind, Stored, Unfit};
-use super::excerpt::excerpt;
+use super::guard;
+use super::kind::{Kind, Stored, Unfit};
 use super::parts::PartSink;
 use super::sink::column;
 use crate::model::cell::{Cell, Token};
+use crate::model::excerpt::excerpt;
 use crate::model::record::MAX_RECORD_BYTES;
 
 /// Rows are read in batches of about this many bytes, going by the batch before.
@@ -97,12 +96,8 @@ pub fn read(file: File, sink: &mut PartSink) -> Result<()> {
     Ok(())
 }
 
-/// The `parquet` crate panics on some damaged files.
 fn guarded<T>(name: &str, read: impl FnOnce() -> parquet::errors::Result<T>) -> Result<T> {
-    match catch_unwind(AssertUnwindSafe(read)) {
-        Ok(read) => read.map_err(|error| damaged(name, error)),
-        Err(_) => Err(damaged(name, "it is damaged")),
-    }
+    guard::guarded(read).map_err(|cause| damaged(name, cause))
 }
 
 fn damaged(name: &str, cause: impl std::fmt::Display) -> anyhow::Error {

@@ -1,10 +1,13 @@
-//! The start and end columns of an existing zipper table, however they are spelt.
+//! Dates and times as people and spreadsheets spell them.
 
 use jiff::civil::{Date, Time};
 use jiff::fmt::strtime;
 
-use super::excerpt::excerpt;
+use super::temporal::Wall;
+use crate::model::excerpt::excerpt;
 use crate::model::time::{Day, Micros, SECOND, Zone};
+
+const AMBIGUOUS: &str = "is ambiguous: write the year first and in full, as in 2024-03-02";
 
 /// `None` is an open end: any date in the year 9999, even one such as 9999-99-99.
 pub fn parse_day(text: &str) -> Result<Option<Day>, String> {
@@ -24,6 +27,52 @@ pub fn parse_instant(text: &str, zone: &Zone) -> Result<Option<Micros>, String> 
         Some(offset) => Zone::UTC.instant(date.to_datetime(time)) - offset,
         None => zone.instant(date.to_datetime(time)),
     }))
+}
+
+/// Which of its first two numbers a date such as 20/06/2020 has for its day.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    DayFirst,
+    MonthFirst,
+}
+
+/// The orders in which a date that ends with its year can be read. `None` for any other text, and
+/// for a date that reads the same both ways.
+pub fn orders(text: &str) -> Option<&'static [Order]> {
+    let [first, second, year] = numbers(split(text.trim()).0)?;
+    Some(match (first, second) {
+        _ if first == second || year == 9999 => return None,
+        (..=12, ..=12) => &[Order::DayFirst, Order::MonthFirst],
+        (_, ..=12) => &[Order::DayFirst],
+        (..=12, _) => &[Order::MonthFirst],
+        _ => return None,
+    })
+}
+
+/// Such a date with its year first.
+pub fn reorder(text: &str, order: Order) -> Option<String> {
+    let (date, clock) = split(text.trim());
+    let [first, second, year] = numbers(date)?;
+    let (day, month) = if order == Order::DayFirst { (first, second) } else { (second, first) };
+    Some(format!("{year:04}-{month:02}-{day:02} {clock}"))
+}
+
+fn numbers(date: &str) -> Option<[u16; 3]> {
+    let mut words = date.split(['-', '/', '.']).map(str::trim);
+    let words = [words.next()?, words.next()?, words.next().filter(|_| words.next().is_none())?];
+    let is_shaped = matches!(words.map(str::len), [1 | 2, 1 | 2, 4]);
+    let [first, second, year] = words.map(|word| word.parse().ok().filter(|_| is_shaped));
+    Some([first?, second?, year?])
+}
+
+/// A value of a DATE, DATETIME or TIMESTAMP column, with its offset if it has one.
+pub fn wall(text: &str) -> Option<(Wall, Option<Micros>)> {
+    let (date, clock) = split(text.trim());
+    let (date, (time, offset)) = (calendar_day(date).ok()?, time_and_offset(clock)?);
+    let time = time.duration_since(Time::midnight()).as_nanos();
+    let wall =
+        Wall { date: (date.year(), date.month(), date.day()), time: (time / 1000) as Micros };
+    (time % 1000 == 0).then_some((wall, offset))
 }
 
 struct Spelt {
@@ -51,29 +100,37 @@ fn split(text: &str) -> (&str, &str) {
     text.split_at(if compact { 8 } else { text.len() })
 }
 
-/// The words' lengths pick the format, since `%Y` alone would read 24-03-02 as the year 24.
+fn words(date: &str) -> Vec<&str> {
+    let words = date.split(['-', '/', '.', ' ', ',', '年', '月', '日']).filter(|w| !w.is_empty());
+    words.map(|word| if word.eq_ignore_ascii_case("sept") { "sep" } else { word }).collect()
+}
+
 fn parse_date(text: &str) -> Result<Option<Date>, &'static str> {
-    let words = text.split(['-', '/', '.', ' ', ',', '年', '月', '日']).filter(|w| !w.is_empty());
-    let words =
-        Vec::from_iter(words.map(|w| if w.eq_ignore_ascii_case("sept") { "sep" } else { w }));
+    let is_open = match words(text)[..] {
+        [compact] => compact.len() == 8 && compact.starts_with("9999"),
+        [first, _, last] => first == "9999" || last == "9999",
+        _ => false,
+    };
+    (!is_open).then(|| calendar_day(text)).transpose()
+}
+
+/// The words' lengths pick the format, since `%Y` alone would read 24-03-02 as the year 24.
+fn calendar_day(text: &str) -> Result<Date, &'static str> {
+    let words = words(text);
     let digits = |word: &&str| word.bytes().all(|b| b.is_ascii_digit()).then_some(word.len());
     let formats: &[&str] = match Vec::from_iter(words.iter().map(digits))[..] {
-        [Some(8)] | [Some(4), Some(1 | 2), Some(1 | 2)] if words[0].starts_with("9999") => {
-            return Ok(None);
-        }
-        [Some(1 | 2), Some(1 | 2), Some(4)] if words[2] == "9999" => return Ok(None),
         [Some(8)] => &["%Y%m%d"],
         [Some(4), Some(1 | 2), Some(1 | 2)] => &["%Y %m %d"],
         [Some(4), None, Some(1 | 2)] => &["%Y %b %d", "%Y %B %d"],
         [Some(1 | 2), None, Some(4)] => &["%d %b %Y", "%d %B %Y"],
         [None, Some(1 | 2), Some(4)] => &["%b %d %Y", "%B %d %Y"],
-        [Some(1..=3), Some(1..=4), Some(1..=4)] => {
-            return Err("is ambiguous: write the year first and in full, as in 2024-03-02");
-        }
+        [Some(1 | 2), Some(1 | 2), Some(4)] => &["%d %m %Y", "%m %d %Y"],
+        [Some(1..=3), Some(1..=4), Some(1..=4)] => return Err(AMBIGUOUS),
         _ => return Err("is not a date: write it as 2024-03-02, and an open end as 9999-12-31"),
     };
-    let date = formats.iter().find_map(|format| Date::strptime(format, words.join(" ")).ok());
-    Ok(Some(date.ok_or("is not a day of the calendar")?).filter(|date| date.year() != 9999))
+    let mut dates = formats.iter().filter_map(|it| Date::strptime(it, words.join(" ")).ok());
+    let date = dates.next().ok_or("is not a day of the calendar")?;
+    if dates.all(|other| other == date) { Ok(date) } else { Err(AMBIGUOUS) }
 }
 
 fn time_and_offset(clock: &str) -> Option<(Time, Option<Micros>)> {
@@ -114,6 +171,16 @@ mod tests {
         for text in spellings.split('|') {
             assert_eq!(parse_day(text).unwrap().unwrap().to_string(), "2024-03-02", "{text}");
         }
+    }
+
+    #[test]
+    fn a_date_that_reads_only_one_way_is_read() {
+        for text in ["20/06/2020", "6/20/2020", "20.6.2020", "20-06-2020 00:00"] {
+            assert_eq!(parse_day(text).unwrap().unwrap().to_string(), "2020-06-20", "{text}");
+        }
+        assert_eq!(parse_day("7/7/2020").unwrap().unwrap().to_string(), "2020-07-07");
+        assert_eq!(orders("20/06/2020 9:00"), Some(&[Order::DayFirst][..]));
+        assert_eq!([orders("7/7/2020"), orders("2020/6/1"), orders("1/2/3/2020")], [None; 3]);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Parquet's types as MySQL's, and its values as MySQL prints them.
+//! The types of Parquet and ORC as MySQL's, and their values as MySQL prints them.
 
 use std::fmt::Write;
 
