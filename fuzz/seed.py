@@ -18,6 +18,7 @@ COLUMNS = [
     ("time", "-100:00:01"),
     ("set('a','b')", "3"),
     ("json", '{"a": [1e2, null]}'),
+    ("date", "31 Jan 2024"),
     ("varbinary(4)", "\u00ff\u0000"),
 ]
 
@@ -168,12 +169,20 @@ def canal_protobuf() -> Iterator[bytes]:
         yield protobuf((3, 7), (5, protobuf((2, protobuf((2, 1))), (2, entry), (2, entry))))
 
 
+def dump() -> Iterator[bytes]:
+    create = b"/*!40103 SET TIME_ZONE='+00:00' */;\nCREATE TABLE `t` (a INT, b BLOB, c BIT(3));\n"
+    rows = b"INSERT INTO `t` (`a`) VALUES (-1.5e3,_binary 'a\\0''b',b'101'),(NULL,0x0A,\"c\");\n"
+    routine = b"DELIMITER ;;\nCREATE TRIGGER x BEGIN SET @a = ';'; END ;;\nDELIMITER ;\n"
+    yield b"-- MySQL dump 10.13\n" + create + rows + routine + b"-- Dump completed\n"
+
+
 def main() -> None:
     makers = {
         "json": json_records,
         "ddl": ddl,
         "avro": avro,
         "canal_protobuf": canal_protobuf,
+        "dump": dump,
     }
     for target, make in makers.items():
         corpus = ROOT / "fuzz/corpus" / target

@@ -4,7 +4,9 @@ use std::sync::{Arc, LazyLock};
 
 use crate::decode::{Failure, RowChange, Shape, Sink};
 use crate::model::cell::Cell;
+use crate::model::conversion::Conversion;
 use crate::model::reading::Reading;
+use crate::model::spelling::dates::parse_instant;
 use crate::model::sql_type::SqlType;
 use crate::model::time::Zone;
 use crate::model::value::Value;
@@ -33,6 +35,7 @@ impl Checks {
     fn read(&mut self, dialect: Dialect, column: &Column, cell: Cell) {
         assert!(str::from_utf8(cell.bytes).is_ok(), "a cell is UTF-8");
         self.turn += 1;
+        let _ = parse_instant(str::from_utf8(cell.bytes).unwrap(), &ZONE);
         let declared = Some(&TYPES[self.turn % TYPES.len()]);
         for (dialect, declared) in
             [(dialect, None), (dialect, declared), (Dialect::Mysql, declared)]
@@ -40,13 +43,28 @@ impl Checks {
             let reading = Reading::new(dialect, column, declared, &ZONE);
             let mut text = String::new();
             match reading.read(cell, &mut text) {
-                Ok(kind) => compare(Value { kind, text: &text }),
+                Ok(kind) => self.convert(reading.sql_type(), Value { kind, text: &text }),
                 Err(_) => {
                     assert!(reading.can_fail() && text.is_empty());
                     let kind = reading.read_or_raw(cell, &mut text);
                     compare(Value { kind, text: &text });
                 }
             }
+        }
+    }
+
+    fn convert(&self, from: Option<&SqlType>, value: Value) {
+        compare(value);
+        let conversion = Conversion {
+            from: from.cloned(),
+            to: TYPES[self.turn / 3 % TYPES.len()].clone(),
+            padding: (self.turn % 5 == 0).then_some(6),
+            rounding: (self.turn % 7 == 0).then_some(2),
+            for_null: None,
+            zone: ZONE.clone(),
+        };
+        if let Some(converted) = conversion.apply(value) {
+            compare(Value { kind: converted.kind, text: &converted.text });
         }
     }
 }

@@ -65,6 +65,18 @@ pub fn ddl(sql: &str) {
     }
 }
 
+pub fn dump(input: &[u8]) -> anyhow::Result<()> {
+    let (mut dump, mut row) = (decode::dump::Dump::new(input), Vec::new());
+    while let Some((sql, mut has_rows)) = dump.statement()? {
+        ddl(&sql);
+        while has_rows {
+            has_rows = dump.row(&mut row)?;
+            assert!(row.len() <= input.len());
+        }
+    }
+    Ok(())
+}
+
 fn records(input: &[u8], config: &Config) {
     let mut decoder = Decoder::new(config).unwrap();
     for record in input.split(|&byte| byte == RECORD_END) {
