@@ -1,7 +1,7 @@
 # Every target installs what it needs. For any other command: scripts/with-toolchain cargo ...
 RUN := scripts/with-toolchain
 
-.PHONY: build demo demo-live test simulate test-live test-spark lint bench check-deploy soak
+.PHONY: build demo demo-live test simulate test-live test-spark lint bench bench-audit check-deploy soak
 
 build:
 	$(RUN) cargo build --release --target-dir target
@@ -38,6 +38,10 @@ BENCH ?= peers service stress
 bench:
 	ZIPPER_BENCH_PYTHON="$$(scripts/tool $(if $(filter spark,$(BENCH)),pyspark,python))" \
 		$(RUN) cargo bench --bench suite -- $(BENCH)
+
+# make bench-audit AUDIT_ROWS=5000000
+bench-audit: build
+	PYTHONPATH=scripts "$$(scripts/tool live-python)" -B benches/audit.py target/release/zipper $(AUDIT_ROWS)
 
 check-deploy:
 	$(RUN) scripts/check-deploy

@@ -39,6 +39,8 @@ struct Draft<'t> {
     freed: Option<OrderKey>,
     /// The place of the takeover that brought its past, before which the name had no table.
     begins: usize,
+    /// From this time on, a CREATE TABLE puts a new table in the place of one that has gone.
+    reused: Option<Micros>,
 }
 
 /// A table's columns at a handover.
@@ -56,7 +58,10 @@ struct Parcel<'t> {
 impl<'t> Draft<'t> {
     fn new(table: &'t Table) -> Self {
         let zone = Zone::named(&table.options().source_time_zone).unwrap_or(Zone::UTC);
+        let mut events = table.tombstones.iter().map(|it| &it.event);
+        let gone = events.find(|it| matches!(it.kind(), Kind::Drop | Kind::Handover));
         Draft {
+            reused: gone.filter(|_| !table.options().merges()).map(|it| it.time),
             labels: Labels::new(zone),
             unread: table.schema_changes.iter(),
             layouts: table.layouts.iter().collect(),
@@ -70,7 +75,13 @@ impl<'t> Draft<'t> {
         while let Some(change) = self.unread.as_slice().first().filter(|&it| is_due(it)) {
             self.unread.next();
             if change.event.snapshot || is_visible(change) {
+                let event = &change.event;
                 self.labels.follow(change);
+                let is_defined =
+                    event.creates() && !event.snapshot && !event.alterations.is_empty();
+                if is_defined && self.reused.is_some_and(|since| since <= event.time) {
+                    self.labels.drop_unmentioned();
+                }
             }
         }
     }

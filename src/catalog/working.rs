@@ -29,6 +29,16 @@ fn swaps(table: &Table) -> impl Iterator<Item = (&TableEvent, &TableEvent)> {
     })
 }
 
+/// The takeovers that replaced its table, which may have been set aside under a name that is not stored.
+fn replacements(table: &Table) -> impl Iterator<Item = &TableEvent> {
+    let was_set_aside = |taken: &&TableEvent| {
+        let mut events = table.doubts.iter().map(|it| &it.event);
+        events.any(|it| it.kind() == Kind::Rename && it.time.abs_diff(taken.time) <= AT_ONCE)
+    };
+    let others = table.takeovers().map(|it| &it.event).filter(was_set_aside);
+    swaps(table).map(|(_, taken)| taken).chain(others)
+}
+
 /// When the log shows a table made and unmade, if there is none of its name now.
 fn life(table: &Table) -> Option<(Micros, Micros)> {
     let mut made = table.schema_changes.iter().map(|it| &it.event).filter(|it| it.creates());
@@ -53,8 +63,8 @@ impl Catalog {
 
     /// The tables that an operator thinks of.
     pub fn listed(&self) -> impl Iterator<Item = &Arc<TableState>> {
-        let swaps = self.tables.values().flat_map(|state| swaps(&state.table));
-        let copies = swaps.filter_map(|(_, taken)| {
+        let swaps = self.tables.values().flat_map(|state| replacements(&state.table));
+        let copies = swaps.filter_map(|taken| {
             let copy = &self.tables.get(taken.giver_name.as_ref()?)?.table;
             Some((copy.name().split_once('.')?.0, life(copy)?))
         });

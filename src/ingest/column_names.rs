@@ -1,5 +1,7 @@
 //! Finds the columns that a table's settings name in a row, which may have them under other names.
 
+use std::collections::HashSet;
+
 use crate::catalog::columns::Columns;
 use crate::catalog::settings::{place_of, same_name};
 use crate::decode::Shape;
@@ -12,9 +14,18 @@ pub struct Recent {
     pub first: Option<Layout>,
     /// Columns' old and new names, oldest first.
     pub renames: Vec<(String, String)>,
+    /// In lower case, each of the key's names with those that have been in one row with it.
+    beside_key: HashSet<[String; 2]>,
 }
 
 impl Recent {
+    pub fn see(&mut self, key: &[String], sent: &Layout) {
+        for part in key.iter().filter(|part| place_of(sent, part).is_some()) {
+            let pairs = sent.columns.iter().map(|it| [part.to_lowercase(), it.name.to_lowercase()]);
+            self.beside_key.extend(pairs);
+        }
+    }
+
     /// Notes the table's first row, as it was sent and as it is kept.
     pub fn begin(&mut self, sent: &Layout, first: Layout) {
         // A row with both names came after the rename, and after the old name's reuse.
@@ -132,6 +143,7 @@ impl Names<'_> {
             |known: &Columns| known.find(old).is_some_and(|id| known.all[id].dropped.is_some());
         let mut layouts = self.known.into_iter().flat_map(Columns::layouts).chain([first]);
         let is_renamed = shape.key.len() == spec.key.len()
+            && !self.recent.beside_key.contains(&[old.to_lowercase(), new.to_lowercase()])
             && !layouts.any(|layout| has_both(layout, old, new))
             && !self.known.is_some_and(was_dropped);
         is_renamed.then_some(new)

@@ -140,6 +140,7 @@ impl Router<'_> {
             let is_replaced = named[nth + 1..].iter().any(|(later, _)| later <= since);
             encoders.extend((!is_replaced).then(|| (*since, keying.encoder(shape, key))));
         }
+        pending.recent.entry(name.into()).or_default().see(&settings.spec.key, &shape.layout);
         if is_new {
             let own = encoders.iter().rfind(|(since, _)| *since <= time).map(|(_, it)| it.as_ref());
             let own = own.transpose().map_err(|cause| Unroutable::Rows(cause.clone()))?;

@@ -65,12 +65,13 @@ pub struct Rules<'r> {
     pub doubts: Vec<(Micros, String)>,
 }
 
-const OVERTAKEN: &str = "rows that do not name their key came before the DDL that changed it, and \
-                         were stored under the old one";
+const OVERTAKEN: &str =
+    "rows came before the DDL that changed their key, and were stored under the old one";
 
 impl Rules<'_> {
     pub fn imply(&mut self, states: &[Traced], causes: &mut Causes) -> Result<Vec<Implied>> {
         let (mut all, mut carried): (_, Option<Row>) = (Vec::new(), None);
+        let last_told = states.iter().rposition(|state| state.told != Told::Nothing);
         for (nth, state) in states.iter().enumerate() {
             // What a state was not told again stays as the implied changes left it.
             let previous = nth.checked_sub(1).and_then(|nth| states[nth].row.as_ref());
@@ -87,8 +88,8 @@ impl Rules<'_> {
                 (row, ..) => row,
             };
             let Some(row) = &carried else { continue };
-            let next = states.get(nth + 1);
-            let implied = self.between(state, row.clone(), next, causes)?;
+            let (next, is_last) = (states.get(nth + 1), last_told <= Some(nth));
+            let implied = self.between((state, is_last), row.clone(), next, causes)?;
             // With foreign_key_checks off nothing cascades, and from 9.6 on MySQL logs it.
             let found = next.and_then(|next| next.found.as_ref());
             let has_fitted = |row: &Row| {
@@ -111,9 +112,10 @@ impl Rules<'_> {
             || cause.columns.iter().any(|column| self.key_columns.contains(column))
     }
 
+    /// `is_last` if only table events follow the state.
     fn between(
         &mut self,
-        state: &Traced,
+        (state, is_last): (&Traced, bool),
         mut row: Row,
         next: Option<&Traced>,
         causes: &mut Causes,
@@ -121,12 +123,12 @@ impl Rules<'_> {
         let mut all: Vec<Implied> = Vec::new();
         let mut doubted = Vec::new();
         loop {
-            let is_due = |cause: &Cause| match cause.effect {
-                Effect::Rekey { is_final: true, .. } => next.is_none(),
-                _ => {
-                    !self.precedes(cause, state)
-                        && next.is_none_or(|next| self.precedes(cause, next))
-                }
+            let is_due = |cause: &Cause| {
+                let has_begun = match cause.effect {
+                    Effect::Rekey { is_final: true, .. } => is_last,
+                    _ => !self.precedes(cause, state),
+                };
+                has_begun && next.is_none_or(|next| self.precedes(cause, next))
             };
             // One removal can act through two foreign keys.
             let is_new = |cause: &Cause| {

@@ -58,7 +58,7 @@ pub struct Zipper<'a> {
     row: Row,
     spare: Row,
     /// The open version, and what opened it.
-    open: Option<(Life, Op)>,
+    open: Option<(Life, Op, Era)>,
     last_start: Option<Life>,
     /// The column that last told two rows apart, and so is likely to again.
     telling: usize,
@@ -72,7 +72,7 @@ impl<'a> Zipper<'a> {
 
     /// Takes the state that stands for a tick. `row` is ignored if the state is a removal.
     pub fn settle(&mut self, state: State, row: &Row, emit: &mut Emit) -> Result<()> {
-        if let Some((_, opened_by)) = self.open {
+        if let Some((_, opened_by, _)) = self.open {
             // An adopted table keeps its own versions, even equal neighbours.
             let adopted = state.op == Op::Adopt && opened_by == Op::Adopt;
             let kept_apart = adopted && self.grain == self.table_view.grain;
@@ -86,7 +86,7 @@ impl<'a> Zipper<'a> {
             let same_instant = self.last_start.filter(|last| last.start == state.tick);
             let seq = same_instant.map_or(0, |last| last.seq + 1);
             let life = Life { start: state.tick, end: None, seq };
-            (self.open, self.last_start) = (Some((life, state.op)), Some(life));
+            (self.open, self.last_start) = (Some((life, state.op, state.era)), Some(life));
             self.row.copy_from(row);
         }
         Ok(())
@@ -139,10 +139,11 @@ impl<'a> Zipper<'a> {
     }
 
     fn close(&mut self, end: Option<Tick>, era: Era, emit: &mut Emit) -> Result<()> {
-        let Some((life, _)) = self.open.take() else { return Ok(()) };
+        let Some((life, _, opened)) = self.open.take() else { return Ok(()) };
         for (id, column) in self.table_view.columns.all.iter().enumerate() {
             if self.row.is_absent(id) {
-                self.row.set(id, column.value_by_default(era));
+                let was_gone = column.dropped.is_some_and(|dropped| dropped <= opened);
+                self.row.set(id, if was_gone { Value::NULL } else { column.value_by_default(era) });
             }
         }
         emit(Life { end, ..life }, &self.row)

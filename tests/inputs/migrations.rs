@@ -232,3 +232,39 @@ fn ddl_finds_its_table_in_any_letter_case_from_one_run_to_the_next() {
     home.feed(&[canal_ddl(7, "Orders", "TRUNCATE Orders")]);
     assert_eq!(home.versions("db.orders"), ["1,02,03", "2,05,-"]);
 }
+
+#[test]
+fn a_new_key_that_stood_beside_the_old_one_is_not_taken_for_its_new_name() {
+    let (old, both) = (json!({"id": 1}), json!({"id": 1, "uid": "a"}));
+    let rows = [
+        keyed("cdc.db.t", "id", debezium(2, NONE, old.clone())),
+        keyed("cdc.db.t", "id", debezium(3, json!({"id": 1, "uid": null}), both)),
+        keyed("cdc.db.t", "uid", debezium(6, json!({"uid": "a"}), NONE)),
+    ];
+    let home = Home::new();
+    home.feed(&rows);
+    home.feed(&[ddl(4, "ALTER TABLE t DROP id, ADD PRIMARY KEY (uid)")]);
+    assert_eq!(home.versions("db.t"), ["1,\\N,02,02", "1,a,03,03", "\\N,a,04,05"]);
+    assert_eq!(home.doubts(), [""; 0]);
+}
+
+#[test]
+fn a_columns_default_goes_with_it_or_with_its_table() {
+    let again = "CREATE TABLE t (id INT PRIMARY KEY)";
+    for statements in [
+        ["DROP TABLE t", again],
+        ["RENAME TABLE t TO u", again],
+        ["TRUNCATE t", "ALTER TABLE t DROP v"],
+    ] {
+        let home = Home::new();
+        home.feed(&[
+            ddl(1, "CREATE TABLE t (id INT PRIMARY KEY)"),
+            debezium(2, NONE, json!({"id": 1})),
+            ddl(3, "ALTER TABLE t ADD v INT DEFAULT 3"),
+            ddl(4, statements[0]),
+            ddl(5, statements[1]),
+            debezium(6, NONE, json!({"id": 2})),
+        ]);
+        assert_eq!(home.versions("db.t"), ["1,3,02,03", "2,\\N,06,-"]);
+    }
+}

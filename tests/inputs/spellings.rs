@@ -61,7 +61,7 @@ const DUMP: &str = "/*M!999999\\- enable the sandbox mode */\n-- MariaDB dump 10
 
 #[test]
 fn a_dump_gives_one_tables_rows_and_is_refused_if_it_is_cut_short() {
-    let rows = [r"-2,NULL,0,,\N,02,-", r"1,a -- it's; \,5,CgsM,2024-01-01T01:00:00Z,02,-"];
+    let rows = [r"-2,NULL,0,,\N,02,-", r#"1,"a -- it's; \",5,CgsM,2024-01-01T01:00:00Z,02,-"#];
     assert_eq!(load(DUMP, DAY).unwrap(), rows);
     for end in [
         DUMP.find("(-2").unwrap(),

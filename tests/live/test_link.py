@@ -16,7 +16,7 @@ KEYS = {
     "pairs": ("a INT, b INT, PRIMARY KEY (b, a)", "{n} % 7, {n} DIV 7"),
     "words": ("a VARCHAR(20), b INT, PRIMARY KEY (a)", "CONCAT(ELT({n} % 4 + 1, CHAR(66, 39 USING utf8mb4), 'a\\\\', 'é', '_'), {n}), 0"),
     "blobs": ("a BINARY(16), b INT, PRIMARY KEY (a)", "UNHEX(LEFT(MD5({n}), 30)), 0"),
-    "o`d d": ("a ENUM('z','a'), b DATETIME(3), PRIMARY KEY (a, b)", "{n} % 2 + 1, FROM_UNIXTIME({n} / 4)"),
+    "odd name": ("a ENUM('z','a'), b DATETIME(3), PRIMARY KEY (a, b)", "{n} % 2 + 1, FROM_UNIXTIME({n} / 4)"),
     "parts_0": ("a INT, b INT, PRIMARY KEY (a)", "{n} * 2, 0"),
     "parts_1": ("a INT, b INT, PRIMARY KEY (a)", "{n} * 2 + 1, 0"),
 }  # fmt: skip
@@ -63,7 +63,9 @@ def findings(zipper, *arguments):
 
 
 def table_status(zipper, table):
-    found = [it for it in zipper.rows("status") if (it["type"], it.get("table")) == ("table", table)]
+    found = [
+        it for it in zipper.rows("status") if (it["type"], it.get("table")) == ("table", table)
+    ]
     assert found
     return found[0]
 
@@ -71,12 +73,29 @@ def table_status(zipper, table):
 @pytest.mark.parametrize("name", PRODUCERS)
 def test_every_type_equals_mysqls(stack, linked, name):
     zipper = linked(name)
-    zipper.catch_up()
+
+    def has_the_rows():
+        zipper.catch_up()
+        assert zipper.count("changes") == len(stack.workload.dump("kinds"))
+
+    eventually(has_the_rows)
     assert findings(zipper, "shop.kinds") == []
     zipper.ok("load", "shop.kinds", "--from-mysql", "--data-dir", "loaded")
     loaded = zipper.rows("query", "shop.kinds", "--data-dir", "loaded")
     for ours, theirs in zip(loaded, zipper.rows("query", "shop.kinds"), strict=True):
         assert ours | {"valid_from": 0} == theirs | {"valid_from": 0}
+
+
+def test_names_stay_names(stack, linked):
+    """Unlogged, as Canal and Maxwell stop at such a table."""
+    table = "a`; DROP TABLE kinds; -- '"
+    create = f"CREATE TABLE {quoted(table)} (`i``d` INT PRIMARY KEY, `a'b\\` INT)"
+    stack.mysql.run("SET sql_log_bin = 0", create)
+    fill(stack.mysql, table, 40, "{n}, 0")
+    zipper = linked("debezium")
+    zipper.ok("load", f"shop.{table}", "--from-mysql")
+    stack.mysql.run("SET sql_log_bin = 0", f"DELETE FROM {quoted(table)} LIMIT 1")
+    assert findings(zipper, f"shop.{table}") == [("only in the table", 1)]
 
 
 def test_a_first_load_under_writes_with_every_kind_of_key(stack, linked):
@@ -87,7 +106,7 @@ def test_a_first_load_under_writes_with_every_kind_of_key(stack, linked):
     def statement(random):
         table = random.choice(list(KEYS))
         values = KEYS[table][1].format(n=random.randrange(1, 3300))
-        if random.random() < 0.2 and table != "o`d d":
+        if random.random() < 0.2 and table != "odd name":
             return f"DELETE FROM {quoted(table)} WHERE (a, b) = ({values})"
         return f"INSERT INTO {quoted(table)} VALUES (1, {values}) ON DUPLICATE KEY UPDATE v = v + 1"
 
@@ -98,7 +117,9 @@ def test_a_first_load_under_writes_with_every_kind_of_key(stack, linked):
             for table in tables:
                 zipper.ok("load", table, "--from-mysql")
             assert findings(zipper, *tables) == []
-        hidden = (f"UPDATE {quoted(it)} SET v = -1 WHERE v = 0 ORDER BY a, b LIMIT 2" for it in KEYS)
+        hidden = (
+            f"UPDATE {quoted(it)} SET v = -1 WHERE v = 0 ORDER BY a, b LIMIT 2" for it in KEYS
+        )
     stack.mysql.run("SET sql_log_bin = 0", *hidden)
     stack.mysql.run("CREATE TABLE shop.beats (id INT PRIMARY KEY)")
     with Writer(stack.mysql, lambda it: f"REPLACE INTO shop.beats VALUES ({it.randrange(999)})", 5):
@@ -138,14 +159,21 @@ def test_a_dropped_partition_heals_with_no_command(stack, linked):
 def test_a_failing_link_is_told_and_stops_no_ingestion(stack, linked):
     mysql = stack.mysql
     mysql.run("SET sql_log_bin = 0", f"CREATE USER blind IDENTIFIED BY '{mysql.password}'")
-    mysql.run("SET sql_log_bin = 0", f"CREATE USER half IDENTIFIED BY '{mysql.password}'", "GRANT SELECT ON shop.* TO half")
+    mysql.run(
+        "SET sql_log_bin = 0",
+        f"CREATE USER half IDENTIFIED BY '{mysql.password}'",
+        "GRANT SELECT ON shop.* TO half",
+    )
     mysql.run("CREATE TABLE shop.notes (id INT PRIMARY KEY)")
     for nth, (url, remedy) in enumerate(
         [
             (mysql.url().replace("@", "x@"), "check the user and the password"),
             (mysql.url("blind"), "grant it SELECT"),
             (mysql.url("half"), "REPLICATION CLIENT"),
-            (mysql.url().rsplit(":", 1)[0] + f":{mysql.port('unused')}", "check that it is running"),
+            (
+                mysql.url().rsplit(":", 1)[0] + f":{mysql.port('unused')}",
+                "check that it is running",
+            ),
         ]
     ):
         zipper = linked("debezium", url=url).start()
@@ -164,11 +192,16 @@ def test_a_failing_link_is_told_and_stops_no_ingestion(stack, linked):
 
 def test_tls_checks_the_servers_certificate(stack, linked, tmp_path):
     authority, stranger = trustme.CA(), trustme.CA()
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(tmp_path / "own.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        tmp_path / "own.pem"
+    )
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     stranger.cert_pem.write_to_path(tmp_path / "other.pem")
     stack.mysql.run(
-        *(f"SET GLOBAL ssl_{it} = '{tmp_path / file}.pem'" for it, file in [("cert", "own"), ("key", "own"), ("ca", "ca")]),
+        *(
+            f"SET GLOBAL ssl_{it} = '{tmp_path / file}.pem'"
+            for it, file in [("cert", "own"), ("key", "own"), ("ca", "ca")]
+        ),
         "SET sql_log_bin = 0",
         "ALTER INSTANCE RELOAD TLS",
         f"CREATE USER sealed IDENTIFIED BY '{stack.mysql.password}' REQUIRE SSL",
@@ -176,7 +209,9 @@ def test_tls_checks_the_servers_certificate(stack, linked, tmp_path):
     )
     load, url = ["load", "shop.kinds", "--from-mysql"], stack.mysql.url("sealed")
     linked("debezium", f"ca_file = '{tmp_path / 'ca.pem'}'", url).ok(*load)
-    assert "certificate" in linked("debezium", f"ca_file = '{tmp_path / 'other.pem'}'", url).refused(*load)
+    assert "certificate" in linked(
+        "debezium", f"ca_file = '{tmp_path / 'other.pem'}'", url
+    ).refused(*load)
     assert "denied" in linked("debezium", url=url).refused(*load)
 
 
@@ -184,13 +219,20 @@ def test_a_million_rows_under_a_thousand_writes_a_second(stack, linked):
     for name in stack.producers.keys() - {"debezium"}:
         stack.producers[name].kill()
     mysql, rows = stack.mysql, 1_000_000
-    mysql.run("CREATE TABLE shop.big (id BIGINT PRIMARY KEY, city VARCHAR(20), balance DECIMAL(12,2), seen DATETIME)")
+    mysql.run(
+        "CREATE TABLE shop.big (id BIGINT PRIMARY KEY, city VARCHAR(20), balance DECIMAL(12,2), seen DATETIME)"
+    )
     fill(mysql, "big", rows, "{n}, CONCAT('city ', {n} % 999), {n} / 100, FROM_UNIXTIME({n})")
     zipper = linked("debezium")
 
     # Its connection is lost, then it is killed, and each time it carries on.
     for is_killed in (False, True):
-        load = subprocess.Popen([BINARY, "load", "shop.big", "--from-mysql"], cwd=zipper.folder, stderr=subprocess.PIPE, text=True)
+        load = subprocess.Popen(
+            [BINARY, "load", "shop.big", "--from-mysql"],
+            cwd=zipper.folder,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
         time.sleep(1)
         threads = [row[0].decode() for row in mysql.run("SHOW PROCESSLIST") if row[1] == b"zipper"]
         load.kill() if is_killed else mysql.run(*(f"KILL {it}" for it in threads))
@@ -205,13 +247,19 @@ def test_a_million_rows_under_a_thousand_writes_a_second(stack, linked):
         key = random.randrange(1, rows - 100) if random.random() < 0.9 else random.randrange(1, 20)
         return random.choice(
             [f"UPDATE shop.big SET balance = balance + 1 WHERE id = {key}"] * 8
-            + [f"DELETE FROM shop.big WHERE id = {key}", f"REPLACE INTO shop.big VALUES ({key}, 'new', 0, NOW())"]
+            + [
+                f"DELETE FROM shop.big WHERE id = {key}",
+                f"REPLACE INTO shop.big VALUES ({key}, 'new', 0, NOW())",
+            ]
         )
 
     with Writer(mysql, statement, rate=1000, together=20) as writer:
         assert zipper.rows("load", "shop.big", "--from-mysql")[0]["rows"] <= rows - loaded
         for nth in range(20):
-            mysql.run("SET sql_log_bin = 0", f"UPDATE shop.big SET city = 'hidden' WHERE id = {rows - nth}")
+            mysql.run(
+                "SET sql_log_bin = 0",
+                f"UPDATE shop.big SET city = 'hidden' WHERE id = {rows - nth}",
+            )
             assert findings(zipper, "shop.big", "--heal") == [("different", 1)]
     assert writer.count > 0 and zipper.count("lost_events") == 0
     print(f"{writer.rate:.0f} writes a second")

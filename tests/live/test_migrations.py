@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
@@ -85,7 +86,7 @@ class Story:
 
     def check(self, versions=None):
         for zipper in self.zippers.values():
-            eventually(lambda zipper=zipper: self.agrees(zipper), 60)
+            eventually(lambda zipper=zipper: self.agrees(zipper), 40)
             status = zipper.rows("status")
             assert [row for row in status if row["type"] == "doubt"] == [], zipper.folder.name
             assert zipper.count("lost_events") + zipper.count("dead_letters") == 0, status
@@ -98,30 +99,35 @@ class Story:
                 # A new name carries the past along.
                 if not any(earlier[table] for _, earlier in self.cuts[: nth + 1]):
                     continue
-                done = zipper.attempt("query", f"shop.{table}", "--as-of", instant, "--format=jsonl")
+                done = zipper.attempt(
+                    "query", f"shop.{table}", "--as-of", instant, "--format=jsonl"
+                )
                 found = [json.loads(line) for line in done.stdout.split("\n")[:-1]]
-                columns = [name for name in dump[0] if all(name in row for row in found)] if dump else []
-                ours, theirs = (sorted([meaning(row[it]) for it in columns] for row in rows) for rows in (found, dump))
+                columns = (
+                    [name for name in dump[0] if all(name in row for row in found)] if dump else []
+                )
+                ours, theirs = (
+                    sorted([meaning(row[it]) for it in columns] for row in rows)
+                    for rows in (found, dump)
+                )
                 assert ours == theirs, f"{zipper.folder.name}: {table} at {instant} {done.stderr}"
                 assert not dump or len(columns) >= len(dump[0]) - 1
 
 
 def test_a_rename_and_a_swap(workload, zippers):
     story = Story(workload, zippers, "a", "b", "b_next")
-    story.step("CREATE TABLE a (id INT PRIMARY KEY, v INT)", "INSERT INTO a VALUES (1, 1), (2, 2), (3, 3)")
+    story.step(
+        "CREATE TABLE a (id INT PRIMARY KEY, v INT)", "INSERT INTO a VALUES (1, 1), (2, 2), (3, 3)"
+    )
     story.step("RENAME TABLE a TO b")
     story.step("UPDATE b SET v = 9 WHERE id = 1")
-    story.step("CREATE TABLE b_next LIKE b", "INSERT INTO b_next SELECT id, IF(id = 2, 0, v) FROM b WHERE id < 3")
+    story.step(
+        "CREATE TABLE b_next LIKE b",
+        "INSERT INTO b_next SELECT id, IF(id = 2, 0, v) FROM b WHERE id < 3",
+    )
     story.step("RENAME TABLE b TO b_old, b_next TO b", "DROP TABLE b_old")
     story.step("INSERT INTO b VALUES (4, 4)")
     story.check({"b": 6})
-
-
-def test_a_table_made_by_select(workload, zippers):
-    story = Story(workload, zippers, "copied")
-    story.step("CREATE TABLE copied (id INT PRIMARY KEY) SELECT id, c_date FROM kinds")
-    story.step("DELETE FROM copied WHERE id = 1")
-    story.check()
 
 
 @pytest.mark.short
@@ -131,7 +137,9 @@ def test_a_new_primary_key(workload, zippers):
     story.step("INSERT INTO cards VALUES (1, 1, 0), (2, 1, 0), (3, 2, 0)")
     story.step("ALTER TABLE cards DROP PRIMARY KEY, ADD PRIMARY KEY (tenant, id)")
     story.step("INSERT INTO cards VALUES (1, 2, 5)", "UPDATE cards SET tenant = 3 WHERE id = 2")
-    story.step("ALTER TABLE cards ADD uid CHAR(3)", "UPDATE cards SET uid = CONCAT(tenant, '-', id)")
+    story.step(
+        "ALTER TABLE cards ADD uid CHAR(3)", "UPDATE cards SET uid = CONCAT(tenant, '-', id)"
+    )
     story.step("ALTER TABLE cards DROP PRIMARY KEY, DROP id, ADD PRIMARY KEY (uid)")
     story.step("UPDATE cards SET v = 7 WHERE tenant = 2", "DELETE FROM cards WHERE uid = '1-1'")
     story.check()
@@ -166,7 +174,12 @@ def test_cascades(workload, zippers):
     story.step("UPDATE owners SET id = id + 10 WHERE id < 3", "UPDATE pets SET id = 7 WHERE id = 1")
     story.step("UPDATE owners SET code = 'z' WHERE code = 'b'")
     story.step("DELETE FROM owners WHERE id = 11")
-    story.step("BEGIN", "UPDATE pets SET owner = 12 WHERE owner = 3", "DELETE FROM owners WHERE id = 3", "COMMIT")
+    story.step(
+        "BEGIN",
+        "UPDATE pets SET owner = 12 WHERE owner = 3",
+        "DELETE FROM owners WHERE id = 3",
+        "COMMIT",
+    )
     story.step("ALTER TABLE meals DROP FOREIGN KEY meals_ibfk_1")
     story.step("DELETE FROM owners WHERE id = 12")
     story.check()
@@ -185,35 +198,45 @@ def test_values_that_an_alter_converts(workload, zippers):
     story.check()
 
 
-@pytest.mark.parametrize("table", ["usual", "custom"])
-def test_pt_online_schema_change(stack, workload, zippers, table):
-    story = Story(workload, zippers, table)
-    story.step(f"CREATE TABLE {table} (id INT PRIMARY KEY, price DECIMAL(6,2), city CHAR(4))")
-    story.step(f"INSERT INTO {table} VALUES (1, 1.55, 'Oslo'), (2, 2.50, 'Lima')")
-    workload.tick(60)
-    seconds = int(workload.now.timestamp())
+def test_pt_online_schema_change(stack, workload, zippers):
+    tables = {"usual": [], "custom": ["--new-table-name=scaffold"]}
+    # The tool runs on the real clock.
+    workload.now = datetime.now(UTC).replace(microsecond=0) - timedelta(minutes=3)
+    story = Story(workload, zippers, *tables)
+    columns = "id INT PRIMARY KEY, price DECIMAL(6,2), city CHAR(4)"
+    story.step(*(f"CREATE TABLE {it} ({columns})" for it in tables))
+    story.step(*(f"INSERT INTO {it} VALUES (1, 1.55, 'Oslo'), (2, 2.5, 'Lima')" for it in tables))
     # Its driver knows only the older way to log in.
-    stack.mysql.run(
+    mysql = stack.mysql
+    mysql.run(
         "SET sql_log_bin = 0",
-        f"CREATE USER IF NOT EXISTS pt IDENTIFIED WITH mysql_native_password BY '{stack.mysql.password}'",
+        f"CREATE USER pt IDENTIFIED WITH mysql_native_password BY '{mysql.password}'",
         "GRANT ALL ON *.* TO pt",
     )
-    done = subprocess.run(
-        [
-            tool("pt-online-schema-change"),
-            f"h={HOST},P={stack.mysql.port()},u=pt,p={stack.mysql.password},D=shop,t={table}",
-            "--alter=MODIFY price DECIMAL(6,1), ADD tier CHAR(4) NOT NULL DEFAULT 'free'",
-            f"--set-vars=timestamp={seconds},original_commit_timestamp={seconds}000000",
-            *(["--new-table-name=scaffold"] if table == "custom" else []),
-            *["--execute", "--no-version-check", "--recursion-method=none"],
-        ],
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
+    for table, options in tables.items():
+        done = subprocess.run(
+            [
+                tool("pt-online-schema-change"),
+                f"h={HOST},P={mysql.port()},u=pt,p={mysql.password},D=shop,t={table}",
+                "--alter=MODIFY price DECIMAL(6,1), ADD tier CHAR(4) NOT NULL DEFAULT 'free'",
+                *["--execute", "--no-version-check", "--recursion-method=none", *options],
+            ],
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert done.returncode == 0, done.stdout + done.stderr
+    workload.now = datetime.now(UTC).replace(microsecond=0)
     story.step()
-    story.step(f"UPDATE {table} SET tier = 'gold' WHERE id = 1")
-    story.check({table: 4})
+    story.step(*(f"UPDATE {it} SET tier = 'gold' WHERE id = 1" for it in tables))
+    story.check(dict.fromkeys(tables, 4))
     for zipper in zippers.values():
         assert not any("scaffold" in row.get("table", "") for row in zipper.rows("status"))
+
+
+def test_a_table_made_by_select(workload, zippers):
+    """It comes last, as this release of Maxwell stops at the statement."""
+    story = Story(workload, {k: v for k, v in zippers.items() if k != "maxwell"}, "copied")
+    story.step("CREATE TABLE copied (id INT PRIMARY KEY) SELECT id, c_date FROM kinds")
+    story.step("DELETE FROM copied WHERE id = 1")
+    story.check()

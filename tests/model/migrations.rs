@@ -63,6 +63,8 @@ struct Server {
     tables: Tables,
     time: i64,
     position: u64,
+    /// Debezium numbers each transaction's changes.
+    has_total_order: bool,
     messages: Vec<Message>,
     dumps: Vec<(i64, Tables)>,
 }
@@ -98,12 +100,15 @@ impl Server {
             _ => vec![("u", before, after, "")],
         };
         self.position += 1;
-        for (op, before, after, header) in parts {
+        for (nth, (op, before, after, header)) in parts.into_iter().enumerate() {
             let key = table.key_of(after.or(before).unwrap()).to_string();
             let topic = TABLES.iter().position(|&it| it == name).unwrap() as i32;
             let partition = topic * 2 + key.bytes().map(i32::from).sum::<i32>() % 2;
-            let message =
+            let mut message =
                 json!({"before": table.image(before), "after": table.image(after), "op": op});
+            if self.has_total_order {
+                message["transaction"] = json!({"total_order": nth + 1});
+            }
             self.send(name, partition, message, &format!("\t{key}{header}"));
         }
     }
@@ -235,7 +240,8 @@ impl Server {
     }
 
     fn live(rng: &mut Rng) -> Server {
-        let mut server = Server { time: 19_783 * DAY, ..Server::default() };
+        let mut server =
+            Server { time: 19_783 * DAY, has_total_order: rng.bool(), ..Server::default() };
         for name in TABLES {
             let key: &[_] = if name == "items" { &["link", "id"] } else { &["id"] };
             let columns = "id INT, link INT, price DECIMAL(8,2)";
@@ -273,11 +279,20 @@ impl Server {
 fn assert_reads_as_the_source(rig: &mut Rig, server: &Server) {
     let status = rig.rows("status");
     let doubts = Vec::from_iter(status.iter().filter(|row| row["type"] == "doubt"));
-    assert!(doubts.is_empty(), "{doubts:?}");
     for name in ["users", "orders", "items", "cards", "seats"] {
         let table = format!("db.{name}");
         let is_there = status.iter().any(|row| row["table"] == *table);
         let versions = if is_there { rig.rows(&format!("query {table}")) } else { Vec::new() };
+        let story = || {
+            let concerns = |it: &&Message| {
+                let is_kin = |own| it.text.contains(own) || it.text.contains("users");
+                it.text.contains(name) || parent_of(name).is_some_and(is_kin)
+            };
+            Vec::from_iter(server.messages.iter().filter(concerns).map(|it| &it.text[..]))
+                .join("\n")
+        };
+        let doubt = doubts.iter().find(|it| it["table"] == *table);
+        assert!(doubt.is_none(), "{}\n{doubt:?}", story());
         for (time, tables) in &server.dumps {
             let has_begun = |it: &Value| {
                 it.as_str().unwrap().parse::<jiff::Timestamp>().is_ok_and(|it| it <= instant(*time))
@@ -295,14 +310,6 @@ fn assert_reads_as_the_source(rig: &mut Rig, server: &Server) {
             let expected =
                 std::collections::BTreeSet::from_iter(shards.flat_map(|(_, it)| it.rows.clone()));
             found.sort();
-            let story = || {
-                let told = server.messages.iter().filter(|it| {
-                    it.text.contains(name)
-                        || parent_of(name)
-                            .is_some_and(|own| it.text.contains(own) || it.text.contains("users"))
-                });
-                Vec::from_iter(told.map(|it| &it.text[..])).join("\n")
-            };
             assert!(
                 found.iter().eq(&expected),
                 "{}\n{name} at {} ({}): {expected:?}, but {found:?}",

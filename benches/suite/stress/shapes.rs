@@ -29,6 +29,13 @@ pub const ALL: &[Shape] = &[
     shape("One key in one second, Debezium, sent twice", (3000, "changes"), |trial, changes| {
         hot_key(trial, changes, 2, Change::debezium)
     }),
+    shape("One key in one compressed transaction", (3000, "changes"), |trial, changes| {
+        hot_key(trial, changes, 1, |change| {
+            let mut message = change.debezium();
+            message["source"]["pos"] = 4.into();
+            message
+        })
+    }),
     shape("One key in one second, Canal, killed", (3000, "changes"), hot_key_killed),
     shape("Many tables", (200, "tables"), many_tables),
     shape("Bad lines", (500_000, "lines"), bad_lines),

@@ -114,6 +114,14 @@ impl Labels {
         change.event.alterations.iter().for_each(|step| self.alter(step, self.last_era()));
     }
 
+    /// Drops the columns that the last statement did not name.
+    pub fn drop_unmentioned(&mut self) {
+        let era = self.last_era();
+        for column in self.all.iter_mut().filter(|it| it.mentioned != era) {
+            column.dropped.get_or_insert(era);
+        }
+    }
+
     fn alter(&mut self, alteration: &Alteration, era: Era) {
         let name = alteration.column.to_lowercase();
         let live = self.live(&name);

@@ -16,7 +16,7 @@ use crate::model::packed::Malformed;
 use crate::model::row::Row;
 use crate::model::time::Micros;
 use crate::model::transaction::Marks;
-use crate::proto::{Frame, IndexBasis, Marker, Origin, Removal};
+use crate::proto::{Frame, IndexBasis, Marker, Origin, Position, Removal};
 use crate::read::View;
 use crate::sorter::Sorter;
 use crate::store::Index;
@@ -193,7 +193,7 @@ impl<'p> Follower<'p> {
             };
             if let Some(mut half) = self.halves[place].take() {
                 let first = Change::unpack(&half.change)?;
-                if (change.op, change.time, change.position)
+                if (change.op, change.time, update_position(&change))
                     == (Op::Insert, first.time, first.position)
                     && marks.has(Marks::MOVES_KEY) == first.marks().has(Marks::MOVES_KEY)
                 {
@@ -255,7 +255,7 @@ impl<'p> Follower<'p> {
         }
     }
 
-    /// Debezium sends the halves of a change of key to two partitions, with one position.
+    /// Debezium sends the halves of a change of key to two partitions.
     fn meet(
         &mut self,
         index: &mut Index,
@@ -263,9 +263,9 @@ impl<'p> Follower<'p> {
         change: &Change,
         own: Removal,
     ) -> Result<()> {
-        let key = |is_insert: bool| {
-            self.key(Part::Half, Some(place_of(link.id, change, &[])), &[is_insert.into()])
-        };
+        let place =
+            place_of(link.id, &Change { position: update_position(change), ..*change }, &[]);
+        let key = |is_insert: bool| self.key(Part::Half, Some(place), &[is_insert.into()]);
         let is_insert = own.new_value.is_some();
         let Some(other): Option<Removal> = index.get(&key(!is_insert))? else {
             return index.set(key(is_insert), &own);
@@ -319,6 +319,12 @@ impl<'p> Follower<'p> {
         })?;
         Ok(self.due.take())
     }
+}
+
+/// Where the update was that this is half of. With `total_order`, its insert has the next number.
+fn update_position(half: &Change) -> Option<Position> {
+    let is_next = half.op == Op::Insert && half.transaction().row.is_some();
+    half.position.map(|at| Position { row: at.row.saturating_sub(is_next.into()), ..at })
 }
 
 fn place_of(seed: u64, change: &Change, key: &[u8]) -> u64 {

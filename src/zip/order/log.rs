@@ -133,6 +133,10 @@ impl Place {
     fn may_precede(&self, later: &Place, skew: Micros) -> bool {
         let lead = match (self.clock, later.clock) {
             (Clock::Connector, _) => Micros::MAX,
+            // Two servers may go by one id, and reach one file number.
+            _ if self.gtid.zip(later.gtid).is_some_and(|(own, its)| own.source != its.source) => 0,
+            // A commit is dated by the server, as a snapshot is to the second.
+            (Clock::Statement, Clock::Snapshot) if self.gtid.is_some() => SECOND,
             // With GTIDs Debezium dates a change by its commit, which a snapshot's lock holds up.
             (Clock::Snapshot, Clock::Statement) if later.gtid.is_some() => LONGEST_WAIT.max(skew),
             (_, Clock::Statement) => LONGEST_STATEMENT.max(skew),
@@ -217,6 +221,15 @@ mod tests {
         assert_eq!(order(old, statement(1, 2, "A:9", 0)), Some(Ordering::Less));
         assert_eq!(order(old, statement(1, 2, "A:7", 0)), Some(Ordering::Equal));
         assert_eq!(order(old, statement(2, 2, "B:1", 0)), None);
+    }
+
+    #[test]
+    fn gtids_tell_of_a_new_server_that_has_the_old_ones_id_and_file_number() {
+        let old = statement(1, 3, "A:7", 0);
+        let position = old.position.map(|at| Position { offset: 4, ..at });
+        let new = Place { position, time: old.time + 9 * SECOND, ..statement(1, 3, "B:1", 0) };
+        assert_eq!(order(old, new), None);
+        assert_eq!(order(Place { clock: Clock::Snapshot, gtid: None, ..old }, new), None);
     }
 
     #[test]

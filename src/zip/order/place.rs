@@ -10,7 +10,7 @@
 
 use std::cmp::Ordering;
 
-use super::timeline::Timeline;
+use super::timeline::{REACH, Timeline};
 use crate::zip::entry::Entry;
 
 impl Timeline<'_> {
@@ -33,8 +33,9 @@ impl Timeline<'_> {
         };
         let ties =
             |index: &usize| self.log_order(&self.entries[*index], new) == Some(Ordering::Equal);
-        let first = (0..by_position).rev().take_while(ties).last().unwrap_or(by_position);
-        let last = (by_position..self.entries.len()).take_while(ties).last();
+        let first =
+            (0..by_position).rev().take(REACH).take_while(ties).last().unwrap_or(by_position);
+        let last = (by_position..self.entries.len()).take(REACH).take_while(ties).last();
         let tied = first..=last.map_or(by_position, |index| index + 1);
         if tied.start() < tied.end() {
             return self.slot_by_images(new, by_time, tied);

@@ -26,7 +26,7 @@ impl<'a> Timeline<'a> {
 
     /// Whether the places of two changes prove a repeat. `None` if they rule one out.
     fn may_repeat(&self, entry: &Entry, new: &Entry) -> Option<bool> {
-        let Some((its, own)) = self.places(entry, new) else { return Some(false) };
+        let (its, own) = self.places(entry, new)?;
         // Before 3.7, Debezium numbers a transaction's rows afresh when it restarts within it.
         let rows = entry.change.transaction().row.zip(new.change.transaction().row);
         if self.shares_event(entry, new) && rows.is_some_and(|(its, own)| its == own) {
