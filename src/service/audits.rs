@@ -1,11 +1,13 @@
 //! Audits beside the consumer: waiting for the stream, and the schedule.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
 use super::Instance;
+use crate::catalog::doubts::Doubt;
 use crate::catalog::{Catalog, TableState};
 use crate::model::time::{Micros, SECOND, now};
 use crate::ops::audit::{Audit, Findings};
@@ -95,52 +97,74 @@ pub struct Auditor {
 }
 
 impl Auditor {
-    pub fn round(&mut self, instance: &Instance) {
+    /// Audits the most urgent table. Returns whether to look for another.
+    pub fn next(&mut self, instance: &Instance) -> bool {
         let (config, catalog) = (&instance.node.config, instance.node.catalog());
-        let Some(every) = config.mysql.as_ref().map(|it| it.audit_every) else { return };
-        for state in
-            catalog.listed().filter(|state| !state.reading().is_held() && state.has_source())
-        {
-            let (table, name) = (&state.table, state.table.name());
-            let may_begin = self.not_before.get(&table.id).is_none_or(|it| *it <= Instant::now());
-            let zone = &state.reading().zone;
-            // A table that no message proves alive has its day completed by an audit.
-            let midnight =
-                zone.start_of(zone.day_of(now() - 2 * config.completeness.grace.micros()));
-            let awaits_proof =
-                table.complete < Some(midnight - 1) && table.audited < Some(midnight);
-            let is_due = awaits_proof
-                || table.audited < Some(now() - every.micros())
-                || needs_healing(&catalog, state);
-            if !may_begin || !is_due || !table.loading.is_empty() || instance.is_ending() {
-                continue;
-            }
-            let started = Instant::now();
-            let audited = audit(instance, name);
-            let rest = match &audited {
-                Ok(true) => Duration::ZERO,
-                _ => (started.elapsed() * 4).max(RETRY_AFTER).min(every.0),
-            };
-            self.not_before.insert(table.id, Instant::now() + rest.max(started.elapsed()));
-            let mut problems = instance.audit_problems.lock();
-            match audited.map_err(|error| format!("{error:#}")) {
-                Err(problem) if !instance.is_ending() => {
-                    if problems.insert(name.into(), problem.clone()) != Some(problem.clone()) {
-                        tracing::warn!(
-                            table = name,
-                            "it could not be audited, and ingestion goes on: {problem}"
-                        );
-                    }
+        let Some(every) = config.mysql.as_ref().map(|it| it.audit_every) else { return false };
+        let may_begin = |state: &&Arc<TableState>| {
+            let rests = self.not_before.get(&state.table.id).is_some_and(|it| *it > Instant::now());
+            !rests
+                && !state.reading().is_held()
+                && state.has_source()
+                && state.table.loading.is_empty()
+        };
+        let due = catalog.listed().filter(may_begin).filter_map(|state| {
+            Some((
+                urgency(&catalog, state, every.micros(), config.completeness.grace.micros())?,
+                state,
+            ))
+        });
+        let Some((_, state)) = due.min_by_key(|it| (it.0, self.not_before.get(&it.1.table.id)))
+        else {
+            return false;
+        };
+        let (name, started) = (state.table.name(), Instant::now());
+        let audited = audit(instance, name);
+        let rest = match &audited {
+            Ok(true) => Duration::ZERO,
+            _ => (started.elapsed() * 4).max(RETRY_AFTER).min(every.0),
+        };
+        self.not_before.insert(state.table.id, Instant::now() + rest.max(started.elapsed()));
+        let mut problems = instance.audit_problems.lock();
+        match audited.map_err(|error| format!("{error:#}")) {
+            Err(problem) if !instance.is_ending() => {
+                if problems.insert(name.into(), problem.clone()) != Some(problem.clone()) {
+                    tracing::warn!(
+                        table = name,
+                        "it could not be audited, and ingestion goes on: {problem}"
+                    );
                 }
-                _ => drop(problems.remove(name)),
             }
+            _ => drop(problems.remove(name)),
         }
+        !instance.is_ending()
     }
 }
 
-fn needs_healing(catalog: &Catalog, state: &TableState) -> bool {
-    catalog.counters(&state.table).open_gaps() > 0
-        || catalog.doubts(state).iter().any(|it| it.remedy.is_none())
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Urgency {
+    /// The messages show that it needs healing.
+    Now,
+    Routine,
+}
+
+/// `None` if no audit is due.
+fn urgency(catalog: &Catalog, state: &TableState, every: Micros, grace: Micros) -> Option<Urgency> {
+    let (table, zone, doubts) = (&state.table, &state.reading().zone, catalog.doubts(state));
+    if is_expected(&doubts, catalog.counters(table).open_gaps()) {
+        return Some(Urgency::Now);
+    }
+    // A table that no message proves alive has its day completed by an audit.
+    let midnight = zone.start_of(zone.day_of(now() - 2 * grace));
+    let awaits_proof = table.complete < Some(midnight - 1) && table.audited < Some(midnight);
+    let has_differed = doubts.iter().any(|it| it.cause == DIFFERS);
+    (awaits_proof || has_differed || table.audited < Some(now() - every))
+        .then_some(Urgency::Routine)
+}
+
+/// If only an audit has seen a difference, the producer may just be down, and is waited for.
+fn is_expected(doubts: &[Doubt], lost_events: u64) -> bool {
+    lost_events > 0 || doubts.iter().any(|it| it.cause != DIFFERS && it.remedy.is_none())
 }
 
 /// Returns whether it left the table equal to MySQL.
@@ -150,14 +174,11 @@ fn audit(instance: &Instance, name: &str) -> Result<bool> {
     let (doubts, lost_events) = (catalog.doubts(state), catalog.counters(&state.table).open_gaps());
     let findings = instance.audit(name, true, &mut |_| true)?;
     let (different, began) = (findings.count(), findings.began);
-    // If only an audit has seen a difference, the producer may just be down, and is waited for.
-    let is_expected =
-        lost_events > 0 || doubts.iter().any(|it| it.cause != DIFFERS && it.remedy.is_none());
     let is_sure = findings.is_proven
         && doubts.iter().any(|it| it.cause == DIFFERS)
         && different * 2 <= findings.rows;
     let is_whole = doubts.iter().all(|it| it.remedy.is_none());
-    if different == 0 || (is_whole && (is_expected || is_sure)) {
+    if different == 0 || (is_whole && (is_expected(&doubts, lost_events) || is_sure)) {
         let entry = (different > 0 || !doubts.is_empty() && is_whole).then(|| {
             tracing::info!(table = name, "an audit healed {}", counted(different, "row"));
             LogEntry {

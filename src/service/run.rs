@@ -78,7 +78,7 @@ impl<'a> Service<'a> {
             scope.spawn(|| {
                 let mut auditor = Auditor::default();
                 while !until_caught_up && service.pause(Duration::from_secs(1)) {
-                    auditor.round(instance);
+                    while auditor.next(instance) {}
                 }
             });
             scope.spawn(|| service.keep_completing(&mut watermarker));

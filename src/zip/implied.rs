@@ -63,6 +63,8 @@ pub struct Rules<'r> {
     pub skew: Micros,
     /// What could not be settled, with its time.
     pub doubts: Vec<(Micros, String)>,
+    /// The time of the last cause that reached the row, even if a later change spoke against it.
+    pub reached: Option<Micros>,
 }
 
 const OVERTAKEN: &str =
@@ -89,7 +91,7 @@ impl Rules<'_> {
             };
             let Some(row) = &carried else { continue };
             let (next, is_last) = (states.get(nth + 1), last_told <= Some(nth));
-            let implied = self.between((state, is_last), row.clone(), next, causes)?;
+            let mut implied = self.between((state, is_last), row.clone(), next, causes)?;
             // With foreign_key_checks off nothing cascades, and from 9.6 on MySQL logs it.
             let found = next.and_then(|next| next.found.as_ref());
             let has_fitted = |row: &Row| {
@@ -97,10 +99,14 @@ impl Rules<'_> {
                 found.is_some_and(|found| columns.all(|&id| found.get(id).same(row.get(id))))
             };
             let Some(last) = implied.last() else { continue };
-            let end = last.after.as_ref().filter(|_| !self.moves(last));
+            self.reached = self.reached.max(Some(last.cause.at.time));
+            let end = last.after.as_ref().filter(|_| !last.cause.columns.is_empty());
             let is_cascade = !implied[0].cause.columns.is_empty();
             if !(is_cascade && has_fitted(row) && !end.is_some_and(has_fitted)) {
-                carried = end.cloned();
+                // What follows a move is another key's to state.
+                let moved = implied.iter().position(|it| self.moves(it));
+                carried = end.filter(|_| moved.is_none()).cloned();
+                implied.truncate(moved.map_or(usize::MAX, |place| place + 1));
                 all.extend(implied);
             }
         }
@@ -176,7 +182,10 @@ impl Rules<'_> {
             }
             let (anchor, source) = (state.anchor, state.source.clone());
             let implied = Implied { cause, anchor, source, before: row, after };
-            let next_row = implied.after.clone().filter(|_| !self.moves(&implied));
+            // A cascade may move the row away and back before its next change.
+            let goes_on = !self.moves(&implied) || next.is_some_and(|next| next.found.is_some());
+            let next_row =
+                implied.after.clone().filter(|_| goes_on && !implied.cause.columns.is_empty());
             all.push(implied);
             let Some(next_row) = next_row else { return Ok(all) };
             row = next_row;

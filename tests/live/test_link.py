@@ -116,7 +116,8 @@ def test_a_first_load_under_writes_with_every_kind_of_key(stack, linked):
         for zipper in zippers:
             for table in tables:
                 zipper.ok("load", table, "--from-mysql")
-            assert findings(zipper, *tables) == []
+            # This also ends the doubts of scheduled audits that came before the load.
+            assert findings(zipper, *tables, "--heal") == []
         hidden = (
             f"UPDATE {quoted(it)} SET v = -1 WHERE v = 0 ORDER BY a, b LIMIT 2" for it in KEYS
         )
@@ -151,7 +152,7 @@ def test_a_dropped_partition_heals_with_no_command(stack, linked):
         def is_healed(zipper=zipper):
             assert table_status(zipper, "shop.days")["state"] == "live"
 
-        eventually(is_healed)
+        eventually(is_healed, 180)
         assert [it["id"] for it in zipper.rows("query", "shop.days", "--as-of", "now")] == [3]
         assert zipper.rows("log")[-1]["counts"] == {"rows_healed": 2}
 

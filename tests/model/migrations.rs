@@ -310,6 +310,17 @@ fn assert_reads_as_the_source(rig: &mut Rig, server: &Server) {
             let expected =
                 std::collections::BTreeSet::from_iter(shards.flat_map(|(_, it)| it.rows.clone()));
             found.sort();
+            if !found.iter().eq(&expected) {
+                versions.iter().for_each(|version| println!("{version}"));
+                for it in rig.rows(&format!("changes {table}")) {
+                    println!(
+                        "{}",
+                        ["time", "op", "key", "topic", "position"]
+                            .map(|name| it[name].to_string())
+                            .join(" ")
+                    );
+                }
+            }
             assert!(
                 found.iter().eq(&expected),
                 "{}\n{name} at {} ({}): {expected:?}, but {found:?}",

@@ -59,7 +59,8 @@ impl Reconciler<'_> {
         let (view, later) = (plan.view(), plan.key_of(key));
         let key_columns =
             Vec::from_iter(table.key_columns(&view.columns, later).into_iter().flatten());
-        let mut rules = Rules { key_columns: &key_columns, skew: view.skew, doubts: Vec::new() };
+        let mut rules =
+            Rules { key_columns: &key_columns, skew: view.skew, doubts: Vec::new(), reached: None };
         let mut known: HashMap<(usize, Vec<u8>), Vec<Cause>> = HashMap::new();
         let implied = rules.imply(&trace.states, &mut |source, row| {
             let mut causes = self.key_changes(source, later);
@@ -107,8 +108,7 @@ impl Reconciler<'_> {
         wanted[right..].iter().try_for_each(|wanted| self.state(key, wanted))?;
 
         // A later change can show that a cascade never happened, until one has come.
-        let last =
-            implied.last().map(|it| it.cause.at.time).max(rules.doubts.last().map(|it| it.0));
+        let last = rules.reached.max(rules.doubts.last().map(|it| it.0));
         let next = |last| trace.states.iter().filter_map(|it| it.at).find(|at| at.time > last);
         let until = last.map(|last| next(last).map_or(Micros::MAX, |at| at.time + view.skew));
         self.mark(index, key, until, rules.doubts.pop())

@@ -6,6 +6,7 @@
 //! timeline  a key's changes, and how one is added
 //! place     where it goes, by comparing order keys
 //! guess     where it goes if they cannot say
+//! shards    where it goes among other shards' changes
 //! implied   where a change goes that no message shows
 //! loads     where loaded rows stand, once table events are known
 //! twins     which stored changes look like it
@@ -23,5 +24,6 @@ pub mod loads;
 pub mod log;
 mod place;
 mod repeats;
+mod shards;
 pub mod timeline;
 mod twins;

@@ -21,6 +21,11 @@ impl Timeline<'_> {
         let by_time = self.entries.partition_point(|entry| {
             entry.effective < time || (entry.effective == time && !entry.is_loaded())
         });
+        if self.table_view.is_sharded
+            && let Some(found) = self.slot_among_shards(new, by_time)
+        {
+            return found;
+        }
         let by_position = self.slot_by_position(new, by_time);
         if self.follows_regardless(new, by_position) {
             return (self.entries.len(), true);

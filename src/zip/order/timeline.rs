@@ -28,6 +28,8 @@ pub struct Timeline<'a> {
     pub entries: VecDeque<Entry<'a>>,
     pub(super) twins: Twins<'a>,
     pub changed: bool,
+    /// Some entry may.
+    pub(super) may_mislead: bool,
 }
 
 /// What the timeline holds before the entries that a change can be placed among.
@@ -44,7 +46,9 @@ impl Lookback {
             (Some(own), Some(its)) => !own.may_share_server(&its) || its.place() < own.place(),
             _ => true,
         };
-        let may_be_passed = entry.is_snapshot() || (entry.is_loaded() && self.position.is_some());
+        let may_be_passed = entry.is_snapshot()
+            || entry.may_mislead()
+            || (entry.is_loaded() && self.position.is_some());
         entry.effective < self.time && earlier_in_log && !may_be_passed
     }
 }
@@ -53,12 +57,14 @@ impl<'a> Timeline<'a> {
     pub fn new(table_view: &'a TableView, entries: VecDeque<Entry<'a>>) -> Self {
         let mut twins = Twins::default();
         entries.iter().for_each(|entry| twins.note(entry));
-        Timeline { table_view, entries, twins, changed: false }
+        let may_mislead = entries.iter().any(Entry::may_mislead);
+        Timeline { table_view, entries, twins, changed: false, may_mislead }
     }
 
     /// Adds the entry before the oldest.
     pub fn prepend(&mut self, entry: Entry<'a>) {
         self.twins.note(&entry);
+        self.may_mislead |= entry.may_mislead();
         self.entries.push_front(entry);
     }
 
@@ -67,7 +73,7 @@ impl<'a> Timeline<'a> {
         let Some(last) = self.entries.back() else { return true };
         let time = new.change.time;
         match self.log_order(last, new) {
-            _ if new.is_implied() => false,
+            _ if new.is_implied() || last.may_mislead() => false,
             _ if new.is_loaded() => time >= last.effective,
             // The snapshot gives way, but only as far as the change before it.
             _ if last.is_snapshot() && time < last.effective => false,
@@ -110,7 +116,15 @@ impl<'a> Timeline<'a> {
         lookback
     }
 
-    pub fn add(&mut self, mut new: Entry<'a>, counters: &mut Counters) {
+    pub fn add(&mut self, new: Entry<'a>, counters: &mut Counters) {
+        match self.may_mislead && !self.plainly_follows(&new) {
+            true => self.set_aside(&new, |timeline| timeline.place(new, counters)),
+            false => self.place(new, counters),
+        }
+    }
+
+    #[inline]
+    fn place(&mut self, mut new: Entry<'a>, counters: &mut Counters) {
         if new.is_implied() {
             return self.add_implied(new, counters);
         }
@@ -147,7 +161,7 @@ impl<'a> Timeline<'a> {
     }
 
     pub(super) fn last_streamed(&self) -> Option<&Entry<'a>> {
-        self.entries.iter().rfind(|entry| !entry.is_loaded() && entry.withdrawn.is_none())
+        self.entries.iter().rfind(|entry| !entry.is_loaded())
     }
 
     pub(super) fn continues(&self, previous: Option<&Entry>, next: &Entry) -> bool {
