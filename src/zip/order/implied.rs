@@ -6,6 +6,7 @@
 //! new      delete 10:00, after the first     between them, though nothing else says so
 //! ```
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use super::timeline::Timeline;
@@ -24,7 +25,7 @@ impl Entry<'_> {
 }
 
 impl<'a> Timeline<'a> {
-    /// Places a change without the entries that may mislead, and puts each back after what it followed.
+    /// Places a change without the entries that may mislead, and then puts them back.
     pub(super) fn set_aside(&mut self, new: &Entry, place: impl FnOnce(&mut Self)) {
         let (mut aside, mut previous) = (HashMap::<_, Vec<Entry>>::new(), None);
         let names_its_place = new.is_implied_here() || new.change.marks().has(Marks::WITHDRAWS);
@@ -41,10 +42,18 @@ impl<'a> Timeline<'a> {
         for next in std::mem::take(&mut self.entries).into_iter().map(Some).chain([None]) {
             let least = previous.map_or(Micros::MIN, |it| it.effective);
             let most = next.map_or(Micros::MAX, |it| it.effective);
-            let between = aside.remove(&previous.map(|it| it.serial)).into_iter().flatten();
+            let mut between = aside.remove(&previous.map(|it| it.serial)).unwrap_or_default();
+            if next.is_some_and(|it| it.serial == new.serial) {
+                let is_later = |it: &Entry| {
+                    it.change.time > new.change.time
+                        || self.log_order(it, new) == Some(Ordering::Greater)
+                };
+                let first = between.iter().position(is_later).unwrap_or(between.len());
+                aside.insert(Some(new.serial), between.split_off(first));
+            }
             let fitted =
                 |it: Entry<'a>| Entry { effective: it.effective.min(most).max(least), ..it };
-            self.entries.extend(between.map(fitted).chain(next));
+            self.entries.extend(between.into_iter().map(fitted).chain(next));
             previous = next;
         }
     }
