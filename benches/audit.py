@@ -13,15 +13,19 @@ from live.mysql import MySql
 RUNS = 5
 MEMORY_MIB = 512
 # A table, its key's type, and the key of the n-th row.
-KEYS = [("numbered", "BIGINT", "n"), ("named", "CHAR(32)", "MD5(n)")]
+KEYS = [
+    ("integer", "BIGINT", "n"),
+    ("hex", "CHAR(32)", "MD5(n)"),
+    ("mixed_case", "CHAR(24)", "TO_BASE64(UNHEX(MD5(n)))"),
+]
 
 
 def fill(mysql: MySql, table: str, key: tuple[str, str], rows: int) -> None:
     mysql.run(
         "SET sql_log_bin = 0, cte_max_recursion_depth = 1000000000",
-        f"""CREATE TABLE shop.{table} (id {key[0]} PRIMARY KEY, name VARCHAR(40), mobile CHAR(11),
+        f"""CREATE TABLE shop.`{table}` (id {key[0]} PRIMARY KEY, name VARCHAR(40), mobile CHAR(11),
             city VARCHAR(20), tier TINYINT, balance DECIMAL(12,2), born DATE, seen DATETIME)""",
-        f"""INSERT INTO shop.{table}
+        f"""INSERT INTO shop.`{table}`
             WITH RECURSIVE s (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM s WHERE n < {rows})
             SELECT {key[1]} AS id, CONCAT('user ', n), 13500000000 + n, CONCAT('city ', n % 999),
                    n % 5, n / 100, FROM_DAYS(720000 + n % 9999), FROM_UNIXTIME(1700000000 + n)
@@ -57,7 +61,7 @@ def compare(binary: str, mysql: MySql, folder: Path, rows: int) -> None:
         ]
         ours, peak, theirs = (statistics.median(column) for column in zip(*runs, strict=True))
         print(
-            f"| {key_type} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f}× "
+            f"| {table} | {ours:.2f} | {theirs:.2f} | {ours / theirs:.2f}× "
             f"| {peak / MEMORY_MIB:.2f} | {load:.1f} |"
         )
 

@@ -84,10 +84,11 @@ impl Audit<'_> {
         };
         let mut suspects = node.read(|view| {
             let table_view = self.view_of(view, view.catalog.table(name)?);
-            let comparison = Comparison::new(view, &table_view, &findings.layouts);
-            let (suspects, unsorted) = (self.sorter(), self.sorter());
-            let sweep = Sweep { comparison, suspects, findings: &mut findings, last: Vec::new() };
-            sweep.run(&mut link.connections, &mut keyers, unsorted, self.go_on)
+            let [comparison, afresh] =
+                [(); 2].map(|()| Comparison::new(view, &table_view, &findings.layouts));
+            let (suspects, stragglers, last) = (self.sorter(), self.sorter(), Vec::new());
+            let sweep = Sweep { comparison, suspects, stragglers, findings: &mut findings, last };
+            sweep.run(&mut link.connections, &mut keyers, afresh, self.go_on)
         })?;
         for _ in 0..LOOKS {
             if findings.busy > 0 {

@@ -1,6 +1,6 @@
 //! Makes one key's stored implied changes what its states and their causes now call for.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, hash_map};
 
 use anyhow::Result;
 use prost::Message;
@@ -70,13 +70,12 @@ impl Reconciler<'_> {
                 else {
                     continue;
                 };
-                if !known.contains_key(&(place, value.clone())) {
-                    known.insert(
-                        (place, value.clone()),
-                        self.removals(index, link, &value, &trace)?,
-                    );
-                }
-                causes.extend_from_slice(&known[&(place, value)]);
+                causes.extend_from_slice(match known.entry((place, value.clone())) {
+                    hash_map::Entry::Occupied(it) => it.into_mut(),
+                    hash_map::Entry::Vacant(it) => {
+                        it.insert(self.removals(index, link, &value, &trace)?)
+                    }
+                });
             }
             Ok(causes)
         })?;

@@ -95,7 +95,7 @@ impl Reader {
     }
 
     fn statement(&mut self, sql: &str, wanted: &str) -> Result<()> {
-        let setting = |name: &str| Some(sql.split_once(name)?.1.split(['\'', ' ']).next()?);
+        let setting = |name: &str| sql.split_once(name)?.1.split(['\'', ' ']).next();
         if sql.starts_with("/*!") || sql.starts_with("SET ") {
             let offset = setting("SET TIME_ZONE='").filter(|it| it.starts_with(['+', '-']));
             offset.inspect(|&offset| self.offset = offset.into());
