@@ -32,9 +32,8 @@ const CASCADED: [&str; 3] = ["1,1,03,03", "1,9,04,-", "2,2,03,05"];
 #[test]
 fn a_cascade_is_followed_from_each_producer_in_any_order_of_files() {
     let maxwell_ddl = json!({"database": "db", "table": "c", "type": "table-create", "ts": millis("2024-03-01T12:00:00"), "sql": CHILD});
-    let forms: [(Value, fn(&Change) -> Value); 2] =
-        [(canal_ddl(1, "c", CHILD), Change::canal), (maxwell_ddl, Change::maxwell)];
-    for (definition, form) in forms {
+    let definitions = [canal_ddl(1, "c", CHILD), maxwell_ddl];
+    for (definition, form) in definitions.into_iter().zip([Change::canal, Change::maxwell]) {
         let of_table =
             |name| Vec::from_iter(family().iter().filter(|it| it.table == name).map(form));
         let files = [vec![definition], of_table("p"), of_table("c")];

@@ -8,6 +8,7 @@
 //!
 //! From there on they are changes like any other. One that a late change proves wrong is withdrawn.
 
+mod causes;
 mod follow;
 mod plan;
 mod reconcile;

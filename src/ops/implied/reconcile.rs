@@ -6,19 +6,19 @@ use anyhow::Result;
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::plan::{Link, Plan};
+use super::causes::Causes;
+use super::plan::Plan;
 use super::slots::{self, Part};
-use crate::model::cell::{Cells, Differences, Token};
+use crate::model::cell::{Cells, Differences};
 use crate::model::change::{Change, Op};
 use crate::model::key;
 use crate::model::packed::Malformed;
-use crate::model::row::{KeptValue, Row};
+use crate::model::row::Row;
 use crate::model::time::Micros;
 use crate::model::transaction::{Marks, Transaction};
-use crate::model::value::{Kind, Value};
+use crate::model::value::Value;
 use crate::ops::stating::{Stated, Stater};
-use crate::proto::foreign_key::Rule;
-use crate::proto::{Key, Marker, Removal, TableEvent, table_event};
+use crate::proto::{Marker, TableEvent, table_event};
 use crate::read::View;
 use crate::store::{Index, keys};
 use crate::zip::entry::{Entry, entries};
@@ -61,9 +61,10 @@ impl Reconciler<'_> {
             Vec::from_iter(table.key_columns(&view.columns, later).into_iter().flatten());
         let mut rules =
             Rules { key_columns: &key_columns, skew: view.skew, doubts: Vec::new(), reached: None };
+        let finder = Causes { view: self.view, plan };
         let mut known: HashMap<(usize, Vec<u8>), Vec<Cause>> = HashMap::new();
         let implied = rules.imply(&trace.states, &mut |source, row| {
-            let mut causes = self.key_changes(source, later);
+            let mut causes = finder.key_changes(source, later);
             for (place, link) in plan.links.iter().enumerate() {
                 let value = slots::value(link.columns.iter().map(|&id| row.get(id)));
                 let Some(value) = value.filter(|_| plan.reaches(link.constraint.child, source))
@@ -73,7 +74,7 @@ impl Reconciler<'_> {
                 causes.extend_from_slice(match known.entry((place, value.clone())) {
                     hash_map::Entry::Occupied(it) => it.into_mut(),
                     hash_map::Entry::Vacant(it) => {
-                        it.insert(self.removals(index, link, &value, &trace)?)
+                        it.insert(finder.removals(index, link, &value, &trace)?)
                     }
                 });
             }
@@ -111,95 +112,6 @@ impl Reconciler<'_> {
         let next = |last| trace.states.iter().filter_map(|it| it.at).find(|at| at.time > last);
         let until = last.map(|last| next(last).map_or(Micros::MAX, |at| at.time + view.skew));
         self.mark(index, key, until, rules.doubts.pop())
-    }
-
-    fn key_changes(&self, source: &str, later: Option<&Key>) -> Vec<Cause> {
-        let (plan, prefix) = (self.plan, key::prefix(later));
-        let own = Vec::from_iter(
-            plan.key_changes.iter().filter(|it| plan.reaches(&it.noted.event.source, source)),
-        );
-        let returns = own.iter().rposition(|change| key::prefix(change.to.as_ref()) == prefix);
-        let leaving =
-            own.iter().enumerate().filter(|(_, it)| key::prefix(it.to.as_ref()) != prefix);
-        let causes = leaving.map(|(nth, change)| Cause {
-            at: (&change.noted).into(),
-            transaction: Transaction { gtid: change.noted.event.gtid, ..Transaction::default() },
-            table: plan.state.table.id,
-            effect: Effect::Rekey { to: change.to.clone(), is_final: returns < Some(nth) },
-            columns: Vec::new(),
-            doubt: None,
-            doubt_in_a_tie: None,
-        });
-        causes.collect()
-    }
-
-    fn removals(
-        &self,
-        index: &Index,
-        link: &Link,
-        value: &[u8],
-        trace: &Trace,
-    ) -> Result<Vec<Cause>> {
-        let (table, slot) = (self.plan.state.table.id, Some(slots::slot(link.id, value)));
-        let (mut causes, parent) = (Vec::new(), &link.constraint.key.parent);
-        if index.get::<Micros>(&Part::Newest.key(table, slot, &[]))?.is_none() {
-            return Ok(causes);
-        }
-        index.each(&Part::Removal.key(table, slot, &[]), |_, bytes| {
-            let removal = Removal::decode(bytes)?;
-            let entry = Entry::new(&removal.change, 0, removal.stream, removal.serial)?;
-            let (key, at) = (&link.constraint.key, (&entry).into());
-            let new = removal.new_value.as_ref().map(|new| Vec::from_iter(Cells(new).iter().map(|cell| {
-                let kind = match cell.token {
-                    Token::Null | Token::Absent => Kind::Null,
-                    Token::Number => Kind::Integer,
-                    _ => Kind::Text,
-                };
-                KeptValue { kind, text: String::from_utf8_lossy(cell.bytes).into() }
-            })));
-            let is_kept = new.as_ref().is_some_and(|new| slots::value(new.iter().map(KeptValue::get)).as_ref() == Some(&removal.value));
-            let effect = match (if new.is_some() { key.on_update() } else { key.on_delete() }, new) {
-                _ if is_kept || !link.holds_at(&at) || slots::folded(&removal.value) != slots::folded(value) => return Ok(None),
-                (Rule::Restrict, _) => return Ok(None),
-                (Rule::Cascade, None) => Effect::Delete,
-                (Rule::Cascade, Some(new)) => Effect::Set(new),
-                (Rule::SetNull, _) => Effect::Set(vec![Value::NULL.into(); link.columns.len()]),
-            };
-            let may_tie = entry.change.position.is_none() && trace.states.iter().any(|it| it.at.is_some_and(|it| it.time == at.time));
-            let Transaction { gtid, id, thread, .. } = entry.change.transaction();
-            causes.push(Cause {
-                at,
-                transaction: Transaction { gtid, id, thread, link: link.id, ..Transaction::default() },
-                table: removal.table,
-                effect,
-                columns: link.columns.clone(),
-                doubt: (removal.value != value).then(|| {
-                    format!("a row points at one that left {parent} in all but letter case, so whether it followed hangs on their collation")
-                }),
-                doubt_in_a_tie: (may_tie && self.came_back(&removal, at.time)?).then(|| {
-                    format!("a row left {parent} and came back within a second, and nothing says whether a row that points at it came before or after")
-                }),
-            });
-            Ok(None)
-        })?;
-        Ok(causes)
-    }
-
-    fn came_back(&self, Removal { table, key, .. }: &Removal, time: Micros) -> Result<bool> {
-        let (mut cursor, mut has_left, mut is_back) =
-            (self.view.snapshot.timelines(*table), false, false);
-        cursor.seek(key);
-        if cursor.key()? == Some(key) {
-            cursor.pages(|_, page| {
-                for entry in entries(page.entries) {
-                    let Change { op, time: own, .. } = entry?.change;
-                    has_left |= own == time && op == Op::Delete;
-                    is_back |= own == time && op == Op::Insert && has_left;
-                }
-                Ok(())
-            })?;
-        }
-        Ok(is_back)
     }
 
     /// The error is a doubt.

@@ -1,0 +1,102 @@
+//! What an operation's actions do to a table.
+
+use super::flags::{doubt, warn};
+use crate::catalog::doubts::CONTESTED;
+use crate::catalog::tables::Tables;
+use crate::model::time::{DAY, Micros};
+use crate::model::transaction::text_hash;
+use crate::proto::snapshot_verdict::Kind as Verdict;
+use crate::proto::{Action, Dismissal, Expiry, FrameHeader, Noted, Progress, Step, action, step};
+
+impl Tables {
+    pub fn act(&mut self, action: &Action, header: &FrameHeader, progress: &mut Progress) {
+        let Some(kind) = &action.kind else { return };
+        if let action::Kind::Drop(_) = kind {
+            self.remove(&action.table);
+            // A rebuild goes on to make it again.
+            self.may_forget |= !header.continued;
+        }
+        let Some(table) = self.edit(&action.table) else { return };
+        let place = progress.table_counters.binary_search_by_key(&table.id, |it| it.table);
+        let mut counters = place.ok().map(|place| &mut progress.table_counters[place]);
+        if let (action::Kind::Rewind(_), Some(counters)) = (kind, &mut counters) {
+            counters.newest_since_rewind = None;
+        }
+        if let (action::Kind::Dismiss(Dismissal { ids, lost_events }), Some(counters)) =
+            (kind, &mut counters)
+        {
+            counters.gaps_filled += counters.open_gaps().min(*lost_events);
+            if counters
+                .contested_since
+                .is_some_and(|since| ids.contains(&(text_hash(CONTESTED) ^ since as u64)))
+            {
+                (counters.contested_since, counters.open_contests) = (None, None);
+            }
+        }
+        let newest = counters.and_then(|counters| counters.newest).unwrap_or(Micros::MIN);
+        let step = |kind| Step {
+            sequence: header.sequence,
+            serial: header.first_serial,
+            newest,
+            time: header.arrived,
+            kind: Some(kind),
+        };
+        match kind {
+            action::Kind::Rewind(rewind) => table.steps.push(step(step::Kind::Rewind(*rewind))),
+            action::Kind::Resume(resume) => {
+                table.steps.push(step(step::Kind::Resume(resume.clone())))
+            }
+            action::Kind::Undo(_) => drop(table.steps.pop()),
+            action::Kind::Expire(expiry) => expire(&mut table.expiries, *expiry),
+            action::Kind::ThinThrough(time) => {
+                table.thinned = table.thinned.max(Some(*time));
+                table.expiries.retain(|expiry| expiry.newest > *time);
+            }
+            action::Kind::KeepId(id) => table.first_id = Some(*id),
+            action::Kind::Warn(warning) => warn(table, warning.clone()),
+            action::Kind::Doubt(event) => {
+                let noted =
+                    Noted { event: event.clone(), serial: header.first_serial, ..Noted::default() };
+                doubt(table, &noted, event.warning());
+            }
+            action::Kind::Retract(event) => table.doubts.retain(|noted| noted.event != *event),
+            action::Kind::Dismiss(Dismissal { ids, .. }) => table.dismissed.extend(ids),
+            action::Kind::Audited(time) => table.audited = table.audited.max(Some(*time)),
+            action::Kind::Loading(loading) => {
+                table.loading.retain(|known| known.place != loading.place);
+                table.loading.push(loading.clone());
+                if table.loading.iter().all(|it| it.is_done) {
+                    table.loading.clear();
+                }
+            }
+            action::Kind::Complete(time) => table.complete = table.complete.max(Some(*time)),
+            action::Kind::Snapshot(verdict) => {
+                let judged = |noted: &&mut Noted| {
+                    noted.verdict.is_some()
+                        && noted.event.position == Some(verdict.position)
+                        && noted.event.source == verdict.source
+                };
+                // Two servers' snapshots can have one position.
+                let alike = table.tombstones.iter_mut().filter(judged);
+                let urgency = |noted: &&mut Noted| match noted.verdict() {
+                    Verdict::Unreviewed => (2, -noted.event.time),
+                    Verdict::Ask => (1, noted.event.time),
+                    _ => (0, noted.event.time),
+                };
+                alike.max_by_key(urgency).into_iter().for_each(|it| {
+                    (it.verdict, it.replaces) = (Some(verdict.kind), verdict.replaces)
+                });
+            }
+            action::Kind::Drop(_) | action::Kind::Thin(_) => {}
+        }
+    }
+}
+
+/// Keeps about one a week, which is as fine as `keep_changes` needs to be.
+fn expire(expiries: &mut Vec<Expiry>, new: Expiry) {
+    let newest = expiries.last().map_or(new.newest, |last| last.newest.max(new.newest));
+    if matches!(&expiries[..], [.., before, last] if last.arrived - before.arrived < 7 * DAY) {
+        expiries.pop();
+    }
+    expiries.push(Expiry { newest, ..new });
+}
