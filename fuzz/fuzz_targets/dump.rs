@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = zipper_fuzz::dump(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| drop(zipper_fuzz::dump(input)));

@@ -132,7 +132,7 @@ fn service(instance: &Instance) -> Result<Vec<(&'static str, Field)>> {
                 .or(instance.watch.as_ref().and_then(|watch| watch.view().problem))
                 .or(check_config(&instance.node.config, &instance.node.catalog())
                     .err()
-                    .map(|it| format!("{it:#}")))
+                    .map(|it| format!("{it:#}").replace("\nhint:", ";")))
                 .into(),
         ),
         ("records", progress.outcomes.iter().map(|outcome| outcome.count).sum::<u64>().into()),

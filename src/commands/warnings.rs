@@ -1,5 +1,6 @@
 //! What `zipper status` warns of. Unlike a doubt, a warning holds no day back.
 
+use crate::catalog::servers::strangers;
 use crate::catalog::{Catalog, TableState};
 use crate::model::sql_type::{Family, SqlType};
 use crate::model::time::SECOND;
@@ -28,6 +29,10 @@ pub fn warnings(instance: &Instance, catalog: &Catalog, state: &TableState) -> V
             counted(lost, "update")
         ));
     }
+    let is_accepted = || catalog.doubts(state).is_empty();
+    warnings.extend(strangers(table).iter().filter(|_| is_accepted()).map(|it| {
+        format!("the rows that {} sends for {} are kept but not read", it.feeder, it.source)
+    }));
     let asking = table.tombstones.iter().filter(|noted| noted.verdict() == Verdict::Ask);
     warnings.extend(asking.map(|noted| waiting(name, noted)));
     let problem = instance.audit_problems.lock().get(name).cloned();

@@ -267,3 +267,48 @@ fn a_columns_default_goes_with_it_or_with_its_table() {
         assert_eq!(home.versions("db.t"), ["1,3,02,03", "2,\\N,06,-"]);
     }
 }
+
+#[test]
+fn a_dump_without_headers_pairs_the_halves_of_a_change_of_key() {
+    let record = |partition: u64, change: Change| {
+        let mut record = keyed(&format!("cdc.db.{}", change.table), "id", change.debezium());
+        record["partition"] = partition.into();
+        record
+    };
+    let rows = family().into_iter().take(4).map(|change| record(0, change));
+    let halves = [
+        record(0, at("p", 4, json!({"id": 1}), NONE)),
+        record(1, at("p", 4, NONE, json!({"id": 9}))),
+    ];
+    for order in [[0, 1], [1, 0]] {
+        let home = Home::new();
+        home.feed(&Vec::from_iter([ddl(1, CHILD)].into_iter().chain(rows.clone())));
+        order.iter().for_each(|&half| home.feed(&halves[half..=half]));
+        assert_eq!(home.versions("db.c"), ["1,1,03,03", "1,9,04,-", "2,2,03,-"]);
+    }
+}
+
+#[test]
+fn only_innodb_cascades_and_a_black_hole_is_a_doubt() {
+    let home = Home::new();
+    let child = canal_ddl(1, "c", &format!("{CHILD} ENGINE = MyISAM"));
+    home.ingest(&Vec::from_iter([child].into_iter().chain(family().iter().map(Change::canal))));
+    assert_eq!(home.versions("db.c"), ["1,1,03,-", "2,2,03,-"]);
+    assert_eq!(home.doubts(), [""; 0]);
+    home.ingest(&[canal_ddl(7, "c", "ALTER TABLE c ENGINE=BLACKHOLE")]);
+    assert_eq!(home.doubts().len(), 1);
+}
+
+#[test]
+fn a_copy_made_by_hand_under_a_tools_name_is_a_doubt() {
+    for (create, doubts) in [("_t_new LIKE t", 1), ("`db`.`_t_new` (id INT PRIMARY KEY)", 0)] {
+        let home = Home::new();
+        home.feed(&[
+            ddl(1, "CREATE TABLE t (id INT PRIMARY KEY)"),
+            debezium(2, NONE, json!({"id": 1})),
+            ddl(3, &format!("CREATE TABLE {create}")),
+            ddl(4, "RENAME TABLE t TO _t_old, _t_new TO t"),
+        ]);
+        assert_eq!(home.doubts().len(), doubts, "{create}");
+    }
+}

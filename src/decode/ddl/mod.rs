@@ -129,10 +129,9 @@ impl Reader<'_> {
                 }
                 // MySQL logs it even if the table exists. Debezium then names no table.
                 if !if_absent || self.named_table().is_some() || self.statement.snapshot {
-                    self.schema(
-                        source,
-                        Body::create(tokens, !if_absent || self.statement.snapshot),
-                    )?;
+                    let mut body = Body::create(tokens, !if_absent || self.statement.snapshot);
+                    body.doubts.extend(self.handmade_copy(&source));
+                    self.schema(source, body)?;
                 }
             }
             "alter" if on_table => {
@@ -155,6 +154,19 @@ impl Reader<'_> {
             _ => return None,
         }
         Some(())
+    }
+
+    /// The rows of pt-online-schema-change's copy are not stored, as they are its table's. It spells
+    /// the copy out under its full, quoted name, and whoever does not may fill it with others.
+    fn handmade_copy(&self, source: &str) -> Option<String> {
+        let (database, table) = source.split_once('.')?;
+        let has_its_name = table.starts_with('_') && table.ends_with("_new");
+        let is_its = || self.statement.sql.contains(&format!("`{database}`.`{table}` ("));
+        (has_its_name && !self.statement.snapshot && !is_its()).then(|| {
+            format!(
+                "{source} was made by hand under a working copy's name, so its rows were not kept"
+            )
+        })
     }
 
     fn schema(&mut self, source: String, mut body: Body) -> Option<()> {

@@ -75,7 +75,7 @@ impl<'a> Body<'a> {
         if definitions.starts_with("select") {
             return body;
         }
-        let mut charset = None;
+        let (mut charset, is_innodb) = (None, engine(tokens).is_none_or(|it| it == "innodb"));
         while !tokens.is_empty() && !tokens.starts_with("select") {
             match character_set(&mut tokens) {
                 Some(named) => charset = Some(named),
@@ -86,6 +86,8 @@ impl<'a> Body<'a> {
             body.not_understood |=
                 body.define(Kind::Declare, definition, charset.as_deref()).is_none();
         }
+        // The other engines take foreign keys, and ignore them.
+        body.foreign_keys.retain(|_| is_innodb);
         body
     }
 
@@ -99,7 +101,8 @@ impl<'a> Body<'a> {
             tokens.take();
         }
         body.adds_unique = { tokens }.skip_past("unique|primary");
-        body.moves_rows = ignore && body.adds_unique;
+        body.moves_rows =
+            ignore && body.adds_unique || engine(tokens).is_some_and(|it| it == "blackhole");
         for mut clause in tokens.list() {
             if clause.starts_with(HARMLESS_TO_THE_END) {
                 break;
@@ -252,4 +255,11 @@ impl<'a> Body<'a> {
         }
         steps
     }
+}
+
+/// The storage engine that a table's options name, in lower case.
+fn engine(mut tokens: Tokens) -> Option<String> {
+    tokens.skip_past("engine").then_some(())?;
+    tokens.eat_token(&Token::Eq);
+    Some(tokens.string().or_else(|| tokens.name())?.to_ascii_lowercase())
 }

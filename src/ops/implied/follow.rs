@@ -16,11 +16,11 @@ use crate::model::packed::Malformed;
 use crate::model::row::Row;
 use crate::model::time::Micros;
 use crate::model::transaction::Marks;
-use crate::proto::{Frame, IndexBasis, Marker, Origin, Position, Removal};
+use crate::proto::{Dialect, Frame, IndexBasis, Marker, Origin, Position, Removal};
 use crate::read::View;
 use crate::sorter::Sorter;
 use crate::store::Index;
-use crate::zip::entry::{Entry, FILES};
+use crate::zip::entry::{Entry, partition};
 
 pub struct Follower<'p> {
     pub plan: &'p Plan<'p>,
@@ -48,12 +48,12 @@ fn each_change(
     if layouts.iter().all(Option::is_none) {
         return Ok(());
     }
-    let partition = |origin: &Origin| {
+    let cursor = |origin: &Origin| {
         let mut cursors = view.catalog.progress.cursors.iter();
         cursors.position(|at| (&at.topic, at.partition) == (&origin.topic, origin.partition))
     };
     let streams =
-        Vec::from_iter(frame.origins.iter().map(|it| stream(it, || partition(it).unwrap_or(0))));
+        Vec::from_iter(frame.origins.iter().map(|it| stream(it, || cursor(it).unwrap_or(0))));
     for (serial, stored) in (first_serial..).zip(logged(frame)) {
         let stored = stored?;
         let Some(layout) = layouts[stored.feed] else { continue };
@@ -174,6 +174,15 @@ impl<'p> Follower<'p> {
             if !is_its || !entry.is_logged() || marks.has(Marks::NEW_KEY) {
                 return Ok(());
             }
+            // A file of Debezium's messages may lack the headers that mark the halves.
+            let may_be_half = marks.has(Marks::MOVES_KEY)
+                || (partition(entry.stream).is_none()
+                    && !entry.is_implied()
+                    && parent
+                        .columns
+                        .layout(entry.layout)
+                        .is_some_and(|it| it.dialect() == Dialect::Debezium)
+                    && change.position.is_some_and(|at| at.file > 0));
             let image =
                 |cells: &mut dyn Iterator<Item = Cell>| pick(mapping, &link.parent_columns, cells);
             let removal = |old: &Row, new_value| {
@@ -195,6 +204,7 @@ impl<'p> Follower<'p> {
                 let first = Change::unpack(&half.change)?;
                 if (change.op, change.time, update_position(&change))
                     == (Op::Insert, first.time, first.position)
+                    && key != half.key
                     && marks.has(Marks::MOVES_KEY) == first.marks().has(Marks::MOVES_KEY)
                 {
                     half.new_value = Some(cells(&image(&mut change.row.iter())));
@@ -211,13 +221,13 @@ impl<'p> Follower<'p> {
                     &image(&mut before.over(change.row)),
                     Some(cells(&image(&mut change.row.iter()))),
                 ),
-                (Op::Insert, _) if marks.has(Marks::MOVES_KEY) && !entry.is_implied() => {
+                (Op::Insert, _) if may_be_half && !entry.is_implied() => {
                     let new_value = Some(cells(&image(&mut change.row.iter())));
                     return self.meet(
                         index,
                         link,
                         &change,
-                        Removal { new_value, ..Removal::default() },
+                        Removal { new_value, key: key.into(), ..Removal::default() },
                     );
                 }
                 // A parent that comes back in the same second leaves its children's order open.
@@ -230,9 +240,6 @@ impl<'p> Follower<'p> {
                 }
                 _ => None,
             };
-            // A file of Debezium's messages has no headers, but has both halves together.
-            let may_be_half = marks.has(Marks::MOVES_KEY)
-                || (entry.stream == FILES && change.position.is_some_and(|at| at.file > 0));
             match removal {
                 Some(removal)
                     if change.op == Op::Delete && may_be_half && !marks.has(Marks::WITHDRAWS) =>
@@ -249,10 +256,11 @@ impl<'p> Follower<'p> {
     /// Takes a delete that its insert has not followed at once.
     fn alone(&mut self, index: &mut Index, link: &Link, half: Removal) -> Result<()> {
         let packed = half.change.clone();
-        match Change::unpack(&packed)? {
-            change if change.marks().has(Marks::MOVES_KEY) => self.meet(index, link, &change, half),
-            _ => self.remove(index, link, half),
+        let change = Change::unpack(&packed)?;
+        if !change.marks().has(Marks::MOVES_KEY) {
+            self.remove(index, link, half.clone())?;
         }
+        self.meet(index, link, &change, half)
     }
 
     /// Debezium sends the halves of a change of key to two partitions.
@@ -267,7 +275,8 @@ impl<'p> Follower<'p> {
             place_of(link.id, &Change { position: update_position(change), ..*change }, &[]);
         let key = |is_insert: bool| self.key(Part::Half, Some(place), &[is_insert.into()]);
         let is_insert = own.new_value.is_some();
-        let Some(other): Option<Removal> = index.get(&key(!is_insert))? else {
+        let Some(other) = index.get::<Removal>(&key(!is_insert))?.filter(|it| it.key != own.key)
+        else {
             return index.set(key(is_insert), &own);
         };
         let (delete, insert) = if is_insert { (other, own) } else { (own, other) };
@@ -281,7 +290,10 @@ impl<'p> Follower<'p> {
             self.key(Part::Removal, Some(slot), &place_of(0, &change, &removal.key).to_be_bytes());
         if change.marks().has(Marks::WITHDRAWS) {
             index.remove(key);
-        } else if index.get::<Removal>(&key)?.is_none() {
+        } else if index
+            .get::<Removal>(&key)?
+            .is_none_or(|it| it.new_value.is_none() && removal.new_value.is_some())
+        {
             // A repeat would move it to a later place in its partition.
             let newest = self.key(Part::Newest, Some(slot), &[]);
             let time =

@@ -159,7 +159,10 @@ fn explain(address: &str, error: Option<Error>) -> anyhow::Error {
             3159 => (error.message, "set `tls = true` or `ca_file` under [mysql]"),
             _ => (error.message, "nothing was changed there; try again"),
         },
-        Some(other) => (other.to_string(), "check that it is running, and mysql.url and `ca_file`"),
+        Some(other) => (
+            anyhow!(other).root_cause().to_string(),
+            "check that it is running, and mysql.url and `ca_file`",
+        ),
     };
     anyhow!("MySQL at {address}: {cause}\nhint: {hint}")
 }

@@ -41,7 +41,7 @@ impl Timeline<'_> {
     #[inline]
     pub(super) fn link(&mut self, slot: usize, counters: &mut Counters) {
         let Some(entry) = self.entries.get(slot) else { return };
-        let previous = self.entries.range(..slot).next_back();
+        let previous = self.entries.range(..slot).rfind(|it| it.withdrawn.is_none());
         let gap = previous.is_some_and(|previous| {
             is_gap(self.table_view, previous, entry)
                 && !self.is_covered(entry)
