@@ -98,6 +98,22 @@ def test_names_stay_names(stack, linked):
     assert findings(zipper, f"shop.{table}") == [("only in the table", 1)]
 
 
+def test_keys_that_mysql_orders_otherwise(stack, linked):
+    unlogged = lambda *statements: stack.mysql.run("SET sql_log_bin = 0", *statements)
+    unlogged("CREATE TABLE shop.mixed (id CHAR(24) PRIMARY KEY, n INT)")
+    fill(stack.mysql, "mixed", 30_000, "TO_BASE64(UNHEX(MD5({n}))), {n}")
+    zipper = linked("debezium")
+    zipper.ok("load", "shop.mixed", "--from-mysql")
+    unlogged(
+        "DELETE FROM shop.mixed WHERE n % 100 = 0",
+        "UPDATE shop.mixed SET n = 0 WHERE n % 200 = 1",
+        "UPDATE shop.mixed SET id = REVERSE(id) WHERE n % 300 = 2",
+    )
+    expected = [("only in MySQL", 100), ("only in the table", 400), ("different", 150)]
+    assert findings(zipper, "shop.mixed", "--heal") == expected
+    assert findings(zipper, "shop.mixed") == []
+
+
 def test_a_first_load_under_writes_with_every_kind_of_key(stack, linked):
     for table, (key, values) in KEYS.items():
         stack.mysql.run(f"CREATE TABLE {quoted(table)} (v INT, {key})")

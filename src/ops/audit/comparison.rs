@@ -50,19 +50,20 @@ impl<'a> Comparison<'a> {
         Comparison { reader, shards, open: Row::default(), text: String::new() }
     }
 
-    /// Goes past the keys before `key`, or all, and gives those that have an open row.
+    /// Goes past the keys before `key`, or all, and gives those that have an open row. Returns
+    /// whether `open` let it get there.
     pub fn pass(
         &mut self,
         key: Option<&[u8]>,
-        mut open: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
+        mut open: impl FnMut(&[u8]) -> Result<bool>,
+    ) -> Result<bool> {
         while let Some(next) = self.reader.key()?.filter(|&next| key.is_none_or(|key| next < key)) {
             let next = next.to_vec();
-            if self.reader.open_row(&mut self.open)? {
-                open(&next)?;
+            if self.reader.open_row(&mut self.open)? && !open(&next)? {
+                return Ok(false);
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     /// `theirs` is MySQL's row with its shard's place. Keys must come in order.

@@ -84,11 +84,18 @@ impl Audit<'_> {
         };
         let mut suspects = node.read(|view| {
             let table_view = self.view_of(view, view.catalog.table(name)?);
-            let [comparison, afresh] =
+            let [comparison, behind] =
                 [(); 2].map(|()| Comparison::new(view, &table_view, &findings.layouts));
-            let (suspects, stragglers, last) = (self.sorter(), self.sorter(), Vec::new());
-            let sweep = Sweep { comparison, suspects, stragglers, findings: &mut findings, last };
-            sweep.run(&mut link.connections, &mut keyers, afresh, self.go_on)
+            let (suspects, stragglers, reached) = (self.sorter(), self.sorter(), Vec::new());
+            let sweep = Sweep {
+                comparison,
+                suspects,
+                stragglers,
+                findings: &mut findings,
+                reached,
+                passed: 0,
+            };
+            sweep.run(&mut link.connections, &mut keyers, behind, self.go_on)
         })?;
         for _ in 0..LOOKS {
             if findings.busy > 0 {

@@ -13,23 +13,28 @@ use crate::ops::link::Keyer;
 use crate::sorter::Sorter;
 use crate::source::mysql::{Connection, Scan};
 
+/// Once this many open keys have been passed over, the two orders are taken to differ.
+const MOST_PASSED: u64 = 10_000;
+
 pub struct Sweep<'a> {
     pub comparison: Comparison<'a>,
     pub suspects: Sorter,
-    /// By key, a row that came out of order, or nothing for a key that has not come.
+    /// By key, a row that came out of order, or nothing for a key that was passed over.
     pub stragglers: Sorter,
     /// `busy` counts the suspects.
     pub findings: &'a mut Findings,
-    pub last: Vec<u8>,
+    /// The key that `comparison` has got to.
+    pub reached: Vec<u8>,
+    pub passed: u64,
 }
 
 impl<'a> Sweep<'a> {
-    /// Returns the suspects' keys. `afresh` is a second comparison, for the stragglers.
+    /// Returns the suspects' keys. `behind` is a second comparison, for the keys that the first has passed.
     pub fn run(
         mut self,
         connections: &mut [Connection],
         keyers: &mut [Keyer],
-        afresh: Comparison<'a>,
+        behind: Comparison<'a>,
         go_on: &mut dyn FnMut(u64) -> bool,
     ) -> Result<Sorter> {
         for (place, keyer) in keyers.iter_mut().enumerate() {
@@ -56,42 +61,52 @@ impl<'a> Sweep<'a> {
                 fetcher.join().map_err(|_| anyhow!("the thread that reads MySQL panicked"))?
             })?;
         }
-        self.pass(None)?;
-        self.comparison = afresh;
-        let mut missing: Option<Vec<u8>> = None;
-        self.stragglers.take().visit(|key, value| {
-            missing.take().filter(|it| it != key).map_or(Ok(()), |it| self.suspect(&it))?;
-            match theirs(value) {
-                None => missing = Some(key.into()),
-                // A row that is moving is in two shards.
-                Some(_) if self.last == key => {}
-                Some(row) => self.compare(key, row)?,
-            }
-            Ok(())
-        })?;
-        missing.map_or(Ok(()), |it| self.suspect(&it))?;
-        Ok(self.suspects)
-    }
-
-    fn pass(&mut self, key: Option<&[u8]>) -> Result<()> {
-        self.comparison.pass(key, |open| self.stragglers.push(open, &[]))
+        self.finish(behind)
     }
 
     fn row(&mut self, key: &[u8], (shard, row): (usize, Cells)) -> Result<()> {
-        if key < &self.last[..] {
+        let is_next = self.passed < MOST_PASSED
+            && key > &self.reached[..]
+            && self.comparison.pass(Some(key), |open| {
+                self.passed += 1;
+                open.clone_into(&mut self.reached);
+                self.stragglers.push(open, &[]).map(|()| self.passed < MOST_PASSED)
+            })?;
+        if !is_next {
             return self.stragglers.push(key, &of_shard(shard, row));
         }
-        self.pass(Some(key))?;
-        if key == self.last { Ok(()) } else { self.compare(key, (shard, row)) }
+        key.clone_into(&mut self.reached);
+        if self.comparison.key(key, Some((shard, row)))?.is_some() {
+            self.findings.busy += 1;
+            self.suspects.push(key, &[])?;
+        }
+        Ok(())
     }
 
-    fn compare(&mut self, key: &[u8], theirs: (usize, Cells)) -> Result<()> {
-        key.clone_into(&mut self.last);
-        self.comparison.key(key, Some(theirs))?.map_or(Ok(()), |_| self.suspect(key))
-    }
-
-    fn suspect(&mut self, key: &[u8]) -> Result<()> {
-        self.findings.busy += 1;
-        self.suspects.push(key, &[])
+    fn finish(self, mut behind: Comparison<'a>) -> Result<Sorter> {
+        let Sweep { mut comparison, mut suspects, stragglers, findings, reached, .. } = self;
+        let mut suspect = |key: &[u8]| {
+            findings.busy += 1;
+            suspects.push(key, &[]).map(|()| true)
+        };
+        let (mut missing, mut last) = (None::<Vec<u8>>, Vec::new());
+        stragglers.visit(|key, value| {
+            missing.take().filter(|it| it != key).map(|it| suspect(&it)).transpose()?;
+            match theirs(value) {
+                None => missing = Some(key.into()),
+                // A row that is moving is in two shards.
+                Some(_) if last == key => {}
+                row => {
+                    key.clone_into(&mut last);
+                    comparison.pass(Some(key), &mut suspect)?;
+                    let ours = if key > &reached[..] { &mut comparison } else { &mut behind };
+                    ours.key(key, row)?.map(|_| suspect(key)).transpose()?;
+                }
+            }
+            Ok(())
+        })?;
+        missing.map(|it| suspect(&it)).transpose()?;
+        comparison.pass(None, &mut suspect)?;
+        Ok(suspects)
     }
 }
