@@ -4,6 +4,7 @@
 pub mod config;
 #[path = "../../src/decode/mod.rs"]
 pub mod decode;
+#[allow(dead_code)]
 #[path = "../../src/model/mod.rs"]
 pub mod model;
 
