@@ -29,7 +29,7 @@ CONVERSIONS = [
     ("VARCHAR(9)", ["'茶水 间'", "NULL", "'ab'"], "CHAR(3) NOT NULL"),
     ("VARCHAR(9)", ["'B'", "'2'", "'z'"], "ENUM('a','b')"),
     ("VARCHAR(30)", ["'{\"b\":1,\"a\":[]}'", "'7'", "NULL"], "JSON"),
-    ("ENUM('a','b','c')", ["NULL", "'b'", "'c'"], "ENUM('c','B')"),
+    ("ENUM('a','b','c')", ["'a'", "'b'", "'c'"], "ENUM('c','B')"),
     ("SET('a','b','c')", ["'a,b,c'", "'b'", "''"], "SET('c','a')"),
     ("DATETIME(3)", ["'2024-03-02 23:59:59.5'", "'2024-03-02 10:00:00.499'", "NULL"], "DATETIME"),
     ("DATETIME(3)", ["'2024-03-02 23:59:59.5'", "'2024-03-02 23:00:00'", "NULL"], "DATE"),
@@ -194,6 +194,9 @@ def test_values_that_an_alter_converts(workload, zippers):
     story.cuts.clear()
     modified = ", ".join(f"MODIFY c{n} {new}" for n, (_, _, new) in enumerate(CONVERSIONS))
     story.step("SET sql_mode = ''", f"ALTER TABLE mixed {modified}", "SET sql_mode = DEFAULT")
+    story.check()
+    # Maxwell sends an invalid ENUM's empty value as NULL.
+    story.zippers = {name: it for name, it in zippers.items() if name != "maxwell"}
     story.step("UPDATE mixed SET n = 1")
     story.check()
 
