@@ -56,7 +56,7 @@ pub fn describe(sheet: &Sheet, catalog: &Catalog) -> Result<()> {
     let held = gauges("held", "1 while a table is held after a rewind.")?;
     let in_doubt = gauges("in_doubt", "1 while rows have changed in a way that no message shows.")?;
     let audited =
-        gauges("audited_timestamp_seconds", "When an audit last left it equal to MySQL.")?;
+        gauges("audited_timestamp_seconds", "When an audit last left it equal to MySQL, or 0.")?;
     let hold_age = gauges("hold_age_seconds", "For how long a table has been held, or 0.")?;
     let newest = gauges("newest_change_timestamp_seconds", "The newest source time received.")?;
     for (label, table, counters) in tables {
@@ -77,7 +77,7 @@ pub fn describe(sheet: &Sheet, catalog: &Catalog) -> Result<()> {
         held.with_label_values(&label).add(hold.is_some().into());
         let doubts = catalog.tables.get(table.name()).map(|state| catalog.doubts(state));
         in_doubt.with_label_values(&label).add(doubts.is_some_and(|it| !it.is_empty()).into());
-        table.audited.inspect(|&time| raise(&audited.with_label_values(&label), seconds(time)));
+        raise(&audited.with_label_values(&label), table.audited.map_or(0.0, seconds));
         raise(&hold_age.with_label_values(&label), hold.map_or(0.0, |hold| age(hold.began)));
         if let Some(time) = counters.newest {
             raise(&newest.with_label_values(&label), seconds(time));
