@@ -102,9 +102,15 @@ impl Rules<'_> {
             self.reached = self.reached.max(Some(last.cause.at.time));
             let end = last.after.as_ref().filter(|_| !last.cause.columns.is_empty());
             let is_cascade = !implied[0].cause.columns.is_empty();
-            if !(is_cascade && has_fitted(row) && !end.is_some_and(has_fitted)) {
+            let moved = implied.iter().position(|it| self.moves(it));
+            // After a move, another row may have been moved to its key.
+            let is_another = moved.and(found).is_some_and(|found| {
+                let mut told =
+                    (0..row.width()).filter(|&id| !row.is_absent(id) && !found.is_absent(id));
+                told.any(|id| !found.get(id).alike(row.get(id)))
+            });
+            if !is_cascade || is_another || !has_fitted(row) || end.is_some_and(has_fitted) {
                 // What follows a move is another key's to state.
-                let moved = implied.iter().position(|it| self.moves(it));
                 carried = end.filter(|_| moved.is_none()).cloned();
                 implied.truncate(moved.map_or(usize::MAX, |place| place + 1));
                 all.extend(implied);
