@@ -36,6 +36,11 @@ impl Doubt {
         text_hash(&self.cause) ^ self.since as u64
     }
 
+    /// Whether stating the rows again ends it.
+    pub fn is_healable(&self) -> bool {
+        self.remedy.is_none()
+    }
+
     pub fn hint(&self, table: &str) -> String {
         let usual = || {
             format!(

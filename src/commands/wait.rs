@@ -54,9 +54,8 @@ impl Wait {
                 let why =
                     format!("{name} has been in doubt since {since}: {}\n{hint}", doubt.cause);
                 // The service is about to heal it.
-                let is_healed = live.is_some()
-                    && instance.node.config.mysql.is_some()
-                    && doubt.remedy.is_none();
+                let is_healed =
+                    live.is_some() && instance.node.config.mysql.is_some() && doubt.is_healable();
                 return Err(if is_healed { NotYet(why).into() } else { anyhow::Error::msg(why) });
             }
             if let Some(hold) = open_hold(table) {

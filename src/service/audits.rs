@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use super::Instance;
 use crate::catalog::doubts::Doubt;
 use crate::catalog::{Catalog, TableState};
-use crate::model::time::{Micros, SECOND, now};
+use crate::model::time::{DAY, Micros, SECOND, now};
 use crate::ops::audit::{Audit, Findings};
 use crate::progress::counted;
 use crate::proto::table_event::Kind;
@@ -69,7 +69,7 @@ impl Instance {
             }
             is_logging |= has_logged()?;
             // One that has said nothing for a day has been replaced.
-            let live = own.iter().filter(|it| it.newest > Some(time - 86_400 * SECOND));
+            let live = own.iter().filter(|it| it.newest > Some(time - DAY));
             let is_proven = live.map(|it| it.newest).min().flatten() > Some(time);
             if is_proven || news.0.elapsed() >= SILENCE[usize::from(is_logging)] {
                 passed =
@@ -164,7 +164,7 @@ fn urgency(catalog: &Catalog, state: &TableState, every: Micros, grace: Micros) 
 
 /// If only an audit has seen a difference, the producer may just be down, and is waited for.
 fn is_expected(doubts: &[Doubt], lost_events: u64) -> bool {
-    lost_events > 0 || doubts.iter().any(|it| it.cause != DIFFERS && it.remedy.is_none())
+    lost_events > 0 || doubts.iter().any(|it| it.cause != DIFFERS && it.is_healable())
 }
 
 /// Returns whether it left the table equal to MySQL.
@@ -177,7 +177,7 @@ fn audit(instance: &Instance, name: &str) -> Result<bool> {
     let is_sure = findings.is_proven
         && doubts.iter().any(|it| it.cause == DIFFERS)
         && different * 2 <= findings.rows;
-    let is_whole = doubts.iter().all(|it| it.remedy.is_none());
+    let is_whole = doubts.iter().all(Doubt::is_healable);
     if different == 0 || (is_whole && (is_expected(&doubts, lost_events) || is_sure)) {
         let entry = (different > 0 || !doubts.is_empty() && is_whole).then(|| {
             tracing::info!(table = name, "an audit healed {}", counted(different, "row"));

@@ -31,6 +31,14 @@ def new_stack(request, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def stack(new_stack):
+    stack = new_stack()
+    stack.start_servers()
+    stack.start_producers()
+    return stack
+
+
+@pytest.fixture(scope="module")
 def zippers(stack):
     return {name: Zipper(stack, name, it.topics).start() for name, it in stack.producers.items()}
 

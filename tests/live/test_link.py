@@ -24,10 +24,7 @@ SHARDS = "[tables.'shop.parts']\nsources = 'shop\\.parts_\\d'"
 
 
 @pytest.fixture(scope="module")
-def stack(new_stack):
-    stack = new_stack()
-    stack.start_servers()
-    stack.start_producers()
+def stack(stack):
     stack.workload = Workload(stack.mysql, 1)
     return stack
 

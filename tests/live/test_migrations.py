@@ -42,14 +42,6 @@ CONVERSIONS = [
 
 
 @pytest.fixture(scope="module")
-def stack(new_stack):
-    stack = new_stack()
-    stack.start_servers()
-    stack.start_producers()
-    return stack
-
-
-@pytest.fixture(scope="module")
 def zippers(stack):
     made = {name: Zipper(stack, name, it.topics, SHARDS) for name, it in stack.producers.items()}
     return {name: zipper.start() for name, zipper in made.items()}

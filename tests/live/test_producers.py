@@ -16,14 +16,6 @@ UNSENT = {"maxwell": ["laps", "staging"]}
 
 
 @pytest.fixture(scope="module")
-def stack(new_stack):
-    stack = new_stack()
-    stack.start_servers()
-    stack.start_producers()
-    return stack
-
-
-@pytest.fixture(scope="module")
 def workload(stack, zippers, request):
     workload = Workload(stack.mysql, request.config.getoption("--seed"))
     for _ in range(5):

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::comparison::Difference;
+use crate::catalog::TableState;
 use crate::model::cell::Cells;
 use crate::model::time::Micros;
 use crate::proto::Layout;
@@ -31,6 +32,13 @@ pub struct Findings {
 }
 
 impl Findings {
+    /// The table that they are of, unless a rebuild has replaced it.
+    pub(super) fn table_in<'v>(&self, view: &'v View, name: &str) -> Result<&'v TableState> {
+        let state = view.catalog.table(name)?;
+        ensure!(state.table.id == self.table, "{name} was rebuilt meanwhile\nhint: audit it again");
+        Ok(state)
+    }
+
     pub fn count(&self) -> u64 {
         self.differences.values().map(|(rows, _)| rows).sum()
     }

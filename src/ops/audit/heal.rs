@@ -37,8 +37,7 @@ impl Findings {
             bytes = 0;
             self.state(node, name, &std::mem::take(&mut rows), None)
         })?;
-        let ids =
-            Vec::from_iter(doubts.iter().filter(|doubt| doubt.remedy.is_none()).map(Doubt::id));
+        let ids = Vec::from_iter(doubts.iter().filter(|doubt| doubt.is_healable()).map(Doubt::id));
         let dismissal =
             (!ids.is_empty() || lost_events > 0).then_some(Dismissal { ids, lost_events });
         // What a stream that may be dead has missed could have been made on any day.
@@ -60,11 +59,7 @@ impl Findings {
     ) -> Result<()> {
         let mut writer = node.writer()?;
         let mut stater = node.read(|view| {
-            let state = view.catalog.table(name)?;
-            anyhow::ensure!(
-                state.table.id == self.table,
-                "{name} was rebuilt meanwhile\nhint: audit it again"
-            );
+            let state = self.table_in(view, name)?;
             let (kin, table_view) = (
                 view.catalog.kin(&state.table),
                 TableView::reading(&state.table.unruled(), &view.catalog.givers),

@@ -168,12 +168,7 @@ impl Audit<'_> {
         let mut busy = self.sorter();
         findings.busy = 0;
         node.read(|view| {
-            let state = view.catalog.table(self.name)?;
-            ensure!(
-                state.table.id == findings.table,
-                "{} was rebuilt meanwhile\nhint: audit it again",
-                self.name
-            );
+            let state = findings.table_in(view, self.name)?;
             let table_view = self.view_of(view, state);
             let events = |it: &Table| {
                 [&it.tombstones, &it.schema_changes, &it.conversions, &it.constraints].map(Vec::len)
