@@ -15,6 +15,8 @@ pub struct Hints {
     pub types: Vec<DeclaredType>,
     /// The columns that it has now.
     pub columns: Vec<String>,
+    /// In lower case.
+    pub generated: Vec<String>,
     /// Old and new names, oldest first.
     pub renames: Vec<(String, String)>,
     /// Its settings under its former name.
@@ -101,6 +103,11 @@ impl Hints {
                 (_, Some(place)) => self.columns[place].clone_from(column),
                 (_, None) => self.columns.push(column.clone()),
             }
+            let was_generated = self.generated.contains(&step.column.to_lowercase());
+            self.generated.retain(|name| !same_name(name, column));
+            if step.is_generated() || (was_generated && step.sql_type.is_none()) {
+                self.generated.push(column.to_lowercase());
+            }
             self.renames.extend(step.new_name.clone().map(|new| (step.column.clone(), new)));
         }
     }
@@ -127,6 +134,7 @@ impl Hints {
         let declare = |column: &String| Alteration {
             column: column.clone(),
             sql_type: self.type_of(column).cloned(),
+            is_generated: self.generated.contains(&column.to_lowercase()).then_some(true),
             ..Default::default()
         };
         let key = self.key.iter().map(|part| self.latest(part));

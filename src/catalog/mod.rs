@@ -10,6 +10,7 @@ pub mod inheritance;
 pub mod keys;
 pub mod lineage;
 pub mod naming;
+pub mod operations;
 mod producers;
 pub mod servers;
 pub mod settings;
@@ -18,4 +19,4 @@ pub mod tables;
 pub mod working;
 
 pub use naming::table_for;
-pub use state::{Catalog, TableState, add_counts};
+pub use state::{Catalog, Shelf, TableState, add_counts};

@@ -19,7 +19,11 @@ pub struct Catalog {
     /// Also the tables that only DDL has announced so far.
     pub tables: BTreeMap<String, Arc<TableState>>,
     pub givers: Arc<Givers>,
+    pub shelf: Arc<Shelf>,
 }
+
+/// The dropped tables that `undo` can bring back, by id.
+pub type Shelf = BTreeMap<u32, Arc<Table>>;
 
 pub struct TableState {
     pub table: Table,
@@ -101,16 +105,22 @@ impl Catalog {
         })?;
         // A rebuilt table follows the one that it replaces.
         let givers = stored.iter().filter(|table| table.has_handed_over());
-        let givers = Arc::new(givers.map(|it| (it.lasting_id(), Arc::new(it.clone()))).collect());
+        let givers = Arc::new(
+            givers
+                .map(|it| (it.lasting_id(), Arc::new(Table { shelved: None, ..it.clone() })))
+                .collect(),
+        );
+        let shelf = stored.iter().filter(|table| table.shelved.is_some());
+        let shelf = Arc::new(shelf.map(|table| (table.id, Arc::new(table.clone()))).collect());
         let named = stored.into_iter().filter(|table| !table.is_dropped());
         let tables = named.map(|table| (table.name().to_owned(), TableState::new(table, &givers)));
-        Ok(Catalog { progress, tables: tables.collect(), givers })
+        Ok(Catalog { progress, tables: tables.collect(), givers, shelf })
     }
 
     /// Of the tables whose timelines are needed.
     pub fn ids(&self) -> BTreeSet<u32> {
         let named = self.tables.values().map(|state| state.table.id);
-        named.chain(self.givers.values().map(|table| table.id)).collect()
+        named.chain(self.givers.values().chain(self.shelf.values()).map(|table| table.id)).collect()
     }
 
     /// The table, and those whose rows have reached it through renames.
@@ -125,6 +135,11 @@ impl Catalog {
     /// The table that an operator named.
     pub fn table(&self, name: &str) -> Result<&Arc<TableState>> {
         self.tables.get(name).filter(|state| state.has_rows()).ok_or_else(|| {
+            if self.shelf.values().any(|table| table.name() == name) {
+                return anyhow!(
+                    "there is no table {name}, as it was dropped\nhint: `zipper undo --table {name}` brings it back"
+                );
+            }
             match nearest(name, self.with_rows().map(|state| state.table.name())) {
                 Some(known) => anyhow!(
                     "there is no table {name}: did you mean {known}?\nhint: `zipper status` lists them"

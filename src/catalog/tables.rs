@@ -7,10 +7,10 @@ use prost::Message;
 
 use super::hints::Hints;
 use super::lineage::Givers;
-use super::{Catalog, TableState};
+use super::{Catalog, Shelf, TableState};
 use crate::model::packed::Malformed;
 use crate::model::time::Micros;
-use crate::proto::Table;
+use crate::proto::{Absence, Counters, Shelved, Table};
 use crate::store::keys;
 use crate::zip::order::key::OrderKey;
 
@@ -19,6 +19,7 @@ pub struct Tables {
     pub(super) edited: BTreeMap<String, Table>,
     dropped: Vec<u32>,
     givers: Arc<Givers>,
+    shelf: Arc<Shelf>,
     /// A table has lost its name, so some giver may no longer be needed.
     pub(super) may_forget: bool,
     /// The tables that have been made LIKE another, once that is needed.
@@ -34,6 +35,7 @@ impl Tables {
             edited: BTreeMap::new(),
             dropped: Vec::new(),
             givers: Arc::clone(&catalog.givers),
+            shelf: Arc::clone(&catalog.shelf),
             may_forget: false,
             has_models: None,
             rowless: None,
@@ -66,12 +68,37 @@ impl Tables {
         }
     }
 
+    /// The same, but its timelines stay until it is forgotten.
+    pub(super) fn shelve(&mut self, name: &str, shelved: Shelved) {
+        let Some(table) = self.get(name).cloned() else { return };
+        self.remove(name);
+        let table = Table { is_dropped: Some(true), shelved: Some(shelved), ..table };
+        Arc::make_mut(&mut self.shelf).insert(table.id, Arc::new(table));
+    }
+
+    /// Gives it its name again in the frame `back`, and returns its counters.
+    pub(super) fn unshelve(&mut self, id: u32, back: u64) -> Option<Counters> {
+        let mut table = Arc::unwrap_or_clone(Arc::make_mut(&mut self.shelf).remove(&id)?);
+        let Shelved { stamp, counters } = table.shelved.take()?;
+        table.is_dropped = None;
+        table.absences.push(Absence { dropped: stamp.sequence, back });
+        self.edited.insert(table.name().into(), table);
+        Some(counters)
+    }
+
+    pub(super) fn forget(&mut self, id: u32) {
+        self.dropped.extend(Arc::make_mut(&mut self.shelf).remove(&id).map(|table| table.id));
+        // If it is a giver, that is now all that is to be stored of it.
+        Arc::make_mut(&mut self.givers);
+        self.may_forget = true;
+    }
+
     /// Adds the edits to the commit's `records`.
     pub fn finish(
         mut self,
         before: &Catalog,
         records: &mut BTreeMap<Vec<u8>, Option<Vec<u8>>>,
-    ) -> (BTreeMap<String, Arc<TableState>>, Arc<Givers>) {
+    ) -> (BTreeMap<String, Arc<TableState>>, Arc<Givers>, Arc<Shelf>) {
         self.pass_keys_on();
         if self.may_forget {
             self.forget_givers();
@@ -90,11 +117,17 @@ impl Tables {
                 *heir = TableState::new(heir.table.clone(), &self.givers);
             }
         }
+        for (&id, table) in self.shelf.iter() {
+            records.entry(key(id)).and_modify(|record| *record = Some(table.encode_to_vec()));
+            if !before.shelf.contains_key(&id) {
+                records.insert(key(id), Some(table.encode_to_vec()));
+            }
+        }
         for (name, table) in self.edited {
             records.insert(key(table.id), Some(table.encode_to_vec()));
             self.kept.insert(name, TableState::new(table, &self.givers));
         }
-        (self.kept, self.givers)
+        (self.kept, self.givers, self.shelf)
     }
 
     fn all(&self) -> impl Iterator<Item = &Table> {
@@ -152,6 +185,7 @@ impl Tables {
     /// Lets go of the dropped tables that no other has taken rows from.
     fn forget_givers(&mut self) {
         let (mut needed, mut heirs) = (BTreeSet::new(), Vec::from_iter(self.all()));
+        heirs.extend(self.shelf.values().map(Arc::as_ref));
         while let Some(heir) = heirs.pop() {
             let ids = heir.takeovers().filter_map(|it| it.event.giver);
             heirs.extend(

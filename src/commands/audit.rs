@@ -3,24 +3,17 @@
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::holds::Tables;
 use super::out::Field;
+use super::tables::{Tables, required};
 use super::{Call, Consent};
 use crate::ops::audit::Difference;
 use crate::progress::{Ticker, counted, grouped};
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
-#[command(group = clap::ArgGroup::new("which").required(true).multiple(true).args(["names", "table", "all"]))]
+#[command(mut_group("Tables", required))]
 pub struct Audit {
-    /// The tables, as database.table
-    #[arg(value_name = "TABLE")]
-    pub names: Vec<String>,
-    /// The same, one at a time
-    #[arg(long, value_name = "TABLE")]
-    pub table: Vec<String>,
-    /// Every table that the source still has
-    #[arg(long)]
-    pub all: bool,
+    #[command(flatten)]
+    pub tables: Tables,
     /// Record the differences as changes, which also ends a doubt
     #[arg(long)]
     pub heal: bool,
@@ -31,11 +24,8 @@ pub struct Audit {
 impl Audit {
     pub fn run(&self, call: &mut Call) -> Result<()> {
         let catalog = call.instance.node.catalog();
-        let named = [&self.names[..], &self.table].concat();
-        let states = Tables { table: named.clone(), all: self.all }.select(&catalog)?;
-        let wanted = states
-            .into_iter()
-            .filter(|it| it.has_source() || named.iter().any(|name| name == it.table.name()));
+        let states = self.tables.select(&catalog)?;
+        let wanted = states.into_iter().filter(|it| it.has_source() || self.tables.spells(it));
         let mut different = Vec::new();
         for name in wanted.map(|state| state.table.name()) {
             different.extend((!self.one(call, name)?).then_some(name));

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::out::{Format, Out};
 use super::{
     Call, Consent, changes, checkpoints, compare, dead_letters, diff, gaps, holds, ingest, load,
-    query, redefine, snapshots, status, verify,
+    query, redefine, revert, snapshots, status, undo, verify,
 };
 use crate::catalog::settings;
 use crate::engine::Mode;
@@ -32,7 +32,10 @@ impl Instance {
         out: &mut Out,
     ) -> Result<()> {
         let Request { command, user, .. } = request;
-        if !matches!(command, Command::Rebuild(_) | Command::Drop(_) | Command::Status) {
+        if !matches!(
+            command,
+            Command::Rebuild(_) | Command::Drop(_) | Command::Undo(_) | Command::Status
+        ) {
             settings::check_config(&self.node.config, &self.node.catalog())?;
         }
         let writes = command.mode() != Mode::Read && !command.consent().is_some_and(|c| c.dry_run);
@@ -90,7 +93,8 @@ pub enum Command {
     Diff(diff::Diff),
     /// List or count the changes, to find the moment that something went wrong
     #[command(
-        after_help = "Example:\n  zipper changes shop.users --from 2024-03-02 --to 2024-03-02 --by minute"
+        after_help = "Examples:\n  zipper changes shop.users --from 2024-03-02 --to 2024-03-02 --by minute\n  \
+                      zipper changes --all --from 2024-03-02 --by transaction --largest 5"
     )]
     Changes(changes::Changes),
     /// List the ids of a table and its columns, and the names that they have had
@@ -105,7 +109,18 @@ pub enum Command {
     /// Write a table as Parquet files for Hive, Spark or Trino, and print its DDL
     #[command(after_help = "Examples:\n  zipper export shop.users --out /warehouse/users\n  \
                             zipper export shop.users --out s3://bucket/users --as-of 2024-03-02")]
-    Export(crate::service::export::Export),
+    Export(super::export::Export),
+    /// Take bad transactions out of the history, and keep all others
+    #[command(
+        after_help = "Examples:\n  zipper revert --transaction 3e11fa47-71ca-11e1-9e33-c80aa9429562:28 --dry-run\n  \
+                            zipper revert shop.users --from \"2024-03-02 14:02:07\" --to \"2024-03-02 14:02:09\" --column balance"
+    )]
+    Revert(revert::Revert),
+    /// Print the SQL that takes the same transactions out of MySQL
+    #[command(
+        after_help = "Example:\n  zipper repair --transaction 3e11fa47-71ca-11e1-9e33-c80aa9429562:28 > repair.sql"
+    )]
+    Repair(revert::Repair),
     /// Take tables back to a day or an instant, and hold what came after
     #[command(
         visible_alias = "rollback",
@@ -116,9 +131,11 @@ pub enum Command {
     #[command(after_help = "Examples:\n  zipper resume --all\n  zipper resume --table shop.users \
                             --skip 2024-03-02T14:02:00Z..2024-03-02T14:02:59.999999Z --column balance")]
     Resume(holds::Resume),
-    /// Take back the newest rewind or resume
-    #[command(after_help = "Example:\n  zipper undo --reason \"rewound the wrong table\"")]
-    Undo(holds::Undo),
+    /// Take back the newest rewind, resume, revert, rebuild or drop, of all tables or of some
+    #[command(
+        after_help = "Examples:\n  zipper undo --reason \"rewound the wrong table\"\n  zipper undo --table shop.users"
+    )]
+    Undo(undo::Undo),
     /// List the operations: who did what, when and why
     #[command(after_help = "Example:\n  zipper log --format jsonl")]
     Log,
@@ -142,10 +159,10 @@ pub enum Command {
     /// Decide whether a snapshot that lacks most of a table closes the keys it lacks
     #[command(subcommand, after_help = "Example:\n  zipper snapshot accept shop.users")]
     Snapshot(snapshots::Snapshot),
-    /// Build a table again from its changes, with another key, grain or time zone
+    /// Build tables again from their changes, with the key, grain or zone of the flags or the configuration
     #[command(after_help = "Example:\n  zipper rebuild shop.users --time-zone Asia/Shanghai")]
     Rebuild(redefine::Rebuild),
-    /// Remove a table and all its history
+    /// Remove tables and all their history, after a time in which `undo` brings them back
     #[command(after_help = "Example:\n  zipper drop shop.scratch")]
     Drop(redefine::Drop),
     /// Carry on after Kafka has lost records that were not read yet
@@ -176,6 +193,7 @@ impl Command {
             | Command::Changes(_)
             | Command::Names(_)
             | Command::Compare(_)
+            | Command::Repair(_)
             | Command::Export(_)
             | Command::Log
             | Command::Checkpoint(checkpoints::Checkpoint::List)
@@ -210,6 +228,7 @@ impl Command {
             | Command::Diff(_)
             | Command::Changes(_)
             | Command::Names(_)
+            | Command::Repair(_)
             | Command::Log
             | Command::Status
             | Command::Wait(_)
@@ -218,6 +237,7 @@ impl Command {
                 rewind.consent.dry_run && rewind.method != holds::Method::Replay
             }
             Command::Resume(resume) => resume.consent.dry_run,
+            Command::Revert(revert) => revert.consent.dry_run,
             Command::Undo(undo) => undo.consent.dry_run,
             _ => false,
         }
@@ -249,6 +269,7 @@ impl Command {
             Command::Audit(audit) => &mut audit.consent,
             Command::Rewind(rewind) => &mut rewind.consent,
             Command::Resume(resume) => &mut resume.consent,
+            Command::Revert(revert) => &mut revert.consent,
             Command::Undo(undo) => &mut undo.consent,
             Command::Snapshot(Accept(decision) | Ignore(decision)) => &mut decision.consent,
             Command::Rebuild(rebuild) => &mut rebuild.consent,
@@ -276,6 +297,8 @@ impl Command {
             Command::Export(export) => export.run(call),
             Command::Rewind(rewind) => rewind.run(call),
             Command::Resume(resume) => resume.run(call),
+            Command::Revert(revert) => revert.run(call),
+            Command::Repair(repair) => repair.run(call),
             Command::Undo(undo) => undo.run(call),
             Command::Audit(audit) => audit.run(call),
             Command::AcceptDoubt(accept) => accept.run(call),

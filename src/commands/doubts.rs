@@ -1,9 +1,10 @@
 //! `zipper accept-doubt` and `zipper clear-warnings`.
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::holds::Tables;
+use super::plans::called;
+use super::tables::{Tables, required};
 use super::warnings::dismissible;
 use super::{Call, Consent};
 use crate::model::transaction::text_hash;
@@ -11,15 +12,17 @@ use crate::progress::counted;
 use crate::proto::{Action, Dismissal, Operation, action};
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[command(mut_group("Tables", required))]
 pub struct AcceptDoubt {
-    /// The table, as database.table
-    pub table: String,
+    #[command(flatten)]
+    pub tables: Tables,
     /// Why its rows are right as they are, for `zipper log`
     #[arg(long, value_name = "TEXT")]
     pub reason: String,
 }
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[command(mut_group("Tables", required))]
 pub struct ClearWarnings {
     #[command(flatten)]
     pub tables: Tables,
@@ -43,10 +46,7 @@ fn dismiss(
         detail,
         &[],
     ));
-    let act = |(name, _, it): (&str, _, _)| Action {
-        table: name.into(),
-        kind: Some(action::Kind::Dismiss(it)),
-    };
+    let act = |(name, _, it): (&str, _, _)| Action::on(name, action::Kind::Dismiss(it));
     call.instance
         .node
         .writer()?
@@ -55,26 +55,33 @@ fn dismiss(
 
 impl AcceptDoubt {
     pub fn run(&self, call: &mut Call) -> Result<()> {
-        let (name, catalog) = (&self.table, call.instance.node.catalog());
-        let state = catalog.table(name)?;
-        let doubts = catalog.doubts(state);
-        ensure!(!doubts.is_empty(), "{name} is not in doubt, so nothing was changed");
+        let catalog = call.instance.node.catalog();
+        let states = self.tables.select(&catalog)?;
         ensure!(
             !self.reason.trim().is_empty(),
             "--reason is empty\nhint: say why the rows are right"
         );
-        for doubt in &doubts {
-            call.out.say(format!(
-                "Since {}: {}",
-                state.reading().zone.show(doubt.since),
-                doubt.cause
-            ))?;
+        let mut all = Vec::new();
+        for &state in &states {
+            let (name, doubts) = (state.table.name(), catalog.doubts(state));
+            for doubt in &doubts {
+                let since = state.reading().zone.show(doubt.since);
+                call.out.say(format!("{name}, since {since}: {}", doubt.cause))?;
+            }
+            let dismissal =
+                Dismissal { ids: doubts.iter().map(|it| it.id()).collect(), lost_events: 0 };
+            let causes = Vec::from_iter(doubts.into_iter().map(|doubt| doubt.cause));
+            all.extend((!causes.is_empty()).then_some((name, causes, dismissal)));
         }
-        let dismissal =
-            Dismissal { ids: doubts.iter().map(|it| it.id()).collect(), lost_events: 0 };
-        let causes = doubts.into_iter().map(|doubt| doubt.cause).collect();
-        dismiss(call, "accept-doubt", Some(self.reason.clone()), vec![(name, causes, dismissal)])?;
-        call.out.say(format!("{name} is no longer in doubt, and its days can be complete again."))
+        match &states[..] {
+            _ if !all.is_empty() => {}
+            [only] => bail!("{} is not in doubt, so nothing was changed", only.table.name()),
+            _ => bail!("none of the tables is in doubt, so nothing was changed"),
+        }
+        let (which, verb) =
+            (called(all.iter().map(|it| it.0)), if all.len() > 1 { "are" } else { "is" });
+        dismiss(call, "accept-doubt", Some(self.reason.clone()), all)?;
+        call.out.say(format!("{which} {verb} no longer in doubt, and days can be complete again."))
     }
 }
 

@@ -67,7 +67,7 @@ impl AcceptGap {
             let (kind, time) = (Kind::Warning.into(), read.or(newest).unwrap_or(0) + 1);
             let event =
                 TableEvent { kind, source: table.clone(), time, warning, ..Default::default() };
-            Action { table, kind: Some(action::Kind::Doubt(event)) }
+            Action::on(&table, action::Kind::Doubt(event))
         });
         let tables = states.iter().map(|state| state.table.name().to_owned()).collect();
         let entry = call.log_entry(

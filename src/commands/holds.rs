@@ -1,42 +1,18 @@
-//! `zipper rewind`, `resume` and `undo`: each plans, asks, and logs one operation.
+//! `zipper rewind` and `resume`: each plans, asks, and logs one operation.
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::out::Field;
+use super::plans::{Plan, going_back, going_on, operation, plan, which};
+use super::tables::{Tables, required};
 use super::{Call, Consent};
-use crate::catalog::{Catalog, TableState};
 use crate::engine::replay::replay;
-use crate::model::time::{Micros, Moment, Utc, now};
+use crate::model::time::Moment;
 use crate::ops::holds::{Ending, rewind};
-use crate::progress::counted;
-use crate::proto::{Action, Grain, Operation, Step, Table, action, step};
-use crate::read::changed::Reach;
-use crate::read::plan::{Effect, Planner, Proposal};
-use crate::read::{Added, View};
-use crate::zip::visibility::{holds, open_hold};
-
-#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
-#[group(required = true, multiple = false)]
-pub struct Tables {
-    /// A table, as database.table; may be repeated
-    #[arg(long)]
-    pub table: Vec<String>,
-    /// Every table
-    #[arg(long)]
-    pub all: bool,
-}
-
-impl Tables {
-    pub fn select<'c>(&self, catalog: &'c Catalog) -> Result<Vec<&'c TableState>> {
-        let mut names: Vec<&str> = self.table.iter().map(String::as_str).collect();
-        names.extend(catalog.listed().filter(|_| self.all).map(|state| state.table.name()));
-        names.sort_unstable();
-        names.dedup();
-        ensure!(!names.is_empty(), "there are no tables\nhint: check --data-dir");
-        names.into_iter().map(|name| Ok(&**catalog.table(name)?)).collect()
-    }
-}
+use crate::proto::action;
+use crate::read::View;
+use crate::zip::visibility::open_hold;
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -50,6 +26,7 @@ pub enum Method {
 }
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[command(mut_group("Tables", required))]
 pub struct Rewind {
     #[command(flatten)]
     pub tables: Tables,
@@ -63,6 +40,7 @@ pub struct Rewind {
 }
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[command(mut_group("Tables", required))]
 pub struct Resume {
     #[command(flatten)]
     pub tables: Tables,
@@ -79,131 +57,11 @@ pub struct Resume {
     pub consent: Consent,
 }
 
-#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
-pub struct Undo {
-    #[command(flatten)]
-    pub consent: Consent,
-}
-
 fn parse_span(text: &str) -> Result<(Moment, Moment)> {
     let (from, to) = text
         .split_once("..")
         .context("write a span as FROM..TO, such as 2024-03-02..2024-03-02")?;
     Ok((from.parse()?, to.parse()?))
-}
-
-/// What an operation will do to one table.
-struct Plan {
-    action: Action,
-    grain: Grain,
-    effect: Effect,
-}
-
-fn plan(call: &mut Call, view: &View, acts: Vec<(&Table, action::Kind)>) -> Result<Vec<Plan>> {
-    let proposals = acts.iter().map(|(table, kind)| propose(view, table, kind));
-    let proposals = proposals.collect::<Result<Vec<_>>>()?;
-    let node = &call.instance.node;
-    let report = &mut |text| drop(call.out.note(text));
-    let effects = Planner { view, tmp: &node.dir.tmp(), memory: node.config.memory, report }
-        .effects(&proposals)?;
-    let plans = acts.into_iter().zip(effects).map(|((table, kind), effect)| Plan {
-        action: Action { table: table.name().into(), kind: Some(kind) },
-        grain: table.spec.grain(),
-        effect,
-    });
-    Ok(plans.collect())
-}
-
-fn propose<'a>(view: &View, table: &'a Table, kind: &action::Kind) -> Result<Proposal<'a>> {
-    let progress = &view.catalog.progress;
-    let step = |kind| Step {
-        sequence: progress.sequence + 1,
-        serial: progress.next_serial,
-        newest: view.catalog.counters(table).newest.unwrap_or(Micros::MIN),
-        time: now(),
-        kind: Some(kind),
-    };
-    let mut after = table.clone();
-    match kind {
-        action::Kind::Rewind(rewind) => after.steps.push(step(step::Kind::Rewind(*rewind))),
-        action::Kind::Resume(resume) => after.steps.push(step(step::Kind::Resume(resume.clone()))),
-        _ => drop(after.steps.pop()),
-    }
-    let longer = if after.steps.len() > table.steps.len() { &after } else { table };
-    let hold = holds(&longer.steps).pop().context("the table has no rewind")?;
-    let reach = Reach { after: hold.to, from_frame: hold.sequence };
-    Ok(Proposal { before: table, after, reach })
-}
-
-impl Plan {
-    fn print(
-        &self,
-        call: &mut Call,
-        heading: Vec<(&str, Field)>,
-        counts: &[(&str, u64)],
-    ) -> Result<()> {
-        let Effect { keys, ticks, samples, .. } = &self.effect;
-        let show = |tick| Added::show(self.grain, tick);
-        let mut fields = vec![("table", self.action.table.as_str().into())];
-        fields.extend(heading);
-        fields.extend(counts.iter().map(|&(name, count)| (name, count.into())));
-        fields.extend([
-            ("keys_affected", (*keys).into()),
-            (
-                "dates_affected",
-                ticks.map(|(from, to)| format!("{}..{}", show(from), show(to))).into(),
-            ),
-            ("sample_keys", Field::list(samples)),
-        ]);
-        call.out.card(&fields)
-    }
-}
-
-fn going_back(effect: &Effect) -> Vec<(&'static str, u64)> {
-    vec![
-        ("versions_dropped", effect.dropped),
-        ("rows_reopened", effect.reopened),
-        ("versions_amended", effect.amended),
-        ("changes_held", effect.held),
-    ]
-}
-
-fn going_on(effect: &Effect) -> Vec<(&'static str, u64)> {
-    vec![
-        ("changes_applied", effect.released),
-        ("changes_left_out", effect.left_out),
-        ("values_skipped", effect.values_skipped),
-        ("versions_added", effect.added),
-        ("rows_closed", effect.closed),
-        ("versions_amended", effect.amended),
-    ]
-}
-
-/// The operation that carries the plans out, with their counts added up for the log.
-fn operation(
-    call: &Call,
-    (command, detail): (&str, String),
-    consent: &Consent,
-    plans: &[Plan],
-    counts: fn(&Effect) -> Vec<(&'static str, u64)>,
-) -> Operation {
-    let mut totals = counts(&Effect::default());
-    for plan in plans {
-        totals
-            .iter_mut()
-            .zip(counts(&plan.effect))
-            .for_each(|(total, (_, count))| total.1 += count);
-    }
-    let tables = plans.iter().map(|plan| plan.action.table.clone()).collect();
-    let entry = Some(call.log_entry(command, consent, tables, detail, &totals));
-    Operation { actions: plans.iter().map(|plan| plan.action.clone()).collect(), entry }
-}
-
-fn which(plans: &[Plan]) -> String {
-    match plans {
-        [only] => only.action.table.clone(),
-        _ => counted(plans.len() as u64, "table"),
-    }
 }
 
 impl Rewind {
@@ -281,7 +139,7 @@ impl Resume {
         let _files = node.files.read_recursive();
         let plans = node.read(|view| {
             let mut states = self.tables.select(view.catalog)?;
-            states.retain(|state| !self.tables.all || open_hold(&state.table).is_some());
+            states.retain(|state| self.tables.spells(state) || open_hold(&state.table).is_some());
             ensure!(!states.is_empty(), "no table is held, so there is nothing to resume");
             let ending = Ending { skip: &self.skip, columns: &self.column, discard: self.discard };
             ending.check_columns(&states)?;
@@ -329,57 +187,5 @@ impl Resume {
             (_, _, true) => format!("skipping {}", spans.join(", ")),
             _ => format!("skipping what {} did to {}", spans.join(", "), self.column.join(", ")),
         }
-    }
-}
-
-impl Undo {
-    pub fn run(&self, call: &mut Call) -> Result<()> {
-        let node = &call.instance.node;
-        let _files = node.files.read_recursive();
-        let (plans, step, counts) = node.read(|view| {
-            let last_steps = view
-                .catalog
-                .with_rows()
-                .filter_map(|state| Some((&state.table, state.table.steps.last()?)));
-            let last_steps: Vec<(&Table, &Step)> = last_steps.collect();
-            let newest = last_steps
-                .iter()
-                .map(|&(_, step)| step)
-                .max_by_key(|step| (step.time, step.sequence));
-            let newest = newest.context("there is no rewind or resume to undo")?;
-            let is_rewind = matches!(newest.kind, Some(step::Kind::Rewind(_)));
-            let counts = if is_rewind { going_on } else { going_back };
-            let step = format!(
-                "the {} of {}",
-                if is_rewind { "rewind" } else { "resume" },
-                Utc(newest.time)
-            );
-            let undone = last_steps.iter().filter(|(_, step)| step.sequence == newest.sequence);
-            let acts = undone.map(|&(table, _)| (table, action::Kind::Undo(true)));
-            let plans = plan(call, view, acts.collect())?;
-            for plan in &plans {
-                plan.print(call, vec![("undoes", step.as_str().into())], &counts(&plan.effect))?;
-            }
-            Ok((plans, step, counts))
-        })?;
-        if !call.confirm(&self.consent, format!("Undo {step}?"))? {
-            return Ok(());
-        }
-        node.writer()?.operate(operation(
-            call,
-            ("undo", step.clone()),
-            &self.consent,
-            &plans,
-            counts,
-        ))?;
-        super::snapshots::review_offline(call)?;
-        let catalog = node.catalog();
-        let held = plans.iter().any(|plan| {
-            catalog.table(&plan.action.table).is_ok_and(|state| open_hold(&state.table).is_some())
-        });
-        call.out.say(format!(
-            "Took back {step}. {}",
-            if held { "The hold is in force." } else { "Nothing of it is held." }
-        ))
     }
 }

@@ -5,28 +5,38 @@ use serde::{Deserialize, Serialize};
 
 use super::Call;
 use super::out::Field;
+use super::tables::{Tables, required};
+use crate::catalog::TableState;
 use crate::catalog::columns::ids::ids;
 use crate::model::time::Micros;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[command(mut_group("Tables", required))]
 pub struct Names {
-    /// The table, as database.table
-    pub table: String,
+    #[command(flatten)]
+    pub tables: Tables,
 }
 
 impl Names {
     pub fn run(&self, call: &mut Call) -> Result<()> {
         let catalog = call.instance.node.catalog();
-        let state = catalog.table(&self.table)?;
+        let states = self.tables.select(&catalog)?;
+        states.iter().try_for_each(|state| Names::print(call, state, self.tables.is_one(&states)))
+    }
+
+    fn print(call: &mut Call, state: &TableState, is_only: bool) -> Result<()> {
         let mut print =
             |of: &str, id: u32, name: &str, (from, until): (Option<Micros>, Option<Micros>)| {
-                call.out.fields(&[
-                    ("of", of.into()),
-                    ("id", u64::from(id).into()),
-                    ("name", name.into()),
-                    ("from", Field::time(from)),
-                    ("until", Field::time(until)),
-                ])
+                call.out.fields(
+                    &[
+                        ("table", state.table.name().into()),
+                        ("of", of.into()),
+                        ("id", u64::from(id).into()),
+                        ("name", name.into()),
+                        ("from", Field::time(from)),
+                        ("until", Field::time(until)),
+                    ][usize::from(is_only)..],
+                )
             };
 
         let lineage = state.lineage();
@@ -38,7 +48,7 @@ impl Names {
             let event = &lineage.event(link.giver).event;
             print("table", id, &event.source, (from.replace(event.time), Some(event.time)))?;
         }
-        print("table", id, &self.table, (from, state.renamed_away().map(|it| it.time)))?;
+        print("table", id, state.table.name(), (from, state.renamed_away().map(|it| it.time)))?;
 
         let columns = &state.reading().columns;
         let ids = ids(columns, &lineage.joined());

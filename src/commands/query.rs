@@ -1,6 +1,6 @@
 //! `zipper query`.
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::Call;
@@ -8,8 +8,10 @@ use crate::catalog::TableState;
 use crate::catalog::settings::same_name;
 use crate::model::row::Row;
 use crate::model::time::{Moment, Utc};
+use crate::model::value::Value;
 use crate::proto::Grain;
 use crate::read::{Added, AsOf, Cut, Reader, grain_of, key_prefixes};
+use crate::zip::condition::Condition;
 use crate::zip::visibility::open_hold;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
@@ -25,6 +27,13 @@ pub struct Query {
     /// `day` folds a change-grain table into days
     #[arg(long)]
     pub grain: Option<Grain>,
+    /// Only the versions that meet this, such as "city IN ('Oslo', 'Lima') AND balance < 0"
+    #[arg(long = "where", value_name = "CONDITION")]
+    pub condition: Option<Condition>,
+    /// Only these columns, in this order
+    #[arg(long, value_name = "COL,...", value_delimiter = ',')]
+    #[serde(default)]
+    pub columns: Vec<String>,
 }
 
 impl Query {
@@ -38,11 +47,31 @@ impl Query {
             note_hold(call, state)?;
 
             let (columns, mut added) = (&table_view.columns, Added::new(table_view, grain));
-            call.out.header(
-                columns.shown.iter().map(|&id| &columns.all[id].name).chain(&added.names),
-            )?;
+            // The version's own columns follow the source's.
+            let (names, width) = (added.names.clone(), columns.all.len());
+            let find = |name: &str| match names.iter().position(|it| same_name(it, name.trim())) {
+                Some(nth) => Ok((width + nth, Added::sql_type(grain, nth))),
+                None => columns.find_shown(name).map(|id| (id, columns.all[id].sql_type.clone())),
+            };
+            let condition = self.condition.as_ref().map(|it| it.bind(&find, &table_view.zone));
+            let condition = condition.transpose().map_err(|cause| anyhow!("--where: {cause}"))?;
+            let wanted = self.columns.iter().map(|name| find(name).map(|(id, _)| id));
+            let mut wanted: Vec<usize> =
+                wanted.collect::<Result<_, _>>().map_err(|cause| anyhow!("--columns: {cause}"))?;
+            if wanted.is_empty() {
+                wanted.extend(columns.shown.iter().copied().chain(width..width + names.len()));
+            }
+            let name =
+                |&id: &usize| columns.all.get(id).map_or_else(|| &names[id - width], |it| &it.name);
+            call.out.header(wanted.iter().map(name))?;
             let mut print = |life, row: &Row| {
-                call.out.row(columns.shown.iter().map(|&id| row.get(id)).chain(added.values(life)))
+                let mut own = [Value::NULL; 3];
+                own.iter_mut().zip(added.values(life)).for_each(|(own, value)| *own = value);
+                let value = |id: usize| if id < width { row.get(id) } else { own[id - width] };
+                match condition.as_ref().is_none_or(|condition| condition.holds(&value)) {
+                    true => call.out.row(wanted.iter().map(|&id| value(id))),
+                    false => Ok(()),
+                }
             };
             for prefix in prefixes {
                 let is_wanted =

@@ -3,6 +3,8 @@
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::plans::called;
+use super::tables::{Tables, required};
 use super::{Call, Consent};
 use crate::catalog::TableState;
 use crate::catalog::settings::{self, Overrides, SOURCE_COLUMN};
@@ -10,7 +12,7 @@ use crate::config::nearest;
 use crate::engine::Node;
 use crate::model::key;
 use crate::model::time::{Micros, Zone};
-use crate::ops::rebuild::{check_history, check_reach, rebuild, refusal};
+use crate::ops::rebuild::{Rebuilding, check_history, check_reach, rebuild, refusal};
 use crate::progress::{Ticker, counted};
 use crate::proto::{Action, Grain, Operation, Settings, Spec, action};
 use crate::read::{Reader, View};
@@ -18,9 +20,10 @@ use crate::sorter::Sorter;
 use crate::zip::visibility::Hold;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[command(mut_group("Tables", required))]
 pub struct Rebuild {
-    /// The table, as database.table. What the flags leave out comes from the configuration
-    pub table: String,
+    #[command(flatten)]
+    pub tables: Tables,
     #[command(flatten)]
     pub overrides: Overrides,
     /// The zone in which its days end
@@ -31,14 +34,15 @@ pub struct Rebuild {
 }
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[command(mut_group("Tables", required))]
 pub struct Drop {
-    /// The table, as database.table
-    pub table: String,
+    #[command(flatten)]
+    pub tables: Tables,
     #[command(flatten)]
     pub consent: Consent,
 }
 
-fn describe(spec: &Spec) -> String {
+pub fn describe(spec: &Spec) -> String {
     format!(
         "key {}, {} grain, time zone {}",
         spec.key.join(","),
@@ -47,11 +51,36 @@ fn describe(spec: &Spec) -> String {
     )
 }
 
+pub fn report_progress(call: &mut Call) -> impl FnMut(&str, u64) {
+    let mut ticker = Ticker::default();
+    move |name, done| {
+        if ticker.is_due() {
+            let _ = call.out.note(format!("{name}: {} so far", counted(done, "change")));
+        }
+    }
+}
+
 impl Rebuild {
     pub fn run(&self, call: &mut Call) -> Result<()> {
-        let (node, name) = (&call.instance.node, &self.table);
-        let catalog = node.catalog();
-        let state = catalog.table(name)?;
+        let (node, catalog) = (&call.instance.node, call.instance.node.catalog());
+        let states = self.tables.select(&catalog)?;
+        let all = states.iter().map(|state| self.plan(call, state)).collect::<Result<Vec<_>>>()?;
+        let names = || states.iter().map(|state| state.table.name());
+        let which = called(names());
+        if !call.confirm(&self.consent, format!("Rebuild {which}? Ingestion waits meanwhile."))? {
+            return Ok(());
+        }
+        let mut details = Vec::from_iter(all.iter().map(|it| describe(&it.settings.spec)));
+        details.dedup();
+        let changes = states.iter().map(|it| catalog.counters(&it.table).changes()).sum();
+        let (names, counts) = (names().map(String::from).collect(), [("changes", changes)]);
+        let entry = call.log_entry("rebuild", &self.consent, names, details.join("; "), &counts);
+        rebuild(node, &all, entry, &mut report_progress(call))?;
+        call.out.say(format!("Rebuilt {which}."))
+    }
+
+    fn plan(&self, call: &mut Call, state: &TableState) -> Result<Rebuilding> {
+        let (node, name) = (&call.instance.node, state.table.name());
         check_reach(state)?;
         let settings = Settings { spec: self.spec(call, state)?, ..state.settings() };
         settings::check_exclude(&node.config, &settings.spec, state)?;
@@ -63,15 +92,16 @@ impl Rebuild {
             "{name} already has these settings\nhint: `zipper run` reads the configuration only at its start, so stop it and rebuild, or give the new setting as a flag"
         );
         node.read(|view| check_key(node, view, state, &settings.spec.key))?;
+        let rebuilding = Rebuilding { settings: settings.clone(), is_undo: false };
         // The rebuild itself checks this, once no more changes can arrive.
         if self.consent.dry_run || !self.consent.yes {
             let _files = node.files.read_recursive();
-            node.read(|view| check_history(node, view, &settings))?;
+            node.read(|view| check_history(node, view, &rebuilding))?;
         }
-        let changes = catalog.counters(&state.table).changes();
+        let changes = node.catalog().counters(&state.table).changes();
         let (old, new) = (describe(&state.table.spec), describe(&settings.spec));
         call.out.card(&[
-            ("table", name.as_str().into()),
+            ("table", name.into()),
             ("now", old.into()),
             ("after", new.as_str().into()),
             ("changes", changes.into()),
@@ -79,27 +109,12 @@ impl Rebuild {
         if (state.table.spec.grain(), settings.spec.grain()) == (Grain::Change, Grain::Day) {
             call.out.note("warning: only each day's last version shows. `rebuild --grain change` brings the others back, unless `keep_changes` has thinned them")?;
         }
-        if !call.confirm(&self.consent, format!("Rebuild {name}? Ingestion waits meanwhile."))? {
-            return Ok(());
-        }
-        let entry = call.log_entry(
-            "rebuild",
-            &self.consent,
-            vec![name.clone()],
-            new,
-            &[("changes", changes)],
-        );
-        let mut ticker = Ticker::default();
-        rebuild(node, &settings, entry, &mut |done| {
-            if ticker.is_due() {
-                let _ = call.out.note(format!("{name}: {} so far", counted(done, "change")));
-            }
-        })?;
-        call.out.say(format!("Rebuilt {name}."))
+        Ok(rebuilding)
     }
 
     fn spec(&self, call: &Call, state: &TableState) -> Result<Spec> {
-        let (config, name, old) = (&call.instance.node.config, &self.table, &state.table.spec);
+        let (config, old) = (&call.instance.node.config, &state.table.spec);
+        let name = &old.name;
         let configured = config.tables.get(name).and_then(|table| table.key.as_ref());
         let key = Some(&self.overrides.key)
             .filter(|key| !key.is_empty())
@@ -164,10 +179,9 @@ fn check_key(node: &Node, view: &View, state: &TableState, key: &[String]) -> Re
         table_view.columns.named(SOURCE_COLUMN).iter().for_each(|&id| selected[id] = false);
         selected
     };
-    let masks = |hold: &Hold| hold.end.as_ref().is_some_and(|end| !end.resume.columns.is_empty());
     ensure!(
         without_source(key) == without_source(&table.spec.key)
-            || !table_view.holds.iter().any(masks),
+            || !table_view.holds.iter().any(Hold::skips_columns),
         refusal(name, format!("{name} has a column skip, which follows rows by their present key"))
     );
     let (old, new) = (table_view.columns.select(&table.spec.key), table_view.columns.select(key));
@@ -217,30 +231,36 @@ fn check_key(node: &Node, view: &View, state: &TableState, key: &[String]) -> Re
 
 impl Drop {
     pub fn run(&self, call: &mut Call) -> Result<()> {
-        let (node, name) = (&call.instance.node, &self.table);
-        let catalog = node.catalog();
-        let table = &catalog.table(name).context("nothing was dropped")?.table;
-        let changes = catalog.counters(table).changes();
-        call.out.card(&[
-            ("table", name.as_str().into()),
-            ("settings", describe(&table.spec).into()),
-            ("changes", changes.into()),
-        ])?;
-        if !call.confirm(
-            &self.consent,
-            format!("Remove {name} and all its history? `undo` cannot take this back."),
-        )? {
+        let (node, catalog) = (&call.instance.node, call.instance.node.catalog());
+        let states = self.tables.select(&catalog).context("nothing was dropped")?;
+        let (mut total, mut details) = (0, Vec::new());
+        for TableState { table, .. } in &states {
+            let (changes, settings) = (catalog.counters(table).changes(), describe(&table.spec));
+            call.out.card(&[
+                ("table", table.name().into()),
+                ("settings", settings.as_str().into()),
+                ("changes", changes.into()),
+            ])?;
+            total += changes;
+            details.push(settings);
+        }
+        details.dedup();
+        let names = || states.iter().map(|state| state.table.name());
+        let (which, kept) =
+            (called(names()), humantime::format_duration(node.config.backup.retain.0));
+        let question =
+            format!("Drop {which}, with all the history? `undo` can take this back for {kept}.");
+        if !call.confirm(&self.consent, question)? {
             return Ok(());
         }
-        let entry = call.log_entry(
-            "drop",
-            &self.consent,
-            vec![name.clone()],
-            describe(&table.spec),
-            &[("changes", changes)],
-        );
-        let actions = vec![Action { table: name.clone(), kind: Some(action::Kind::Drop(true)) }];
-        node.writer()?.operate(Operation { actions, entry: Some(entry) })?;
-        call.out.say(format!("Dropped {name}. Its next change starts a new history, unless `exclude_tables` leaves it out."))
+        let (tables, counts) = (names().map(String::from).collect(), [("changes", total)]);
+        let entry =
+            Some(call.log_entry("drop", &self.consent, tables, details.join("; "), &counts));
+        let actions = names().map(|name| Action::on(name, action::Kind::Shelve(true))).collect();
+        node.writer()?.operate(Operation { actions, entry })?;
+        call.out.say(format!(
+            "Dropped {which}. `zipper undo` takes this back for {kept}, and then the history is \
+             removed. A later change starts a new one, unless `exclude_tables` leaves it out."
+        ))
     }
 }

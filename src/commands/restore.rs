@@ -4,15 +4,17 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 
-use super::holds::{Method, Rewind, Tables};
+use super::holds::{Method, Rewind};
 use super::out::Out;
+use super::tables::Tables;
+use super::undo::undo_drop;
 use super::{Call, Consent};
 use crate::backup::{Checkpoints, Download, Remote};
 use crate::config::Config;
 use crate::disk;
 use crate::engine::{DataDir, Mode, Node};
 use crate::failpoint::step;
-use crate::model::time::{Moment, Utc, now};
+use crate::model::time::{Moment, Utc, Zone, now};
 use crate::progress::counted;
 use crate::proto::{Action, Expiry, Operation, action};
 use crate::service::Instance;
@@ -87,10 +89,7 @@ impl Restore {
             let newest = catalog.counters(&state.table).newest?;
             let expiry =
                 Expiry { before_serial: catalog.progress.next_serial, newest, arrived: now() };
-            Some(Action {
-                table: state.table.name().into(),
-                kind: Some(action::Kind::Expire(expiry)),
-            })
+            Some(Action::on(state.table.name(), action::Kind::Expire(expiry)))
         });
         let arrived = instance
             .node
@@ -113,16 +112,32 @@ impl Restore {
         writer.operate(Operation { actions: expire.collect(), entry: Some(entry) })?;
         drop(writer);
         if let Some(to) = self.to {
+            bring_back_dropped(call, to, &consent)?;
+            let catalog = instance.node.catalog();
             // A table that is held further back already shows nothing later.
             let later = catalog.with_rows().filter(|state| {
                 open_hold(&state.table).is_none_or(|hold| hold.to > to.end(&state.writing().zone))
             });
             let table: Vec<String> = later.map(|state| state.table.name().into()).collect();
             if !table.is_empty() {
-                let tables = Tables { table, all: false };
+                let tables = Tables::named(table);
                 Rewind { tables, to, method: Method::Auto, consent }.run(call)?;
             }
         }
         Ok(instance)
     }
+}
+
+/// The tables that were dropped after `to`, newest first.
+fn bring_back_dropped(call: &mut Call, to: Moment, consent: &Consent) -> Result<()> {
+    let catalog = call.instance.node.catalog();
+    let mut dropped =
+        Vec::from_iter(catalog.shelf.values().filter_map(|it| Some((it.shelved?.stamp, it))));
+    dropped.sort_by_key(|&(stamp, _)| std::cmp::Reverse(stamp));
+    for (stamp, table) in dropped {
+        if stamp.time > to.end(&Zone::named(&table.spec.time_zone)?) {
+            undo_drop(call, &[table], &format!("the drop of {}", Utc(stamp.time)), consent)?;
+        }
+    }
+    Ok(())
 }

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::Call;
+use super::tables::Tables;
 use crate::backup;
 use crate::catalog::TableState;
 use crate::engine::replay::replay;
@@ -17,6 +18,8 @@ use crate::zip::versions::Life;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 pub struct Verify {
+    #[command(flatten)]
+    pub tables: Tables,
     /// Also check every delta, checkpoint and backup file, and rebuild the state to compare
     #[arg(long)]
     pub deep: bool,
@@ -28,10 +31,12 @@ impl Verify {
         let _files = self.deep.then(|| node.files.read_recursive());
         node.read(|view| {
             let mut found = Vec::new();
-            for state in view.catalog.with_rows() {
+            for state in self.tables.select_stored(view.catalog)? {
                 note(&mut found, check_table(call, view, state))?;
             }
-            note(&mut found, node.store().read_through())?;
+            if self.tables.is_every() || self.deep {
+                note(&mut found, node.store().read_through())?;
+            }
             if self.deep {
                 check_files(call, view, &mut found)?;
                 note(&mut found, check_replay(call, view))?;

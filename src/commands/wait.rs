@@ -4,7 +4,7 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Call;
-use super::holds::Tables;
+use super::tables::{Tables, required};
 use crate::catalog::{Catalog, TableState};
 use crate::config::Period;
 use crate::error::NotYet;
@@ -16,6 +16,7 @@ use crate::source::kafka::{self, PartitionView, Watch};
 use crate::zip::visibility::open_hold;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[command(mut_group("Tables", required))]
 pub struct Wait {
     /// The day, in each table's time zone
     #[arg(long, value_name = "DATE")]

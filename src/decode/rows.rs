@@ -262,12 +262,15 @@ fn transaction(dialect: Dialect, op: Op, message: Message<'_>) -> (Transaction, 
     // Without GTIDs, Debezium's id is `file=binlog.000002,pos=157`.
     let began = || {
         let id = message.has(Field::TransactionId).then(|| message.text(Field::TransactionId))?;
-        id.rsplit_once("pos=")?.1.parse().ok()
+        id.rsplit_once("pos=")?.1.parse().ok().map(Transaction::beginning)
     };
     let transaction = Transaction {
         gtid,
         statement: (!sql.is_empty()).then(|| text_hash(sql)),
-        id: gtid.map_or_else(|| message.number(Field::Xid).or_else(began), |_| None),
+        id: gtid.map_or_else(
+            || message.number(Field::Xid).map(Transaction::xid).or_else(began),
+            |_| None,
+        ),
         thread: message.number(Field::Thread),
         row: message.has(Field::TotalOrder).then(|| message.number(Field::Row)).flatten(),
         is_whole_snapshot: op == Op::Snapshot

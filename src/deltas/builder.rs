@@ -10,7 +10,8 @@ use crate::model::packed::{Malformed, Unpacker, put_bytes, put_int, put_uint};
 use crate::model::time::Micros;
 use crate::model::transaction::text_hash;
 use crate::proto::{
-    Feed, Frame, Layout, Notice, Origin, Settings, Sign, TableEvent, TableSpan, Text, sign,
+    Feed, Frame, Layout, Notice, Origin, Settings, Sign, TableEvent, TableSpan, Text,
+    TransactionRanges, sign,
 };
 
 #[derive(Default)]
@@ -19,6 +20,7 @@ pub struct FrameBuilder {
     tables: HashMap<String, u32>,
     /// The oldest and newest time of each of the frame's tables.
     spans: Vec<Option<(Micros, Micros)>>,
+    transactions: Vec<TransactionRanges>,
     last_offset: i64,
     /// The texts that the frame has, by table and hash.
     texts: foldhash::HashSet<(u32, u64)>,
@@ -42,6 +44,7 @@ impl FrameBuilder {
             self.tables.insert(settings.spec.name.clone(), index);
             self.frame.tables.push(settings.clone());
             self.spans.push(None);
+            self.transactions.push(TransactionRanges::default());
             return index;
         };
         // A table that only its DDL had announced gets its key with its first row.
@@ -76,7 +79,11 @@ impl FrameBuilder {
         put_bytes(out, &self.scratch);
         self.last_offset = offset;
         self.frame.change_count += 1;
-        self.widen(self.frame.feeds[feed as usize].table, change.time);
+        let table = self.frame.feeds[feed as usize].table;
+        self.widen(table, change.time);
+        if let Some((id, _)) = change.transaction_id() {
+            self.transactions[table as usize].add(id);
+        }
     }
 
     /// Adds the texts that a change of this feed names, and that `find` has, if they are new here.
@@ -97,6 +104,7 @@ impl FrameBuilder {
         let (table, after) = (self.table(settings), self.frame.change_count);
         // A snapshot's DDL has no source time, yet `rebuild` must find it.
         self.widen(table, if event.snapshot { 0 } else { event.time });
+        event.transaction_ids().for_each(|(id, _)| self.transactions[table as usize].add(id));
         let previous = self.frame.notices.last().filter(|last| last.after == after);
         let event = TableEvent { nth: previous.map(|last| last.event.nth() + 1), ..event };
         self.frame.notices.push(Notice { table, origin, offset, after, event });
@@ -147,9 +155,10 @@ impl FrameBuilder {
 
     pub fn seal(mut self) -> Result<Sealed> {
         self.frame.changes.shrink_to_fit();
-        let spans = self.frame.tables.iter().zip(self.spans).filter_map(|(settings, span)| {
-            let (oldest, newest) = span?;
-            Some(TableSpan { table: settings.spec.name.clone(), oldest, newest })
+        let spans = self.frame.tables.iter().zip(self.spans).zip(self.transactions);
+        let spans = spans.filter_map(|((settings, span), ranges)| {
+            let ((oldest, newest), transactions) = (span?, ranges.bounded());
+            Some(TableSpan { table: settings.spec.name.clone(), oldest, newest, transactions })
         });
         let spans = spans.collect();
         Sealed::new(self.frame, spans)

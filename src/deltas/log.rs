@@ -79,7 +79,8 @@ impl Log {
         Ok(log)
     }
 
-    /// Appends frames and fsyncs them. If `together`, a crash keeps all of them or none.
+    /// Appends frames and fsyncs them. If `together`, a crash keeps all of them or none, and as
+    /// they may be any number, their headers are not returned.
     pub fn append(
         &mut self,
         frames: impl Iterator<Item = Result<Packed>>,
@@ -112,7 +113,7 @@ impl Log {
                 bytes += frame.size();
                 tip = Tip::from(&frame);
                 summarise(&mut summary, &frame);
-                written.push((FrameHeader { spans: Vec::new(), ..frame.header }, tip));
+                written.extend((!together).then_some((frame.header, tip)));
             }
             out.flush()?;
             step("frames written");

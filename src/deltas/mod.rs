@@ -24,6 +24,8 @@ pub fn cover(spans: &mut Vec<TableSpan>, span: &TableSpan) {
         Ok(index) => {
             spans[index].oldest = spans[index].oldest.min(span.oldest);
             spans[index].newest = spans[index].newest.max(span.newest);
+            let both = spans[index].transactions.take().zip(span.transactions.as_ref());
+            spans[index].transactions = both.and_then(|(own, its)| own.joined(its));
         }
         Err(index) => spans.insert(index, span.clone()),
     }

@@ -12,7 +12,7 @@ use super::{RawFrame, Tip, Unreadable, cover};
 use crate::disk;
 use crate::error::Damaged;
 use crate::model::time::{Micros, now};
-use crate::proto::{SegmentSummary, TableSpan};
+use crate::proto::{SegmentSummary, TableSpan, TransactionId};
 
 /// The log as of one commit. Later commits do not change it.
 #[derive(Clone)]
@@ -41,7 +41,7 @@ pub(super) fn summary_path(dir: &Path, first: u64) -> PathBuf {
 impl SegmentSummary {
     /// For a damaged segment, which may have held anything.
     pub(super) fn unknown(first: u64, Tip { epoch, sequence, checksum, next_serial }: Tip) -> Self {
-        let any = TableSpan { table: String::new(), oldest: Micros::MIN, newest: now() };
+        let any = TableSpan { oldest: Micros::MIN, newest: now(), ..TableSpan::default() };
         let (last, began, arrived, spans) = (sequence, now(), now(), vec![any]);
         SegmentSummary { first, last, epoch, checksum, next_serial, began, arrived, spans }
     }
@@ -50,6 +50,10 @@ impl SegmentSummary {
 impl TableSpan {
     pub fn is_of(&self, table: &str) -> bool {
         self.table == table || self.table.is_empty()
+    }
+
+    pub fn may_have(&self, id: TransactionId) -> bool {
+        self.transactions.as_ref().is_none_or(|ranges| ranges.may_have(id))
     }
 }
 

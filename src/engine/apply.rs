@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering;
 use anyhow::Result;
 use prost::Message;
 
+use super::late_reverts::LateReverts;
 use super::timelines::{self, Arrival, Route};
 use crate::catalog::tables::Tables;
 use crate::catalog::{Catalog, add_counts};
@@ -118,11 +119,13 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
     for (index, Cursor { topic, partition, .. }) in catalog.progress.cursors.iter().enumerate() {
         run.streams.insert((topic, *partition), index);
     }
+    let late_reverts = LateReverts::of(catalog);
     for committed in frames {
         run.take(store, committed)?;
+        late_reverts.extend(&mut run.tables, &committed.header, &committed.frame);
     }
     let Run { tables, mut progress, mut records, routes, mut arrivals, .. } = run;
-    let (tables, givers) = tables.finish(catalog, &mut records);
+    let (tables, givers, shelf) = tables.finish(catalog, &mut records);
 
     let large = is_large(frames) || store.always_writes_files.load(Ordering::Relaxed);
     let (mut edits, table_counters) =
@@ -154,7 +157,7 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
         last.set(key, value.as_deref())?;
     }
     store.commit(edits)?;
-    *catalog = Catalog { progress, tables, givers };
+    *catalog = Catalog { progress, tables, givers, shelf };
     Ok(())
 }
 

@@ -4,6 +4,7 @@ mod alarms;
 pub mod apply;
 mod compaction;
 mod data_dir;
+mod late_reverts;
 mod node;
 mod open;
 pub mod replay;

@@ -81,6 +81,7 @@ pub fn prune(node: &Node, copied: u64) -> Result<Pruned> {
     });
     let expired = base.map(expiring).unwrap_or_default();
     expire(node, &catalog, &expired)?;
+    forget_dropped(node, cutoff)?;
     node.catalog().with_rows().try_for_each(|state| thin(node, state))?;
 
     // An upload is waited for. A command that reads for longer goes first, until the next round.
@@ -128,6 +129,19 @@ fn expire(node: &Node, catalog: &Catalog, segments: &[&SegmentSummary]) -> Resul
     act(node, expiries.into_values().map(|(table, expiry)| (table, action::Kind::Expire(expiry))))
 }
 
+/// Removes for good the tables that were dropped before `cutoff`.
+fn forget_dropped(node: &Node, cutoff: Micros) -> Result<()> {
+    let catalog = node.catalog();
+    let due =
+        catalog.shelf.values().filter(|it| it.shelved.is_some_and(|it| it.stamp.time < cutoff));
+    let actions = Vec::from_iter(due.map(|it| Action::on(it.name(), action::Kind::Forget(it.id))));
+    if actions.is_empty() {
+        Ok(())
+    } else {
+        node.writer()?.operate(Operation { actions, entry: None })
+    }
+}
+
 /// Leaves out a table that has been rebuilt or dropped since it was looked at.
 fn act<'t>(
     node: &Node,
@@ -137,7 +151,7 @@ fn act<'t>(
     let catalog = node.catalog();
     let actions = actions.into_iter().filter_map(|(table, kind)| {
         catalog.tables.get(table.name()).filter(|now| now.table.id == table.id)?;
-        Some(Action { table: table.name().into(), kind: Some(kind) })
+        Some(Action::on(table.name(), kind))
     });
     let operation = Operation { actions: actions.collect(), entry: None };
     if operation.actions.is_empty() { Ok(()) } else { writer.operate(operation) }

@@ -139,9 +139,10 @@ impl<'a> Writer<'a> {
             *failure = Some(format!("{error:#}"));
             return Err(error);
         }
-        let dropped = before.with_rows().any(|old| {
-            catalog.tables.get(old.table.name()).is_none_or(|new| new.table.id != old.table.id)
-        });
+        let dropped = !Arc::ptr_eq(&before.shelf, &catalog.shelf)
+            || before.with_rows().any(|old| {
+                catalog.tables.get(old.table.name()).is_none_or(|new| new.table.id != old.table.id)
+            });
         let catalog = Arc::new(catalog);
         let live = Live {
             store: Arc::clone(&store),

@@ -9,6 +9,7 @@ pub mod packed;
 pub mod reading;
 pub mod record;
 pub mod row;
+mod span;
 pub(crate) mod spelling;
 pub mod sql_type;
 #[cfg(test)]
@@ -16,4 +17,5 @@ mod tests;
 pub mod time;
 pub mod to_json;
 pub mod transaction;
+pub mod transaction_id;
 pub mod value;

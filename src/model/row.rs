@@ -109,7 +109,7 @@ impl Row {
 }
 
 /// A value that outlives its row.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct KeptValue {
     pub kind: Kind,
     pub text: String,

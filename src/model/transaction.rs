@@ -24,7 +24,7 @@ pub struct Transaction {
     pub gtid: Option<Gtid>,
     /// The hash of the statement's SQL.
     pub statement: Option<u64>,
-    /// Maxwell's `xid`, or from Debezium without GTIDs the offset at which it began.
+    /// Made by `Transaction::xid` or `Transaction::beginning`.
     pub id: Option<u64>,
     pub thread: Option<u64>,
     /// The row's index in its event, if its position has its number in the transaction instead.
@@ -55,6 +55,8 @@ impl Marks {
     pub const FILLS: Marks = Marks(16);
     /// A row read from MySQL, which counts unless a change that it overtook explains it.
     pub const HEALS: Marks = Marks(32);
+    /// No operator asked for the heal, so it ends no revert.
+    pub const UNASKED: Marks = Marks(64);
     pub const LINKED: Marks = Marks(16 | 32);
 
     /// Whether it has any of them.
@@ -82,6 +84,16 @@ const WHOLE_SNAPSHOT: u8 = 0x40;
 const MARKED: u8 = 0x80;
 
 impl Transaction {
+    /// The `id` for Maxwell's `xid`.
+    pub fn xid(xid: u64) -> u64 {
+        xid << 1
+    }
+
+    /// The `id` for the offset at which it began, as Debezium sends it without GTIDs.
+    pub fn beginning(offset: u64) -> u64 {
+        offset << 1 | 1
+    }
+
     /// Writes nothing if nothing is known.
     #[inline]
     pub fn pack(&self, out: &mut Vec<u8>) {

@@ -1,14 +1,15 @@
 //! A value's meaning, apart from who spelt it.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 
 use super::cell::{Cell, Token};
 use super::spelling::number::{self, Digits};
 use super::spelling::temporal::{self, Wall};
-use super::spelling::{geometry, json};
+use super::spelling::{binary, geometry, json};
 use super::time::Zone;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Kind {
     /// Not sent.
     Absent,
@@ -88,6 +89,26 @@ impl<'a> Value<'a> {
             // Only zero has two spellings.
             (Kind::Integer, Kind::Integer) if self.text.len().max(other.text.len()) > 2 => false,
             _ => self.same_spelt_differently(other),
+        }
+    }
+
+    /// `None` if either is NULL, or is no value of the other's type.
+    pub fn order(self, other: Value) -> Option<Ordering> {
+        let either = |test: fn(Kind) -> bool| test(self.kind) || test(other.kind);
+        if self.is_null() || other.is_null() {
+            None
+        } else if self.same(other) {
+            Some(Ordering::Equal)
+        } else if either(Kind::is_numeric) {
+            Some(Digits::parse(self.text)?.order(Digits::parse(other.text)?))
+        } else if either(Kind::is_dated) {
+            Some(self.wall()?.cmp(&other.wall()?))
+        } else if either(|kind| kind == Kind::Time) {
+            Some(temporal::parse_time(self.text)?.cmp(&temporal::parse_time(other.text)?))
+        } else if either(|kind| kind == Kind::Binary) {
+            Some(binary::from_base64(self.text)?.cmp(&binary::from_base64(other.text)?))
+        } else {
+            Some(self.text.cmp(other.text))
         }
     }
 

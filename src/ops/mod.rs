@@ -7,5 +7,8 @@ mod link;
 pub mod mysql_load;
 pub mod rebuild;
 mod rehearsal;
+pub mod repair;
+pub mod revert;
 pub mod snapshots;
 mod stating;
+pub mod undrop;

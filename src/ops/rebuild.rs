@@ -1,6 +1,6 @@
 //! Builds a table again from its changes, with another key, grain or zone.
 //!
-//! The table is dropped and its changes, rewinds and resumes are logged again, all in one commit.
+//! The table is dropped and its changes and operations are logged again, all in one commit.
 //! A later replay therefore needs nothing from before the rebuild.
 
 use std::collections::{HashMap, HashSet};
@@ -49,8 +49,18 @@ pub fn check_reach(state: &TableState) -> Result<()> {
     Err(refusal(name, cause))
 }
 
+pub struct Rebuilding {
+    pub settings: Settings,
+    /// The settings are those from before its last rebuild.
+    pub is_undo: bool,
+}
+
 /// Refuses a new key under which the table would not read the same at every instant.
-pub fn check_history(node: &Node, view: &View, settings: &Settings) -> Result<()> {
+pub fn check_history(
+    node: &Node,
+    view: &View,
+    Rebuilding { settings, is_undo }: &Rebuilding,
+) -> Result<()> {
     let name = &settings.spec.name;
     let table = &view.catalog.table(name)?.table;
     // Their rewinds know its changes by the order of arrival, which a rebuild starts afresh.
@@ -67,7 +77,7 @@ pub fn check_history(node: &Node, view: &View, settings: &Settings) -> Result<()
             "{heir} carries the past of {name}, and has been rewound\nhint: nothing was changed; rebuild {heir} instead"
         );
     }
-    if settings.spec.key == table.spec.key {
+    if settings.spec.key == table.spec.key || *is_undo {
         return Ok(());
     }
     let is_kin = |other: &&Arc<TableState>| {
@@ -86,7 +96,8 @@ pub fn check_history(node: &Node, view: &View, settings: &Settings) -> Result<()
     // Another zone moves the loaded rows on purpose, and another grain only reads differently.
     let Spec { key, key_types, .. } = settings.spec.clone();
     let spec = Spec { key, key_types, ..table.spec.clone() };
-    let frames = frames(node, view, &Settings { spec, ..settings.clone() }, None, &mut drop)?;
+    let mut frames = Spool::new(&node.dir.tmp())?;
+    replace(node, view, &Settings { spec, ..settings.clone() }, &mut frames, &mut |_, _| ())?;
     let Outcome { lost, gained } = rehearse(node, view, table, frames)?;
     let may_gain = parts_rows(table, &view.catalog.counters(table), &settings.spec.key);
     let harm = match (lost, gained.filter(|_| !may_gain)) {
@@ -113,52 +124,92 @@ fn parts_rows(table: &Table, counters: &Counters, new: &[String]) -> bool {
     old.iter().all(|part| has(new, part)) && (adds_only_shard || !was_unique)
 }
 
+/// All in one commit. `progress` gets a table's name and how many changes are done.
 pub fn rebuild(
     node: &Node,
-    settings: &Settings,
+    all: &[Rebuilding],
     entry: LogEntry,
-    progress: &mut dyn FnMut(u64),
+    progress: &mut dyn FnMut(&str, u64),
 ) -> Result<()> {
     let _files = node.files.read_recursive();
-    let mut writer = node.writer()?;
-    let frames = node.read(|view| {
-        check_history(node, view, settings)?;
-        frames(node, view, settings, Some(entry), progress)
+    let (mut writer, mut spool, mut records) =
+        (node.writer()?, Spool::new(&node.dir.tmp())?, Vec::new());
+    node.read(|view| {
+        for rebuilding @ Rebuilding { settings, is_undo } in all {
+            check_history(node, view, rebuilding)?;
+            replace(node, view, settings, &mut spool, progress)?;
+            let table = &view.catalog.table(&settings.spec.name)?.table;
+            let record =
+                |former: &Spec| Action::on(table.name(), action::Kind::Rebuilt(former.clone()));
+            let kept =
+                &table.rebuilds[..table.rebuilds.len().saturating_sub(usize::from(*is_undo))];
+            records.extend(
+                kept.iter().map(|it| Action { first: Some(it.stamp), ..record(&it.former) }),
+            );
+            records.extend((!is_undo).then(|| record(&table.spec)));
+        }
+        Ok(())
     })?;
-    writer.commit_together(frames)
+    spool.push(operation(Vec::new(), records, Some(entry))?)?;
+    writer.commit_together(spool)
 }
 
-/// The frames that drop the table and build it again.
-fn frames(
+pub(super) fn operation(
+    tables: Vec<Settings>,
+    actions: Vec<Action>,
+    entry: Option<LogEntry>,
+) -> Result<Sealed> {
+    let operation = Some(Operation { actions, entry });
+    Sealed::new(Frame { tables, operation, ..Frame::default() }, Vec::new())
+}
+
+/// Adds the frames that drop the table and build it again.
+fn replace(
     node: &Node,
     view: &View,
     settings: &Settings,
-    entry: Option<LogEntry>,
-    progress: &mut dyn FnMut(u64),
-) -> Result<Spool> {
+    spool: &mut Spool,
+    progress: &mut dyn FnMut(&str, u64),
+) -> Result<()> {
+    let (name, state) = (&settings.spec.name, view.catalog.table(&settings.spec.name)?);
+    spool.push(operation(Vec::new(), vec![Action::on(name, action::Kind::Drop(true))], None)?)?;
+    let keep_id = Action::on(name, action::Kind::KeepId(state.table.lasting_id()));
+    spool.push(operation(vec![settings_at(state, settings, 0)], vec![keep_id], None)?)?;
+    relog(node, view, (state, settings), spool, progress)
+}
+
+/// With the `ignore` of that time: today's would merge versions that were opened before it.
+fn settings_at(state: &TableState, settings: &Settings, serial: u64) -> Settings {
+    let mut settings = settings.clone();
+    if let Some(then) = state.table.option_history.iter().rfind(|since| since.serial <= serial) {
+        settings.options.ignore.clone_from(&then.options.ignore);
+    }
+    settings
+}
+
+/// Adds frames with all that has happened to a table, for whichever will have its name by then.
+pub(super) fn relog(
+    node: &Node,
+    view: &View,
+    (state, settings): (&TableState, &Settings),
+    spool: &mut Spool,
+    progress: &mut dyn FnMut(&str, u64),
+) -> Result<()> {
     let (name, View { catalog, segments, .. }) = (&settings.spec.name, view);
-    let state = catalog.table(name)?;
     check_reach(state)?;
     let zone = Zone::named(&settings.spec.time_zone)?;
     let keeps_sql = Exclusions::new(&node.config, catalog).allow_sql();
     let rewriter = Rewriter { view, state, settings, zone, keeps_sql };
-    let act = |kind| Action { table: name.clone(), kind: Some(kind) };
-    let operation = |tables, actions, entry| {
-        let operation = Some(Operation { actions, entry });
-        Sealed::new(Frame { tables, operation, ..Frame::default() }, Vec::new())
-    };
+    let act = |kind| Action::on(name, kind);
     let redo = |step: &Step| {
         let action = step.kind.clone().map(|kind| match kind {
             step::Kind::Rewind(rewind) => act(action::Kind::Rewind(rewind)),
             step::Kind::Resume(resume) => act(action::Kind::Resume(resume)),
         });
-        operation(vec![rewriter.settings_at(step.serial)], Vec::from_iter(action), None)
+        let action = action.map(|action| Action { first: Some(step.stamp()), ..action });
+        operation(vec![settings_at(state, settings, step.serial)], Vec::from_iter(action), None)
     };
 
-    let mut spool = Spool::new(&node.dir.tmp())?;
-    spool.push(operation(Vec::new(), vec![act(action::Kind::Drop(true))], None)?)?;
-    let keep_id = act(action::Kind::KeepId(state.table.lasting_id()));
-    spool.push(operation(vec![rewriter.settings_at(0)], vec![keep_id], None)?)?;
     let mut steps = state.table.steps.iter().peekable();
     let mut changes = 0;
     let (table, tmp, memory) = (&state.table, &node.dir.tmp(), node.config.memory);
@@ -169,7 +220,7 @@ fn frames(
             spool.push(redo(step)?)?;
         }
         let rewritten = rewriter.rewrite(frame, first_serial, &mut changes)?;
-        progress(changes);
+        progress(name, changes);
         spool.push(rewritten)
     })?;
     // Only the repeats may be missing, as the timelines never held them.
@@ -192,9 +243,12 @@ fn frames(
     let dismissal = Dismissal { ids: table.dismissed.clone(), lost_events: 0 };
     let rest = doubts.chain(table.loading.iter().cloned().map(action::Kind::Loading));
     let rest = rest.chain((!dismissal.ids.is_empty()).then_some(action::Kind::Dismiss(dismissal)));
-    let actions = verdicts.chain(warnings).chain(rest.map(act)).collect();
-    spool.push(operation(vec![settings.clone()], actions, entry)?)?;
-    Ok(spool)
+    let reverts = table
+        .reverts
+        .iter()
+        .map(|it| Action { first: Some(it.stamp), ..act(action::Kind::Revert(it.revert.clone())) });
+    let actions = verdicts.chain(warnings).chain(rest.map(act)).chain(reverts).collect();
+    spool.push(operation(vec![settings.clone()], actions, None)?)
 }
 
 struct Rewriter<'a> {
@@ -206,20 +260,9 @@ struct Rewriter<'a> {
 }
 
 impl Rewriter<'_> {
-    /// With the `ignore` of that time: today's would merge versions that were opened before it.
-    fn settings_at(&self, serial: u64) -> Settings {
-        let mut settings = self.settings.clone();
-        if let Some(then) =
-            self.state.table.option_history.iter().rfind(|since| since.serial <= serial)
-        {
-            settings.options.ignore.clone_from(&then.options.ignore);
-        }
-        settings
-    }
-
     /// The frame's part for this table, keyed afresh.
     fn rewrite(&self, frame: &Frame, serial: u64, count: &mut u64) -> Result<Sealed> {
-        let settings = &self.settings_at(serial);
+        let settings = &settings_at(self.state, self.settings, serial);
         let name = &settings.spec.name;
         let is_ours = |table: u32| frame.tables[table as usize].spec.name == *name;
         let keeps_key = settings.spec.key == self.state.table.spec.key;

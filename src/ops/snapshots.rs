@@ -23,12 +23,7 @@ pub fn judge(table: &str, snapshot: &Noted, verdict: Verdict) -> Vec<Action> {
         source: snapshot.event.source.clone(),
         replaces: snapshot.replaces,
     });
-    Vec::from_iter(
-        verdict.map(|verdict| Action {
-            table: table.into(),
-            kind: Some(action::Kind::Snapshot(verdict)),
-        }),
-    )
+    Vec::from_iter(verdict.map(|verdict| Action::on(table, action::Kind::Snapshot(verdict))))
 }
 
 /// The snapshots that have not been looked at, with their tables' names. A hold puts that off.

@@ -12,6 +12,8 @@ use crate::model::time::Micros;
 use crate::proto::{Action, Frame, Table, TableSpan};
 use crate::sorter::Sorter;
 
+const KEY_BYTES_AT_ONCE: usize = 2 << 20;
+
 /// Some of a table's changes.
 #[derive(Clone, Copy)]
 pub struct Reach {
@@ -143,6 +145,26 @@ impl ChangedKeys {
             }
         }
         Ok(())
+    }
+
+    pub fn push(&mut self, number: u32, key: &[u8]) -> Result<()> {
+        self.tables.insert(number);
+        self.keys.push(&[&number.to_be_bytes(), key].concat(), &[])
+    }
+
+    /// The same as `visit`, many keys at a time.
+    pub fn batches(self, mut visit: impl FnMut(u32, &[Vec<u8>]) -> Result<()>) -> Result<()> {
+        let (mut table, mut keys, mut bytes) = (0, Vec::new(), 0);
+        self.visit(|number, key| {
+            if !keys.is_empty() && (number != table || bytes >= KEY_BYTES_AT_ONCE) {
+                visit(table, &std::mem::take(&mut keys))?;
+                bytes = 0;
+            }
+            (table, bytes) = (number, bytes + key.len() + size_of::<Vec<u8>>());
+            keys.push(key.to_vec());
+            Ok(())
+        })?;
+        if keys.is_empty() { Ok(()) } else { visit(table, &keys) }
     }
 
     pub fn has_table(&self, number: u32) -> bool {

@@ -35,15 +35,24 @@ pub type Visit<'v> = dyn FnMut(&Frame, u64) -> Result<()> + 'v;
 impl Frames<'_> {
     pub fn each(&self, visit: &mut Visit) -> Result<()> {
         let (table, (from, to)) = (self.table, self.times);
-        let segments = self.view.segments;
-        if table.expired() >= Some(from) {
-            let retained = segments.first_serial()?;
-            self.gather(retained.unwrap_or(self.view.catalog.progress.next_serial), visit)?;
-        }
+        self.expired(visit)?;
         let wanted =
             |span: &TableSpan| span.is_of(table.name()) && span.oldest <= to && span.newest >= from;
-        segments
-            .matching(table.created, wanted, |raw| visit(&raw.frame()?, raw.header.first_serial))
+        self.view.segments.matching(table.created, wanted, |raw| {
+            match table.owns_frame(raw.header.sequence) {
+                true => visit(&raw.frame()?, raw.header.first_serial),
+                false => Ok(()),
+            }
+        })
+    }
+
+    /// Only those that have left the deltas, which takes a pass over the table.
+    pub fn expired(&self, visit: &mut Visit) -> Result<()> {
+        if self.table.expired() < Some(self.times.0) {
+            return Ok(());
+        }
+        let retained = self.view.segments.first_serial()?;
+        self.gather(retained.unwrap_or(self.view.catalog.progress.next_serial), visit)
     }
 
     fn gather(&self, before_serial: u64, visit: &mut Visit) -> Result<()> {

@@ -2,7 +2,9 @@
 
 mod as_of;
 pub mod changed;
+pub mod changes;
 pub mod frames;
+pub mod hits;
 pub mod plan;
 pub mod timelines;
 mod versions;

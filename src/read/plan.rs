@@ -1,4 +1,4 @@
-//! What a rewind, a resume or an undo would do to tables, found by folding the keys that it
+//! What a rewind, a resume, a revert or an undo would do to tables, found by folding the keys that it
 //! touches both ways.
 
 use std::path::Path;
@@ -9,9 +9,11 @@ use super::View;
 use super::changed::{ChangedKeys, Reach};
 use super::timelines::{Folding, Folds, Timelines};
 use super::versions::digest;
+use crate::catalog::lineage::Givers;
 use crate::error::Damaged;
 use crate::model::key;
 use crate::model::row::Row;
+use crate::model::time::Micros;
 use crate::progress::{Ticker, counted, grouped};
 use crate::proto::Table;
 use crate::zip::entry::Entry;
@@ -19,7 +21,6 @@ use crate::zip::table_view::TableView;
 use crate::zip::versions::{Life, Tick, tick};
 
 const SAMPLES: usize = 5;
-const KEY_BYTES_AT_ONCE: usize = 2 << 20;
 /// A thread is worth starting for this many keys.
 const LEAST_SHARE: usize = 1024;
 
@@ -46,6 +47,8 @@ pub struct Effect {
 pub struct Proposal<'a> {
     pub before: &'a Table,
     pub after: Table,
+    /// The catalog's, afterwards.
+    pub givers: &'a Givers,
     /// The changes that it can hide or show.
     pub reach: Reach,
 }
@@ -64,10 +67,13 @@ impl Proposal<'_> {
     }
 
     fn table_views(&self, view: &View) -> [TableView; 2] {
-        [self.before, &self.after].map(|table| TableView::reading(table, &view.catalog.givers))
+        [
+            TableView::reading(self.before, &view.catalog.givers),
+            TableView::reading(&self.after, self.givers),
+        ]
     }
 
-    fn on_all_keys(&self, view: &View, mut on_key: impl FnMut()) -> Result<Effect> {
+    pub fn on_all_keys(&self, view: &View, mut on_key: impl FnMut()) -> Result<Effect> {
         let table_views = self.table_views(view);
         let mut both = Comparison::new(view, &table_views, self.reach);
         let mut timelines = Timelines::new(view, &table_views[0], &[]);
@@ -78,7 +84,8 @@ impl Proposal<'_> {
         Ok(both.finish())
     }
 
-    fn on_keys(&self, view: &View, keys: &[Vec<u8>], cores: usize) -> Result<Effect> {
+    pub fn on_keys(&self, view: &View, keys: &[Vec<u8>]) -> Result<Effect> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(8);
         let table_views = self.table_views(view);
         let compare = |share| {
             Comparison::new(view, &table_views, self.reach).keys(view, &table_views[0], share)
@@ -123,26 +130,12 @@ impl Planner<'_> {
         }
         let Some(changed) = changed else { return Ok(effects) };
 
-        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(8);
-        let mut compare = |number: u32, keys: Vec<Vec<u8>>| {
-            if !keys.is_empty() {
-                let proposal = &proposals[number as usize];
-                effects[number as usize].merge(proposal.on_keys(view, &keys, cores)?);
-                report(proposal, keys.len() as u64);
-            }
-            anyhow::Ok(())
-        };
-        let (mut table, mut keys, mut bytes) = (0, Vec::new(), 0);
-        changed.visit(|number, key| {
-            if number != table || bytes >= KEY_BYTES_AT_ONCE {
-                compare(table, std::mem::take(&mut keys))?;
-                (table, bytes) = (number, 0);
-            }
-            bytes += key.len() + size_of::<Vec<u8>>();
-            keys.push(key.to_vec());
+        changed.batches(|number, keys| {
+            let proposal = &proposals[number as usize];
+            effects[number as usize].merge(proposal.on_keys(view, keys)?);
+            report(proposal, keys.len() as u64);
             Ok(())
         })?;
-        compare(table, keys)?;
         Ok(effects)
     }
 
@@ -187,16 +180,20 @@ impl<'a> Comparison<'a> {
         let folds = table_views.each_ref().map(|it| Folds::new(it, it.grain, horizon));
         let TableView { grain, zone, .. } = &table_views[0];
         let is_by_time = reach.from_frame > view.catalog.progress.sequence;
-        let settled = if is_by_time { tick(*grain, zone, reach.after) } else { Tick::MIN };
+        let settled = if is_by_time && reach.after > Micros::MIN {
+            tick(*grain, zone, reach.after)
+        } else {
+            Tick::MIN
+        };
         Comparison { folds, settled, lives: Default::default(), effect: Effect::default() }
     }
 
     fn keys(mut self, view: &View, table_view: &TableView, keys: &[Vec<u8>]) -> Result<Effect> {
         let mut timelines = Timelines::new(view, table_view, keys.first().map_or(&[], |it| it));
         // What came before such an entry is the same either way, unless some rule looks back.
-        let TableView { grain, zone, holds, has_loads, is_sharded, .. } = table_view;
-        let settled =
-            if holds.is_empty() && !has_loads && !is_sharded { self.settled } else { Tick::MIN };
+        let TableView { grain, zone, holds, has_rules, has_loads, is_sharded, .. } = table_view;
+        let looks_back = !holds.is_empty() || *has_rules || *has_loads || *is_sharded;
+        let settled = if looks_back { Tick::MIN } else { self.settled };
         let may_begin = |entry: &Entry| {
             tick(*grain, zone, entry.effective) < settled && table_view.states_whole_row(entry)
         };
@@ -209,7 +206,8 @@ impl<'a> Comparison<'a> {
 
     fn key(&mut self, key: &[u8], fold: impl FnOnce(&mut [Folding]) -> Result<()>) -> Result<()> {
         let counts = |[old, new]: &[Folds; 2]| {
-            [old.own.held.wrapping_sub(new.own.held), old.own.applied.wrapping_sub(new.own.applied)]
+            let [old, new] = [old, new].map(Folds::counts);
+            [0, 1, 2].map(|nth| old[nth].wrapping_sub(new[nth]))
         };
         let (earlier, settled) = (counts(&self.folds), self.settled);
         let [mut note_old, mut note_new] = self.lives.each_mut().map(|lives| {
@@ -237,7 +235,7 @@ impl<'a> Comparison<'a> {
 
 impl Effect {
     /// Adds the effect on later keys.
-    fn merge(&mut self, other: Effect) {
+    pub fn merge(&mut self, other: Effect) {
         macro_rules! add {
             ($($count:ident),*) => { $(self.$count += other.$count;)* };
         }

@@ -38,6 +38,13 @@ impl<'a> Folds<'a> {
         let relay = (!table_view.steps.is_empty()).then(|| Relay::new(table_view, horizon));
         Folds { own: Fold::new(table_view, grain, horizon), relay }
     }
+
+    /// How many changes have been held, applied and taken out so far.
+    pub fn counts(&self) -> [u64; 3] {
+        let givers = self.relay.iter().flat_map(|relay| &relay.givers);
+        let taken_out = self.own.taken_out + givers.map(|fold| fold.taken_out).sum::<u64>();
+        [self.own.held, self.own.applied, taken_out]
+    }
 }
 
 /// Folds, and what takes their versions.

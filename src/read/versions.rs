@@ -210,6 +210,12 @@ impl Added {
         self.text.iter().zip(kinds).take(self.names.len()).map(|(text, kind)| Value { kind, text })
     }
 
+    /// That of the column at this place among `names`.
+    pub fn sql_type(grain: Grain, nth: usize) -> Option<SqlType> {
+        let time = if grain == Grain::Day { "date" } else { "timestamp(6)" };
+        [time, time, "bigint"][nth].parse().ok()
+    }
+
     pub fn show(grain: Grain, tick: Tick) -> String {
         match grain {
             Grain::Day => Day(tick as i32).to_string(),

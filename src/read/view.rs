@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::catalog::Catalog;
 use crate::deltas::Segments;
-use crate::proto::Table;
+use crate::proto::{Table, TransactionId};
 use crate::store::{Snapshot, keys};
 
 /// The history as of one commit. Nothing that is committed later shows in it.
@@ -17,5 +17,11 @@ impl View<'_> {
     /// A text that the table's changes name by its hash.
     pub fn text(&self, table: &Table, hash: u64) -> Result<Option<String>> {
         self.snapshot.get(&keys::text(table.id, hash))
+    }
+
+    /// A transaction's id as operators write it.
+    pub fn transaction(&self, table: &Table, id: TransactionId) -> Option<String> {
+        let others = self.catalog.tables.values().map(|state| &state.table);
+        id.show(|hash| [table].into_iter().chain(others).find_map(|it| self.text(it, hash).ok()?))
     }
 }

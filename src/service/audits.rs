@@ -200,7 +200,7 @@ fn audit(instance: &Instance, name: &str) -> Result<bool> {
         let (kind, warning) = (Kind::Warning.into(), Some(DIFFERS.into()));
         let event =
             TableEvent { kind, source: name.into(), time: began, warning, ..Default::default() };
-        let actions = vec![Action { table: name.into(), kind: Some(action::Kind::Doubt(event)) }];
+        let actions = vec![Action::on(name, action::Kind::Doubt(event))];
         node.writer()?.operate(Operation { actions, entry: None })?;
     }
     Ok(false)

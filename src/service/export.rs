@@ -16,10 +16,8 @@ use crate::read::{Cut, grain_of};
 use crate::sink::export::{Job, Outcome, target, threads};
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
-pub struct Export {
-    /// The table, as database.table
-    pub table: String,
-    /// A directory, or s3://bucket/prefix
+pub struct Exporting {
+    /// A directory, or s3://bucket/prefix. Several tables get a folder each there
     #[arg(long, value_name = "PATH", value_parser = absolute)]
     pub out: String,
     /// A plain snapshot: the rows at the end of this date, or at this instant
@@ -43,11 +41,26 @@ pub fn absolute(place: &str) -> Result<String> {
     Ok(std::path::absolute(path)?.to_str().context("the path is not UTF-8")?.into())
 }
 
-impl Export {
-    pub fn write(&self, instance: &Instance, is_stopped: &AtomicBool) -> Result<Outcome> {
+/// A table's folder in a place that has several.
+pub fn folder(place: &str, table: &str) -> Result<String> {
+    // A table's name stays one part of a path, which an engine takes for no pattern.
+    let name = table.char_indices().map(|(at, c)| {
+        let is_plain = c.is_alphanumeric() || "_-$".contains(c) || (c == '.' && at > 0);
+        if is_plain { c.into() } else { format!("@{:04x}", u32::from(c)) }
+    });
+    absolute(&format!("{}/{}", place.trim_end_matches('/'), name.collect::<String>()))
+}
+
+impl Exporting {
+    pub fn write(
+        &self,
+        instance: &Instance,
+        table: &str,
+        is_stopped: &AtomicBool,
+    ) -> Result<Outcome> {
         let (node, settings) = (&instance.node, &instance.node.config.export);
-        grain_of(node.catalog().table(&self.table)?, self.grain)?;
-        let mut target = target::at(&self.out, &self.table, settings)?;
+        grain_of(node.catalog().table(table)?, self.grain)?;
+        let mut target = target::at(&self.out, table, settings)?;
         let (location, data_dir) = (target.location(), real_path(&node.dir.root)?);
         ensure!(
             !location.strip_prefix("file://").is_some_and(|to| Path::new(to).starts_with(data_dir)),
@@ -58,7 +71,7 @@ impl Export {
         // The view is taken last, so that an export that had to wait never replaces a newer one.
         let earlier = target.claim()?;
         node.read(|view| {
-            let state = view.catalog.table(&self.table)?;
+            let state = view.catalog.table(table)?;
             let by_day =
                 settings.grain.filter(|&grain| grain == Grain::Day && self.as_of.is_none());
             let (grain, zone) = (grain_of(state, self.grain.or(by_day))?, &state.reading().zone);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::Instance;
-use super::export::{Export, absolute, summary};
+use super::export::{Exporting, folder, summary};
 use super::publication::{Publication, Record};
 use crate::catalog::{Catalog, TableState};
 use crate::model::time::{Day, Micros, now};
@@ -73,12 +73,7 @@ impl Instance {
                  `tables`, add it there"
             )
         })?;
-        // A table's name stays one part of a path, which an engine takes for no pattern.
-        let name = table.char_indices().map(|(at, c)| {
-            let is_plain = c.is_alphanumeric() || "_-$".contains(c) || (c == '.' && at > 0);
-            if is_plain { c.into() } else { format!("@{:04x}", u32::from(c)) }
-        });
-        absolute(&format!("{}/{}", url.trim_end_matches('/'), name.collect::<String>()))
+        folder(url, table)
     }
 
     /// The service publishes each table as it starts, so it need not ask the store.
@@ -129,7 +124,7 @@ impl Instance {
         let (table, began) = (state.table.name(), Instant::now());
         let outcome = self.export_place(table).and_then(|out| {
             let (as_of, grain, file_format) = Default::default();
-            Export { table: table.into(), out, as_of, grain, file_format }.write(self, is_stopped)
+            Exporting { out, as_of, grain, file_format }.write(self, table, is_stopped)
         });
         let outcome = outcome.with_context(|| format!("cannot publish {table}"));
         let mut records = self.exports.records.lock();

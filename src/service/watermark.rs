@@ -297,10 +297,9 @@ impl<'a> Watermarker<'a> {
                 && letters.of(&catalog, table) == 0
         });
         if !due.is_empty() {
-            let actions = due.iter().map(|&(table, end, _)| Action {
-                table: table.name().into(),
-                kind: Some(action::Kind::Complete(end)),
-            });
+            let actions = due
+                .iter()
+                .map(|&(table, end, _)| Action::on(table.name(), action::Kind::Complete(end)));
             writer.operate(Operation { actions: actions.collect(), entry: None })?;
         }
         for (table, _, day) in due {

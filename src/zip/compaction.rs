@@ -25,6 +25,12 @@ pub struct Compactor<'a> {
 impl Compactor<'_> {
     /// `entries` are the oldest part of a timeline, and all of it if `whole`.
     pub fn thin<'e>(&self, entries: &[Entry<'e>], whole: bool) -> Vec<Entry<'e>> {
+        // What is shown after a reverted change hangs on each one that follows.
+        let is_reverted =
+            |it: &Entry| self.table_view.reverts.iter().any(|rule| rule.selects(&it.change));
+        if entries.iter().any(is_reverted) || self.has_reverted_tombstone(entries) {
+            return entries.to_vec();
+        }
         let daily = self.table_view.grain == Grain::Day;
         let entries = self.retain(entries, |previous, entry, later| {
             daily && self.is_superseded(previous, entry, &later[0])
@@ -39,6 +45,11 @@ impl Compactor<'_> {
             entries.clear();
         }
         entries
+    }
+
+    fn has_reverted_tombstone(&self, entries: &[Entry]) -> bool {
+        let mut reverted = self.table_view.tombstones.iter().filter(|it| !it.reverts.is_empty());
+        reverted.any(|it| entries.first().is_some_and(|first| first.effective <= it.order_key.time))
     }
 
     /// Drops each entry that `needless` picks, given the kept one before it and those after it.
@@ -122,8 +133,9 @@ impl Compactor<'_> {
             ends.flat_map(|end| &end.resume.columns).flat_map(|name| columns.named(name));
         masked.any(|masked| {
             let cells = a.change.row.iter().zip(b.change.row.iter());
-            // A delete lifts the mask.
+            // A delete lifts the mask, and so does a snapshot or a load.
             a.change.op.removes()
+                || !a.is_logged()
                 || columns.mapping(a.layout, columns.era(&a.into())).is_none_or(|mapping| {
                     cells
                         .zip(&mapping.cells)

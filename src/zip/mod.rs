@@ -8,17 +8,20 @@
 //! versions   Oslo [1, 2]          Rome [3, 5]
 //! ```
 //!
-//! Whatever concerns a whole table (a TRUNCATE, DDL, a rename, a rewind, a skip) is stored once, with the
+//! Whatever concerns a whole table (a TRUNCATE, DDL, a rename, a rewind, a revert) is stored once, with the
 //! table, and takes part in every key's fold. So it costs the same however large the table is,
 //! and it also reaches the changes that are still on their way.
 
 pub mod compaction;
+pub mod condition;
+pub mod damage;
 pub mod entry;
 pub mod fold;
 pub mod implied;
-mod masks;
 pub mod order;
+pub mod overlay;
 pub mod renames;
+pub mod reverts;
 pub mod table_view;
 #[cfg(test)]
 mod tests;

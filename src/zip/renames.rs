@@ -16,7 +16,7 @@ use crate::proto::Grain;
 /// The folds of a table's givers.
 pub struct Relay<'a> {
     table_view: &'a TableView,
-    givers: Vec<Fold<'a>>,
+    pub givers: Vec<Fold<'a>>,
     /// For each rename, what is on its way from the giver to the heir.
     passing: Vec<Vec<Passed>>,
 }

@@ -6,16 +6,20 @@
 //! ```
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::entry::Entry;
 use super::order::key::OrderKey;
+use super::reverts::Rule;
 use super::tombstone::{RangeTombstone, conversions};
 use super::visibility::{self, Hold};
-use crate::catalog::columns::Columns;
+use crate::catalog::columns::{Columns, Era};
 use crate::catalog::inheritance::{Carried, Inheritance};
 use crate::catalog::lineage::{Givers, Lineage, Link, Side, Step, closes_rows};
 use crate::catalog::servers::strangers;
 use crate::model::cell::Token;
+use crate::model::change::Op;
+use crate::model::row::Row;
 use crate::model::time::{Micros, Zone};
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::table_event::Kind;
@@ -31,6 +35,11 @@ pub struct TableView {
     pub columns: Columns,
     pub excluded: Vec<String>,
     pub holds: Vec<Hold>,
+    pub reverts: Vec<Rule>,
+    /// Some member of its lineage has a revert or a column skip.
+    pub has_rules: bool,
+    /// The sequence of a revert whose damage the folds note.
+    pub watched: Option<u64>,
     pub has_loads: bool,
     pub covered: Option<Micros>,
     pub complete: Option<Micros>,
@@ -67,7 +76,7 @@ impl Table {
         let mut table = self.clone();
         (table.thinned, table.complete, table.warnings, table.partitions) = Default::default();
         (table.expiries, table.doubts, table.dismissed, table.audited) = Default::default();
-        table.loading.clear();
+        (table.loading, table.rebuilds, table.absences) = Default::default();
         let strangers = strangers(self);
         for seen in &mut table.layouts {
             seen.producers.clear();
@@ -95,11 +104,6 @@ impl Table {
         }
     }
 
-    /// The table with no rewind, resume or skip: the source as it is.
-    pub fn unruled(&self) -> Table {
-        Table { steps: Vec::new(), ..self.clone() }
-    }
-
     /// The table without its open hold.
     pub fn released(&self) -> Table {
         let mut table = self.clone();
@@ -118,6 +122,23 @@ impl TableView {
     /// The table as the source has it, by which new changes are placed.
     pub fn writing(table: &Table, givers: &Givers) -> TableView {
         TableView::new(table, givers, None, |_| true)
+    }
+
+    /// The table with no rewind, skip or revert: the source as it is.
+    pub fn of_source(table: &Table, givers: &Givers) -> TableView {
+        let mut givers = givers.clone();
+        let reverted = givers.values_mut().filter(|giver| !giver.reverts.is_empty());
+        reverted.for_each(|giver| Arc::make_mut(giver).reverts.clear());
+        TableView::reading(
+            &Table { steps: Vec::new(), reverts: Vec::new(), ..table.clone() },
+            &givers,
+        )
+    }
+
+    pub fn watching(mut self, sequence: u64) -> TableView {
+        self.watched = Some(sequence);
+        self.givers.iter_mut().for_each(|giver| giver.watched = Some(sequence));
+        self
     }
 
     fn new(
@@ -143,7 +164,7 @@ impl TableView {
         }
         let mut places = vec![Vec::new(); views.len()];
         for (member, table) in lineage.members.iter().enumerate() {
-            let TableView { tombstones, columns, skew, .. } = &mut views[member];
+            let TableView { tombstones, columns, skew, reverts, .. } = &mut views[member];
             let strangers = strangers(table);
             let is_own = |noted: &Noted| !strangers.iter().any(|it| it.told(&noted.event));
             let converting = table.conversions.iter().filter(|it| is_own(it)).map(|noted| {
@@ -163,19 +184,27 @@ impl TableView {
                 let is_earlier = |it: &RangeTombstone| it.order_key.precedes(&order_key, *skew);
                 tombstones.extend(std::iter::from_fn(|| others.next_if(is_earlier)));
                 places[member].push(tombstones.len());
-                tombstones.extend(counts(noted).then(|| RangeTombstone {
-                    order_key,
-                    closes: match noted.event.kind() {
-                        _ if !is_own(noted) => false,
-                        kind if index < beginnings[member] => kind == Kind::FullLoad,
-                        Kind::Handover => closes_rows(table, index, givers),
-                        kind => kind != Kind::Takeover,
-                    },
-                    ..RangeTombstone::of(table, noted)
+                tombstones.extend(counts(noted).then(|| {
+                    RangeTombstone {
+                        order_key,
+                        reverts: Vec::from_iter(
+                            (0..reverts.len())
+                                .filter(|&it| reverts[it].revert.selects_event(&noted.event)),
+                        ),
+                        closes: match noted.event.kind() {
+                            _ if !is_own(noted) => false,
+                            kind if index < beginnings[member] => kind == Kind::FullLoad,
+                            Kind::Handover => closes_rows(table, index, givers),
+                            kind => kind != Kind::Takeover,
+                        },
+                        ..RangeTombstone::of(table, noted)
+                    }
                 }));
             }
             tombstones.extend(others);
         }
+        let has_rules = views.iter().any(|view| view.has_rules);
+        views.iter_mut().for_each(|view| view.has_rules = has_rules);
         let place = |side: Side| Side { tombstone: places[side.member][side.tombstone], ..side };
         let renames = lineage.links.iter().zip(carried).map(|(link, carried)| {
             let link = Link { giver: place(link.giver), heir: place(link.heir), ..*link };
@@ -197,11 +226,16 @@ impl TableView {
         let strangers_layouts = (0..)
             .zip(&table.layouts)
             .filter(|(_, seen)| strangers.iter().any(|it| it.sent(&seen.layout)));
+        let zone = Zone::named(&table.spec.time_zone).unwrap_or(Zone::UTC);
+        let reverts = table.reverts.iter().filter_map(|it| Rule::new(it, &columns, &zone));
         TableView {
+            reverts: reverts.collect(),
+            has_rules: !table.reverts.is_empty() || holds.iter().any(Hold::skips_columns),
+            watched: None,
             name: table.name().into(),
             table: table.id,
             grain: table.spec.grain(),
-            zone: Zone::named(&table.spec.time_zone).unwrap_or(Zone::UTC),
+            zone,
             skew: table.options().max_clock_skew,
             covered: visibility::covered_through(table, &holds),
             has_loads: table.layouts.iter().any(|seen| seen.layout.dialect() == Dialect::Mysql),
@@ -240,6 +274,16 @@ impl TableView {
             && !self.is_strangers(entry.layout)
             && mapping.is_some_and(|mapping| mapping.unsent.is_empty())
             && entry.change.row.iter().all(|cell| cell.token != Token::Absent)
+    }
+
+    /// The row as an update's before image or a delete has it.
+    pub fn found_by(&self, Entry { change, layout, .. }: &Entry, era: Era) -> Option<Row> {
+        let before = change.before.or((change.op == Op::Delete).then(Default::default))?;
+        Some(
+            self.columns
+                .mapping(*layout, era)?
+                .row(self.columns.all.len(), before.over(change.row)),
+        )
     }
 
     #[inline]

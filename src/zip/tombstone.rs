@@ -9,9 +9,10 @@
 
 use super::entry::Entry;
 use super::order::key::OrderKey;
-use crate::catalog::columns::Columns;
+use crate::catalog::columns::{Columns, Era};
 use crate::model::change::Op;
 use crate::model::conversion::Conversion;
+use crate::model::row::Row;
 use crate::model::sql_type::{Family, SqlType};
 use crate::model::time::Zone;
 use crate::proto::table_event::Kind;
@@ -29,6 +30,8 @@ pub struct RangeTombstone {
     pub conversions: Vec<(usize, Conversion)>,
     /// The name that a shard goes on under.
     pub renamed_to: Option<String>,
+    /// The places of the table's reverts that select it.
+    pub reverts: Vec<usize>,
 }
 
 impl RangeTombstone {
@@ -41,6 +44,7 @@ impl RangeTombstone {
             shard: (subject != table.name()).then(|| subject.into()),
             closes: false,
             conversions: Vec::new(),
+            reverts: Vec::new(),
             renamed_to: noted
                 .event
                 .renamed_to
@@ -66,6 +70,18 @@ impl RangeTombstone {
             }
             _ => false,
         }
+    }
+
+    /// Returns whether any value has changed.
+    pub fn convert(&self, row: &mut Row, columns: &Columns, era: Era) -> bool {
+        let mut is_changed = false;
+        for (id, conversion) in &self.conversions {
+            let is_default = row.is_absent(*id) && columns.all[*id].added;
+            let old =
+                if is_default { columns.all[*id].value_by_default(era) } else { row.get(*id) };
+            is_changed |= conversion.apply(old).map(|new| row.set(*id, new.get())).is_some();
+        }
+        is_changed
     }
 
     /// The source emptied the table, or put another in its place.

@@ -11,6 +11,7 @@
 use std::collections::BTreeSet;
 
 use super::order::key::OrderKey;
+use crate::catalog::columns::Columns;
 use crate::model::time::Micros;
 use crate::proto::{Resume, Step, Table, step};
 
@@ -73,6 +74,16 @@ pub fn open_hold(table: &Table) -> Option<Hold> {
 impl Hold {
     pub fn is_discarded(&self) -> bool {
         self.end.as_ref().is_some_and(|end| end.resume.discard)
+    }
+
+    pub fn skips_columns(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| !end.resume.columns.is_empty())
+    }
+
+    /// Whether its skip names a column.
+    pub fn masks(&self, columns: &Columns, column: usize) -> bool {
+        let mut names = self.end.iter().flat_map(|end| &end.resume.columns);
+        names.any(|name| columns.named(name).contains(&column))
     }
 }
 

@@ -28,7 +28,7 @@ fn they_outlast_the_deltas_and_a_rebuild() {
     (maxwell["xid"], maxwell["thread_id"], maxwell["query"]) = (90.into(), 8.into(), "x".into());
     home.ingest(&[with_sql(debezium(1, NONE, json!({"id": 1}))), numbered, maxwell]);
     let expected =
-        [json!(["3e11-ca:23", 7, SQL]), json!(["157", null, null]), json!(["90", 8, "x"])];
+        [json!(["3e11-ca:23", 7, SQL]), json!(["1:157", null, null]), json!(["90", 8, "x"])];
     for line in ["status", "checkpoint create", "rebuild db.t --grain change --yes"] {
         home.ok(line);
         assert_eq!(origins(&home, "db.t"), expected, "after {line}");

@@ -8,6 +8,7 @@ mod migrations;
 mod order;
 mod plain;
 mod renames;
+mod reverts;
 mod rig;
 mod simulation;
 mod source;

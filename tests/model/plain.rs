@@ -174,16 +174,33 @@ pub fn gone(log: &[Event], steps: &[Step], key: Key) -> Vec<usize> {
     gone.map(|effect| effect.event).collect()
 }
 
-/// The row after each applied change. A skipped column keeps its value until it next changes.
+/// The row after each applied change. A skipped column keeps its value until a change that is not
+/// left out alters it, or a snapshot or a load states the row.
 fn states(effects: &[Effect]) -> Vec<(i64, Option<Row>)> {
     let (mut source, mut good) = (None::<Row>, [None; 3]);
     let states = timed(effects, &[Fate::Applied]).into_iter().map(|(index, time)| {
-        let Effect { before, after, skipped_columns, .. } = effects[index];
-        let old = std::mem::replace(&mut source, after).or(before);
+        let Effect { event, kind, before, after, skipped_columns, .. } = effects[index];
+        let both = std::mem::replace(&mut source, after).or(before).zip(after);
+        let alters = |both: Option<(Row, Row)>, column: usize| {
+            both.is_none_or(|(old, new)| old[column] != new[column])
+        };
+        let is_skipped = |column: usize| skipped_columns[column] && alters(both, column);
+        let is_stated = kind != Kind::Logged && !(0..3).any(is_skipped);
+        let follows_a_gone_one = effects.iter().any(|it| {
+            (it.fate, it.kind) == (Fate::Gone, Kind::Logged)
+                && it.event < event
+                && it.before.or(it.after).is_some()
+        });
         for column in 0..3 {
-            good[column] = match old.zip(after) {
-                Some((old, new)) if old[column] == new[column] => good[column],
-                Some((old, _)) if skipped_columns[column] => good[column].or(Some(old[column])),
+            good[column] = match both {
+                Some((old, new)) if !is_stated => {
+                    match good[column].filter(|&it| it != old[column]) {
+                        kept if is_skipped(column) => kept.or(Some(old[column])),
+                        kept if old[column] == new[column] => kept,
+                        kept => kept
+                            .filter(|_| follows_a_gone_one && !alters(before.zip(after), column)),
+                    }
+                }
                 _ => None,
             };
         }

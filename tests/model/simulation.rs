@@ -23,6 +23,8 @@ struct Simulation {
     /// The snapshots among this many messages have been accepted.
     accepted: usize,
     steps: Vec<Step>,
+    /// They came before all the operations in `steps`.
+    rebuilds: usize,
     /// Whether `keep_changes` is set.
     thins: bool,
     /// The targets of the rewinds that went into the thinned past.
@@ -89,6 +91,7 @@ impl Simulation {
             sent: 0,
             accepted: 0,
             steps: Vec::new(),
+            rebuilds: 0,
             thins: rng.bool(),
             into_thinned: Vec::new(),
             forgotten: BTreeSet::new(),
@@ -209,6 +212,7 @@ impl Simulation {
         let is_operated = self.steps.iter().any(|step| !matches!(step, Step::Arrive(..)));
         if !is_operated && self.thinned == i64::MIN {
             self.rig.run("rebuild db.t --key id --yes");
+            self.rebuilds += 1;
         }
     }
 
@@ -286,7 +290,9 @@ impl Simulation {
 
     fn undo(&mut self) {
         let newest = self.steps.iter().rposition(|step| !matches!(step, Step::Arrive(..)));
-        assert_eq!(self.rig.attempt("undo --yes").is_ok(), newest.is_some());
+        let undoes_rebuild = newest.is_none() && self.rebuilds > 0 && self.thinned == i64::MIN;
+        assert_eq!(self.rig.attempt("undo --yes").is_ok(), newest.is_some() || undoes_rebuild);
+        self.rebuilds -= usize::from(undoes_rebuild);
         if let Some(Step::Rewind(to)) = newest.map(|index| self.steps.remove(index)) {
             let listed = self.into_thinned.iter().position(|&target| target == to);
             listed.map(|index| self.into_thinned.remove(index));

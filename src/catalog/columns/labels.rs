@@ -30,6 +30,7 @@ pub struct Column {
     /// The era that added it, and what the rows that were open then read.
     pub default: Option<(Era, KeptValue)>,
     pub added: bool,
+    pub is_generated: bool,
     pub dropped: Option<Era>,
     /// Lower-case names, each with the era from which it held.
     names: Vec<(Era, String)>,
@@ -154,6 +155,9 @@ impl Labels {
                 self.all[id].name = alteration.new_name().into();
             }
         }
+        if alteration.sql_type.is_some() {
+            self.all[id].is_generated = alteration.is_generated();
+        }
         self.all[id].declare(era, sql_type);
         self.all[id].mentioned = era;
     }
@@ -214,6 +218,7 @@ impl Labels {
             });
             let column = &mut self.all[id];
             column.added = true;
+            column.is_generated = other.is_generated;
             column.mentioned = if *is_sure { era } else { 0 };
             column.sql_type = other.sql_type.clone().or(column.sql_type.take());
             column.declare(era, other.declared_type().cloned());

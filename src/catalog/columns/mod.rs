@@ -9,6 +9,7 @@ use std::sync::OnceLock;
 
 use self::labels::Labels;
 pub use self::labels::{Column, Era};
+use crate::config::nearest;
 use crate::model::cell::Cell;
 use crate::model::reading::Reading;
 use crate::model::row::Row;
@@ -242,6 +243,19 @@ impl Columns {
         let lower = name.to_lowercase();
         let shown = self.shown.iter().find(|&&id| self.all[id].name.to_lowercase() == lower);
         shown.copied().or(self.bearers(name).next_back())
+    }
+
+    /// The one that a person meant by it at some time.
+    pub fn meant(&self, name: &str, time: Micros) -> Option<usize> {
+        self.bearer(name, self.era_at(time)).or_else(|| self.find(name))
+    }
+
+    /// The same as `find`, for a column that may be read. The error names the nearest.
+    pub fn find_shown(&self, name: &str) -> Result<usize, String> {
+        self.find(name.trim()).filter(|id| self.shown.contains(id)).ok_or_else(|| {
+            let guess = nearest(name, self.shown.iter().map(|&id| self.all[id].name.as_str()));
+            format!("there is no column {name}: did you mean {}?", guess.unwrap_or(""))
+        })
     }
 
     /// Whether the column that `name` means today has ever gone by `other`.

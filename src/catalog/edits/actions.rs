@@ -6,15 +6,35 @@ use crate::catalog::tables::Tables;
 use crate::model::time::{DAY, Micros};
 use crate::model::transaction::text_hash;
 use crate::proto::snapshot_verdict::Kind as Verdict;
-use crate::proto::{Action, Dismissal, Expiry, FrameHeader, Noted, Progress, Step, action, step};
+use crate::proto::{
+    Action, Counters, Dismissal, Expiry, FrameHeader, Noted, Progress, Rebuilt, Reverted, Shelved,
+    Stamp, Step, Table, action, step,
+};
 
 impl Tables {
     pub fn act(&mut self, action: &Action, header: &FrameHeader, progress: &mut Progress) {
         let Some(kind) = &action.kind else { return };
-        if let action::Kind::Drop(_) = kind {
-            self.remove(&action.table);
-            // A rebuild goes on to make it again.
-            self.may_forget |= !header.continued;
+        let stamp =
+            action.first.unwrap_or(Stamp { time: header.arrived, sequence: header.sequence });
+        let all = &mut progress.table_counters;
+        match *kind {
+            action::Kind::Drop(_) => {
+                self.remove(&action.table);
+                // A rebuild goes on to make it again.
+                self.may_forget |= !header.continued;
+            }
+            action::Kind::Shelve(_) => {
+                let table = self.id(&action.table).unwrap_or_default();
+                let counters = all.iter().find(|it| it.table == table).copied();
+                let counters = counters.unwrap_or(Counters { table, ..Counters::default() });
+                self.shelve(&action.table, Shelved { stamp, counters });
+            }
+            action::Kind::Unshelve(id) => {
+                all.extend(self.unshelve(id, header.sequence));
+                all.sort_by_key(|counters| counters.table);
+            }
+            action::Kind::Forget(id) => return self.forget(id),
+            _ => {}
         }
         let Some(table) = self.edit(&action.table) else { return };
         let place = progress.table_counters.binary_search_by_key(&table.id, |it| it.table);
@@ -40,6 +60,7 @@ impl Tables {
             newest,
             time: header.arrived,
             kind: Some(kind),
+            first: action.first,
         };
         match kind {
             action::Kind::Rewind(rewind) => table.steps.push(step(step::Kind::Rewind(*rewind))),
@@ -87,7 +108,33 @@ impl Tables {
                     (it.verdict, it.replaces) = (Some(verdict.kind), verdict.replaces)
                 });
             }
-            action::Kind::Drop(_) | action::Kind::Thin(_) => {}
+            action::Kind::Revert(revert) => {
+                table.add_revert(&Reverted { stamp, revert: revert.clone() })
+            }
+            action::Kind::Unrevert(stamp) => table.reverts.retain(|it| it.stamp != *stamp),
+            action::Kind::Rebuilt(former) => {
+                table.rebuilds.push(Rebuilt { stamp, former: former.clone() })
+            }
+            action::Kind::Drop(_)
+            | action::Kind::Shelve(_)
+            | action::Kind::Unshelve(_)
+            | action::Kind::Forget(_)
+            | action::Kind::Thin(_) => {}
+        }
+    }
+
+    /// Gives a revert to a table whose part of its transactions has only now arrived.
+    pub fn extend_revert(&mut self, name: &str, reverted: &Reverted) {
+        if self.get(name).is_some_and(|table| !table.reverts.contains(reverted)) {
+            self.edit(name).into_iter().for_each(|table| table.add_revert(reverted));
+        }
+    }
+}
+
+impl Table {
+    pub fn add_revert(&mut self, new: &Reverted) {
+        if let Err(place) = self.reverts.binary_search_by_key(&new.stamp, |it| it.stamp) {
+            self.reverts.insert(place, new.clone());
         }
     }
 }

@@ -51,6 +51,7 @@ pub struct Out<'a> {
 }
 
 /// One value of a report.
+#[derive(serde::Serialize, serde::Deserialize)]
 pub enum Field {
     Text(String),
     Number(String),
@@ -160,6 +161,13 @@ impl<'a> Out<'a> {
         self.buffer.extend_from_slice(for_terminal(text.as_ref()).as_bytes());
         self.buffer.push(b'\n');
         Ok(())
+    }
+
+    /// A line of a script, whatever the format. It must have no control character.
+    pub fn script(&mut self, line: &str) -> Result<()> {
+        self.buffer.extend_from_slice(line.as_bytes());
+        self.buffer.push(b'\n');
+        if self.buffer.len() >= 64 << 10 { self.flush() } else { Ok(()) }
     }
 
     /// Progress or a warning.

@@ -22,8 +22,9 @@ use super::rows::MAX_NAME_BYTES;
 use crate::model::time::Micros;
 use crate::proto::table_event::Kind;
 use crate::proto::{ForeignKey, Gtid, Position, TableEvent};
+pub use literal::Literal;
 use table::Body;
-use tokens::{Tokens, tokenize};
+pub use tokens::{Tokens, tokenize};
 
 const MAX_QUOTED_CHARS: usize = 200;
 

@@ -249,6 +249,7 @@ impl<'a> Body<'a> {
                 default,
                 charset: column.charset.clone(),
                 converts: converts.then_some(true),
+                is_generated: matches!(column.filling, Filling::Generated).then_some(true),
                 digits: column.float_scale.or(column.padding),
                 ..step(*kind, &column.name)
             });

@@ -1,5 +1,6 @@
 //! Numbers as digits, so that none is rounded on the way.
 
+use std::cmp::Ordering;
 use std::fmt::{Display, LowerExp, Write};
 
 use super::digits::are_digits;
@@ -70,6 +71,13 @@ impl<'a> Digits<'a> {
         let whole = if fraction.is_empty() { whole.trim_end_matches('0') } else { whole };
         let zero = whole.is_empty() && fraction.is_empty();
         (whole.bytes().chain(fraction.bytes()), if zero { 0 } else { point })
+    }
+
+    pub fn order(self, other: Digits) -> Ordering {
+        let sign = |it: Digits| i8::from(it.precision() > 0) * if it.negative { -1 } else { 1 };
+        let ((ours, our_point), (theirs, their_point)) = (self.significant(), other.significant());
+        let size = our_point.cmp(&their_point).then_with(|| ours.cmp(theirs));
+        sign(self).cmp(&sign(other)).then(if self.negative { size.reverse() } else { size })
     }
 
     pub fn precision(self) -> usize {

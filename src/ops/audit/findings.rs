@@ -8,6 +8,7 @@ use super::comparison::Difference;
 use crate::catalog::TableState;
 use crate::model::cell::Cells;
 use crate::model::time::Micros;
+use crate::model::transaction::Marks;
 use crate::proto::Layout;
 use crate::read::View;
 use crate::sorter::Sorter;
@@ -29,6 +30,8 @@ pub struct Findings {
     pub(super) layouts: Vec<Layout>,
     pub(super) read_at: Micros,
     pub(super) table: u32,
+    /// For the changes that heal them.
+    pub(super) marks: Marks,
 }
 
 impl Findings {

@@ -10,7 +10,7 @@ use crate::model::cell::Cells;
 use crate::model::change::{Change, Op};
 use crate::model::key;
 use crate::model::packed::Malformed;
-use crate::model::transaction::{Marks, Transaction};
+use crate::model::transaction::Transaction;
 use crate::ops::stating::{Stated, Stater};
 use crate::proto::{Action, Dismissal, LogEntry, Operation, action};
 use crate::zip::table_view::TableView;
@@ -46,7 +46,7 @@ impl Findings {
             .map(action::Kind::Dismiss)
             .into_iter()
             .chain(audited.map(action::Kind::Audited));
-        let actions = kinds.map(|kind| Action { table: name.into(), kind: Some(kind) }).collect();
+        let actions = kinds.map(|kind| Action::on(name, kind)).collect();
         self.state(node, name, &rows, Some(Operation { actions, entry }))
     }
 
@@ -62,11 +62,11 @@ impl Findings {
             let state = self.table_in(view, name)?;
             let (kin, table_view) = (
                 view.catalog.kin(&state.table),
-                TableView::reading(&state.table.unruled(), &view.catalog.givers),
+                TableView::of_source(&state.table, &view.catalog.givers),
             );
             let mut stater = Stater::new(Some(state), state.settings(), "audit");
             let (mut ours, mut transaction) = (Comparison::new(view, &table_view, &[]), Vec::new());
-            Transaction { marks: Marks::HEALS, ..Transaction::default() }.pack(&mut transaction);
+            Transaction { marks: self.marks, ..Transaction::default() }.pack(&mut transaction);
             let time = view
                 .catalog
                 .counters(&state.table)

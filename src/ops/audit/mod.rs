@@ -48,7 +48,7 @@ pub type CatchUp<'c> = dyn FnMut(Micros, &mut dyn FnMut() -> Result<bool>) -> Re
 pub struct Audit<'a> {
     pub node: &'a Node,
     pub name: &'a str,
-    /// Compare the table without its skips and discards, so that what an operator did stays done.
+    /// Compare the table without its skips, discards and reverts, so that what an operator did stays done.
     pub is_of_source: bool,
     pub catch_up: &'a mut CatchUp<'a>,
     /// Is told how many rows have been read, and may stop the audit.
@@ -81,6 +81,7 @@ impl Audit<'_> {
             layouts,
             read_at,
             table,
+            marks: if self.is_of_source { Marks::HEALS.and(Marks::UNASKED) } else { Marks::HEALS },
         };
         let mut suspects = node.read(|view| {
             let table_view = self.view_of(view, view.catalog.table(name)?);
@@ -110,8 +111,10 @@ impl Audit<'_> {
     }
 
     fn view_of(&self, view: &View, state: &TableState) -> TableView {
-        let table = if self.is_of_source { state.table.unruled() } else { state.table.released() };
-        TableView::reading(&table, &view.catalog.givers)
+        match self.is_of_source {
+            true => TableView::of_source(&state.table, &view.catalog.givers),
+            false => TableView::reading(&state.table.released(), &view.catalog.givers),
+        }
     }
 
     fn wait(&mut self, link: &mut Link, time: Micros) -> Result<bool> {

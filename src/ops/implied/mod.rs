@@ -223,8 +223,7 @@ impl Round<'_> {
         let ended =
             told.iter().filter(|it| !doubts.contains(it)).cloned().map(action::Kind::Retract);
         let new = doubts.iter().filter(|it| !told.contains(it)).cloned().map(action::Kind::Doubt);
-        let actions =
-            ended.chain(new).map(|kind| Action { table: table.name().into(), kind: Some(kind) });
+        let actions = ended.chain(new).map(|kind| Action::on(table.name(), kind));
         let operation = Operation { actions: actions.collect(), entry: None };
         if operation.actions.is_empty() { Ok(()) } else { self.node.writer()?.operate(operation) }
     }

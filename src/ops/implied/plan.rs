@@ -54,8 +54,11 @@ impl<'c> Plan<'c> {
             return None;
         }
         // A row moves to its new key as the operator has left it. A cascade follows the source.
-        let ruled = || if key_changes.is_empty() { table.unruled() } else { table.released() };
-        let view = (!table.steps.is_empty()).then(|| TableView::reading(&ruled(), &catalog.givers));
+        let view =
+            (!table.steps.is_empty() || state.reading().has_rules).then(|| match key_changes[..] {
+                [] => TableView::of_source(table, &catalog.givers),
+                _ => TableView::reading(&table.released(), &catalog.givers),
+            });
         let later = catalog.kin(table).into_iter().flat_map(|table| table.later_keys());
         let keys = later.map(|key| (key::prefix(Some(key)), key.clone())).collect();
         let mut plan = Plan { state, view, links: Vec::new(), key_changes, keys };
@@ -114,10 +117,12 @@ impl<'c> Plan<'c> {
         for table in catalog.kin(&self.state.table) {
             let events = [&table.tombstones, &table.schema_changes, &table.conversions];
             events.into_iter().flatten().for_each(|noted| add(noted.encode_to_vec()));
+            table.absences.iter().for_each(|absence| add(absence.encode_to_vec()));
             add([table.id.encode_to_vec(), table.options().encode_to_vec()].concat());
         }
         let ends = self.view().holds.iter().filter_map(|hold| hold.end.as_ref());
         ends.for_each(|end| add([end.until.encode_to_vec(), end.resume.encode_to_vec()].concat()));
+        self.view().reverts.iter().for_each(|rule| add(rule.revert.encode_to_vec()));
         hash.digest()
     }
 }

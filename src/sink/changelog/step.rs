@@ -14,9 +14,10 @@ use crate::catalog::lineage::{Givers, Lineage};
 use crate::deltas::Tip;
 use crate::engine::Node;
 use crate::error::is_damage;
-use crate::proto::{Action, ChangelogMark, Table, action};
+use crate::proto::{Action, ChangelogMark, Reverted, Table, action};
 use crate::read::View;
 use crate::read::changed::ChangedKeys;
+use crate::read::changes::{Scan, What};
 use crate::store::Cursor;
 use crate::zip::entry::{Entry, entries};
 use crate::zip::order::key::OrderKey;
@@ -56,7 +57,10 @@ impl<'a> Step<'a> {
     ) -> Result<Step<'a>> {
         let stored = view.catalog.ids();
         let mut all = [from, to].into_iter().flat_map(|it| it.tables.iter().chain(&it.givers));
-        let is_gone = |table: &&Table| !view.catalog.tables.contains_key(table.name());
+        let live = |table: &Table| {
+            view.catalog.tables.get(table.name()).filter(|it| it.table.id == table.id)
+        };
+        let is_gone = |table: &&Table| live(table).is_none();
         let gone = all.find(|table| !stored.contains(&table.id));
         if let Some(table) = gone.or(from.tables.iter().chain(&to.tables).find(is_gone)) {
             return Err(unknown(format!("{} was dropped or rebuilt", table.name().escape_debug())));
@@ -69,14 +73,43 @@ impl<'a> Step<'a> {
             Givers::from_iter(mark.givers.iter().map(|it| (it.lasting_id(), Arc::new(it.clone()))))
         });
         let earlier: BTreeMap<u32, &Table> = from.tables.iter().map(|t| (t.id, t)).collect();
-        let mut tables = BTreeMap::new();
-        for after in &to.tables {
+        let (mut tables, tmp) = (BTreeMap::new(), node.dir.tmp());
+        let mut touched = ChangedKeys::new(&tmp, node.config.memory / 16);
+        for (place, after) in (0..).zip(&to.tables) {
             let before = earlier.get(&after.id).copied();
-            let is_whole =
-                before.is_none_or(|it| !folds_alike((it, &givers[0]), (after, &givers[1])));
-            tables.insert(after.name(), TableStep { before, after, place: 0, is_whole });
+            let mut is_whole = true;
+            if let Some((before, state)) = before.zip(live(after)) {
+                let changed = before.reverts.iter().chain(&after.reverts);
+                let changed = Vec::from_iter(
+                    changed.filter(|it| before.reverts.contains(it) != after.reverts.contains(it)),
+                );
+                let reverted = (!changed.is_empty())
+                    .then(|| Table { reverts: after.reverts.clone(), ..before.clone() });
+                is_whole = !folds_alike(
+                    (reverted.as_ref().unwrap_or(before), &givers[0]),
+                    (after, &givers[1]),
+                );
+                for Reverted { revert, .. } in changed {
+                    let tables = [&**state];
+                    Scan::new(view, &tables, (&tmp, node.config.memory / 4))
+                        .selected(revert, &mut |found| match found.what {
+                            What::Row(key, _) => touched.push(place, key),
+                            What::Event(_) => {
+                                is_whole = true;
+                                Ok(())
+                            }
+                        })
+                        .or_else(|error| {
+                            if is_damage(&error) {
+                                Err(unknown("its deltas are gone"))
+                            } else {
+                                Err(error)
+                            }
+                        })?;
+                }
+            }
+            tables.insert(after.name(), TableStep { before, after, place, is_whole });
         }
-        tables.values_mut().zip(0..).for_each(|(table, place)| table.place = place);
         let kin = |table: &TableStep<'a>| Lineage::of(table.after, &givers[1]).members;
         // Thinning keeps the versions of the table as it is now, and of expired changes only.
         let thins_too_much = |action: &Action| {
@@ -87,10 +120,10 @@ impl<'a> Step<'a> {
                 || tables.get(action.table.as_str()).zip(live).is_some_and(|(table, live)| {
                     thin.before_serial > from.next_serial
                         || table.is_whole
+                        || table.before.is_some_and(|it| it.reverts != table.after.reverts)
                         || !folds_alike((table.after, &givers[1]), (&live.table, &live.givers))
                 })
         };
-        let mut touched = ChangedKeys::new(&node.dir.tmp(), node.config.memory / 16);
         let partial = tables.values().filter(|table| !table.is_whole);
         let read = touched.since(
             view.segments,
@@ -129,6 +162,9 @@ impl<'a> Step<'a> {
         }
         let mut open = None;
         touched.visit(|place, key| {
+            if viewed[&place].0.is_whole {
+                return Ok(());
+            }
             open.take_if(|(last, _)| *last != place);
             let (_, differ) = open.get_or_insert_with(|| {
                 let (table, table_views) = &viewed[&place];

@@ -85,6 +85,7 @@ impl Basis {
         let mut hash = Xxh3::with_seed(table.created);
         hash.update(&table.spec.encode_to_vec());
         table.steps.iter().for_each(|step| hash.update(&step.encode_to_vec()));
+        table.reverts.iter().for_each(|it| hash.update(&it.stamp.encode_to_vec()));
         hash.digest()
     }
 }

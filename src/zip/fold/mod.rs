@@ -1,9 +1,10 @@
 //! Folds a key's timeline into its versions, a page at a time:
 //!
 //! ```text
-//! entries ─▶ merge range tombstones ─▶ pull snapshots back ─▶ filter ─▶ whole rows ─▶ masks ─▶ zipper
+//! entries ─▶ merge range tombstones ─▶ pull snapshots back ─▶ filter ─▶ whole rows ─▶ overlay ─▶ zipper
 //! ```
 
+mod apart;
 mod census;
 mod passed;
 mod row;
@@ -18,13 +19,14 @@ use anyhow::Result;
 
 pub use self::census::Census;
 pub use self::passed::Passed;
-use self::shards::Shards;
+use self::shards::{Shard, Shards};
 pub use self::trace::{Told, Trace, Traced};
+use super::damage::Damage;
 use super::entry::{Entry, entries};
-use super::masks::Masks;
 use super::order::key::OrderKey;
 use super::order::loads::LoadMerger;
 use super::order::log::LONGEST_WAIT;
+use super::overlay::Overlay;
 use super::table_view::TableView;
 use super::tombstone::RangeTombstone;
 use super::versions::{Emit, State, Zipper};
@@ -43,7 +45,6 @@ pub struct Fold<'a> {
     horizon: u64,
     filter: VisibilityFilter<'a>,
     zipper: Zipper<'a>,
-    masks: Masks,
 
     loads: Option<LoadMerger>,
 
@@ -67,6 +68,16 @@ pub struct Fold<'a> {
     row: Row,
     spare: Row,
     alive: bool,
+    /// Unless the history shows just that.
+    overlay: Option<Overlay>,
+    /// The serials of the key's reverted changes, each with its rule's place.
+    reverted: Vec<(u64, usize)>,
+    /// A skip or a discard has hidden one of the key's changes from the binlog.
+    has_hidden: bool,
+    /// For the revert that the view is watching.
+    damage: Option<Box<Damage>>,
+    /// The last change that was applied to the key.
+    previous_change: Option<(Marks, Shard<'a>)>,
     shards: Shards<'a>,
     /// The highest serial among the key's streamed entries so far.
     last_streamed: Option<u64>,
@@ -77,8 +88,21 @@ pub struct Fold<'a> {
     pub held: u64,
     /// Values that a column skip took out.
     pub skipped_values: u64,
+    /// Changes that a revert took out, in whole or in part.
+    pub taken_out: u64,
+    /// What the watched revert's changes did to the last key.
+    pub findings: Option<Findings<'a>>,
     pub census: Option<Census>,
     pub trace: Option<Trace>,
+}
+
+pub struct Findings<'a> {
+    pub damage: Box<Damage>,
+    /// The row that the source has, and the one that it should have.
+    pub source: Option<Row>,
+    pub shown: Option<Row>,
+    /// The source table that it belongs in.
+    pub holder: &'a str,
 }
 
 struct Waiting<'a> {
@@ -105,7 +129,6 @@ impl<'a> Fold<'a> {
             horizon,
             filter: VisibilityFilter::new(&table_view.holds, table_view.covered),
             zipper: Zipper::new(table_view, grain),
-            masks: Masks::new(table_view),
             loads: LoadMerger::new(table_view),
             next_tombstone: 0,
             next_streamed_tombstone: 0,
@@ -118,12 +141,19 @@ impl<'a> Fold<'a> {
             past: None,
             spare: Row::default(),
             alive: false,
+            overlay: None,
+            reverted: Vec::new(),
+            has_hidden: false,
+            damage: None,
+            previous_change: None,
             shards: Shards::default(),
             last_streamed: None,
             unsettled: None,
             applied: 0,
             held: 0,
             skipped_values: 0,
+            taken_out: 0,
+            findings: None,
             census: None,
             trace: None,
         }
@@ -163,7 +193,7 @@ impl<'a> Fold<'a> {
         self.merged_page(&rest, emit)?;
         self.upcoming = None;
         for place in self.next_tombstone..table_view.tombstones.len() {
-            if !self.alive && self.waiting.is_empty() {
+            if !self.has_row() && self.waiting.is_empty() {
                 break;
             }
             self.pass(place, None, emit)?;
@@ -172,12 +202,36 @@ impl<'a> Fold<'a> {
         self.settle(emit)?;
         self.zipper.finish(emit)?;
         self.filter.next_key();
-        self.masks.lift();
+        self.findings = self.damage.take().map(|damage| Findings {
+            damage,
+            source: self.alive.then(|| self.row.clone()),
+            shown: self.shown().cloned(),
+            holder: self.holder(),
+        });
+        (self.overlay, self.previous_change, self.has_hidden) = (None, None, false);
+        self.reverted.clear();
         self.census.iter_mut().for_each(Census::next_key);
         (self.next_tombstone, self.next_streamed_tombstone) = (0, 0);
         (self.previous, self.last_streamed, self.alive) = (None, None, false);
         self.shards.clear();
         Ok(())
+    }
+
+    /// In the source, or in the history.
+    #[inline]
+    fn has_row(&self) -> bool {
+        self.alive || self.overlay.is_some()
+    }
+
+    #[inline]
+    fn shown(&self) -> Option<&Row> {
+        self.overlay.as_ref().map_or(self.alive.then_some(&self.row), |it| it.shown.as_ref())
+    }
+
+    fn holder(&self) -> &'a str {
+        let last = self.previous_change.and_then(|(_, shard)| shard);
+        let current = self.shards.current().filter(|_| self.table_view.is_sharded);
+        current.or(last).unwrap_or(&self.table_view.name)
     }
 
     #[inline]
@@ -276,7 +330,7 @@ impl<'a> Fold<'a> {
             emit,
         )?;
         // Whatever has the name next is another table.
-        if matches!(kind, Kind::Handover | Kind::Drop) && !self.alive {
+        if matches!(kind, Kind::Handover | Kind::Drop) && !self.has_row() {
             self.past.iter_mut().for_each(Vec::clear);
         }
         Ok(())

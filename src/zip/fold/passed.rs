@@ -7,32 +7,42 @@
 
 use crate::catalog::columns::Era;
 use crate::model::change::Op;
-use crate::model::row::{KeptValue, Row};
+use crate::model::row::Row;
+use crate::zip::damage::Damage;
+use crate::zip::overlay::Overlay;
 use crate::zip::visibility::Moment;
 
 #[derive(Clone)]
 pub struct Passed {
     pub moment: Moment,
     pub era: Era,
+    /// Both of the source's row.
     pub op: Op,
     pub row: Row,
-    /// The masked columns, with what they read.
-    pub good: Vec<(usize, KeptValue)>,
+    pub overlay: Option<Overlay>,
+    pub damage: Option<Box<Damage>>,
 }
 
 impl Passed {
     /// From the giver's columns to the heir's.
     pub fn translate(&mut self, columns: &[(usize, usize)], width: usize) {
-        let mut row = Row::default();
-        row.reset(width);
-        for &(from, to) in columns.iter().filter(|_| !self.op.removes()) {
-            if !self.row.is_absent(from) {
-                row.set(to, self.row.get(from));
-            }
+        for given in self.rows() {
+            let mut row = Row::default();
+            row.reset(width);
+            columns.iter().for_each(|&(from, to)| row.set(to, given.get(from)));
+            *given = row;
         }
-        self.row = row;
-        self.good.retain_mut(|(column, _)| {
-            columns.iter().find(|(from, _)| from == column).map(|&(_, to)| *column = to).is_some()
-        });
+        let Some(Damage { hit, since, .. }) = self.damage.as_deref_mut() else { return };
+        for given in [Some(hit), since.as_mut().map(|it| &mut it.1)].into_iter().flatten() {
+            let mut own = vec![false; width];
+            columns.iter().for_each(|&(from, to)| own[to] = given.get(from) == Some(&true));
+            *given = own;
+        }
+    }
+
+    pub fn rows(&mut self) -> impl Iterator<Item = &mut Row> {
+        let shown = self.overlay.as_mut().and_then(|it| it.shown.as_mut());
+        let left = self.damage.as_mut().and_then(|it| it.left.as_mut());
+        [(!self.op.removes()).then_some(&mut self.row), shown, left].into_iter().flatten()
     }
 }

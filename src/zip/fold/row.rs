@@ -21,7 +21,6 @@ use crate::model::transaction::Marks;
 use crate::proto::Grain;
 use crate::proto::table_event::Kind;
 use crate::zip::entry::Entry;
-use crate::zip::masks::Transition;
 use crate::zip::tombstone::RangeTombstone;
 use crate::zip::versions::{Emit, State, tick};
 use crate::zip::visibility::{Moment, Verdict};
@@ -39,7 +38,11 @@ impl<'a> Fold<'a> {
         let (table_view, is_change) = (self.table_view, !moment.is_tombstone);
         let (time, options) = match self.filter.judge(moment) {
             Verdict::Applied { time, options } => (time, options),
-            Verdict::Hidden => return Ok(()),
+            Verdict::Hidden => {
+                self.has_hidden |= matches!(cause, Cause::Entry(entry) if entry.is_logged())
+                    && table_view.covered < Some(moment.time);
+                return Ok(());
+            }
             Verdict::Held => {
                 self.held += u64::from(is_change);
                 return Ok(());
@@ -52,30 +55,34 @@ impl<'a> Fold<'a> {
         }) {
             self.settle(emit)?;
         }
-        let (op, mapping) = match cause {
+        let op = match cause {
             Cause::Entry(entry) if !entry.change.op.removes() => {
-                let mapping = table_view.columns.mapping(entry.layout, era).ok_or(Malformed)?;
-                (self.read(entry, mapping), Some((entry, mapping)))
+                self.read(entry, table_view.columns.mapping(entry.layout, era).ok_or(Malformed)?)
             }
-            Cause::Entry(entry) => (self.remove(entry.change.op, cause), None),
+            Cause::Entry(entry) => self.remove(entry.change.op, cause),
+            Cause::Passed(passed, _) if passed.op.removes() => Some(passed.op),
             Cause::Passed(passed, _) => {
                 self.spare.copy_from(&passed.row);
-                (Some(passed.op), None)
+                Some(passed.op)
             }
-            Cause::Tombstone(tombstone) => (self.meet(tombstone, era), None),
+            Cause::Tombstone(tombstone) => self.meet(tombstone, era),
         };
+        let shown_op = if self.may_be_apart(cause) { self.keep_apart(op, cause, era) } else { op };
+        if let Some(op) = shown_op {
+            self.unsettled = Some(State { tick, op, era, ignored: table_view.ignored(options) });
+        }
         let Some(op) = op else { return Ok(()) };
-        if op.removes() {
-            self.masks.lift();
-        } else {
+        if !op.removes() {
             self.claim(cause, time);
-            self.turn(op, mapping);
-            if let Cause::Passed(passed, _) = cause {
-                passed.good.iter().for_each(|(column, it)| self.masks.inherit(*column, it.clone()));
-            }
+            std::mem::swap(&mut self.row, &mut self.spare);
         }
         self.alive = !op.removes();
-        self.unsettled = Some(State { tick, op, era, ignored: table_view.ignored(options) });
+        if table_view.has_rules {
+            let marks =
+                if let Cause::Entry(it) = cause { it.change.marks() } else { Marks::default() };
+            let shard = self.shard(cause).or(self.previous_change.and_then(|it| it.1));
+            self.previous_change = Some((marks, shard));
+        }
         if let Some(mut past) = self.past.take() {
             let moment = Moment { time, pulled: [None; 2], snapshot: false, echo: None, ..*moment };
             past.push(self.state(moment, era, op));
@@ -150,16 +157,7 @@ impl<'a> Fold<'a> {
             return op;
         }
         let (columns, shard) = (&self.table_view.columns, tombstone.shard.as_deref());
-        let convert = |row: &mut Row| {
-            let mut is_changed = false;
-            for (id, conversion) in &tombstone.conversions {
-                let is_default = row.is_absent(*id) && columns.all[*id].added;
-                let old =
-                    if is_default { columns.all[*id].value_by_default(era) } else { row.get(*id) };
-                is_changed |= conversion.apply(old).map(|new| row.set(*id, new.get())).is_some();
-            }
-            is_changed
-        };
+        let convert = |row: &mut Row| tombstone.convert(row, columns, era);
         self.shards.covered(shard).for_each(|row| _ = convert(row));
         let is_its = self.shards.current().zip(shard).is_none_or(|(current, its)| current == its);
         self.spare.copy_from(&self.row);
@@ -194,31 +192,15 @@ impl<'a> Fold<'a> {
         Some(entry.change.op)
     }
 
-    /// Makes `spare` the row.
-    #[inline]
-    fn turn(&mut self, op: Op, entry: Option<(&Entry, &Mapping)>) {
-        let (old, new) = (self.alive.then_some(&self.row), &self.spare);
-        let transition = Transition { old, new, entry, is_snapshot: op == Op::Snapshot };
-        self.skipped_values += self.masks.follow(transition, &self.filter.masking);
-        std::mem::swap(&mut self.row, &mut self.spare);
-    }
-
     pub(super) fn settle(&mut self, emit: &mut Emit) -> Result<()> {
         let Some(state) = self.unsettled.take() else { return Ok(()) };
-        if self.masks.good().next().is_none() {
-            return self.zipper.settle(state, &self.row, emit);
-        }
-        self.spare.copy_from(&self.row);
-        self.masks.good().for_each(|(column, good)| self.spare.set(column, good.get()));
-        self.zipper.settle(state, &self.spare, emit)
+        let shown = self.overlay.as_ref().and_then(|overlay| overlay.shown.as_ref());
+        self.zipper.settle(state, shown.unwrap_or(&self.row), emit)
     }
 
     #[cold]
     fn note(&mut self, cause: Cause<'a, '_>, era: Era) {
-        let (view, mut row) = (self.table_view, self.row.clone());
-        if self.alive {
-            self.masks.good().for_each(|(column, good)| row.set(column, good.get()));
-        }
+        let (view, row) = (self.table_view, self.shown().cloned());
         let holder = if view.is_sharded { self.shards.current() } else { self.shard(cause) };
         let Some(trace) = &mut self.trace else { return };
         let (at, anchor, found, told) = match cause {
@@ -226,13 +208,7 @@ impl<'a> Fold<'a> {
                 let is_whole = !entry.is_logged() || entry.change.op == Op::Insert;
                 let told =
                     if is_whole || view.states_whole_row(entry) { Told::All } else { Told::Some };
-                let found = view.columns.mapping(entry.layout, era).and_then(|mapping| {
-                    let before = entry
-                        .change
-                        .before
-                        .or((entry.change.op == Op::Delete).then(Default::default))?;
-                    Some(mapping.row(view.columns.all.len(), before.over(entry.change.row)))
-                });
+                let found = view.found_by(entry, era);
                 (Some(entry.into()), entry.anchor(), found, told)
             }
             Cause::Passed(_, at) => {
@@ -241,7 +217,6 @@ impl<'a> Fold<'a> {
             Cause::Tombstone(it) => (Some(it.order_key), trace.last_anchor(), None, Told::Nothing),
         };
         let source = holder.unwrap_or(&view.name).into();
-        let row: Option<Row> = self.alive.then_some(row);
         trace.states.push(Traced { at, anchor, source, row, found, told });
     }
 }

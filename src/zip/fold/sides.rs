@@ -34,13 +34,16 @@ impl<'a> Fold<'a> {
     ) -> Result<Vec<Passed>> {
         let handover = self.run_to(link.giver.tombstone, entries, emit)?;
         let mut given = self.past.clone().filter(|_| link.carries_past).unwrap_or_default();
-        if !link.carries_past && self.alive && self.is_in(handover) {
+        if !link.carries_past && self.has_row() && self.is_in(handover) {
             let mut moment = Moment::from(&handover.order_key);
             moment.time = moment.time.max(self.filter.clock());
-            let mut open = self.state(moment, 0, Op::Snapshot);
-            for (column, default) in &carried.defaults {
-                if open.row.is_absent(*column) {
-                    open.row.set(*column, default.get());
+            let mut open =
+                self.state(moment, 0, if self.alive { Op::Snapshot } else { Op::Delete });
+            for row in open.rows() {
+                for (column, default) in &carried.defaults {
+                    if row.is_absent(*column) {
+                        row.set(*column, default.get());
+                    }
                 }
             }
             given.push(open);
@@ -80,13 +83,13 @@ impl<'a> Fold<'a> {
     pub fn abandon(&mut self) {
         self.waiting.clear();
         self.waiting_entries.clear();
-        (self.unsettled, self.alive) = (None, false);
+        (self.unsettled, self.alive, self.overlay) = (None, false, None);
         let _ = self.finish(&mut |_, _| Ok(()));
     }
 
     pub(super) fn state(&self, moment: Moment, era: Era, op: Op) -> Passed {
-        let good = self.masks.good().map(|(column, good)| (column, good.clone())).collect();
-        Passed { moment, era, op, row: self.row.clone(), good }
+        let (overlay, damage) = (self.overlay.clone(), self.damage.clone());
+        Passed { moment, era, op, row: self.row.clone(), overlay, damage }
     }
 
     /// Rows that were loaded under the new name take their places in the past by their times.
