@@ -33,8 +33,8 @@ test-spark:
 lint:
 	$(RUN) scripts/lint
 
-# make bench BENCH="peers spark service stress cliffs scale"
-BENCH ?= peers service stress
+# make bench BENCH="peers spark service stress revert cliffs scale"
+BENCH ?= peers service stress revert
 bench:
 	ZIPPER_BENCH_PYTHON="$$(scripts/tool $(if $(filter spark,$(BENCH)),pyspark,python))" \
 		$(RUN) cargo bench --bench suite -- $(BENCH)

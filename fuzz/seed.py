@@ -31,6 +31,11 @@ def literals(pattern: str) -> Iterator[str]:
             yield raw or plain
 
 
+def condition() -> Iterator[bytes]:
+    for path in ("src/zip/condition/mod.rs", "src/model/transaction_id.rs"):
+        yield from (text.encode() for text in literals(path))
+
+
 def ddl() -> Iterator[bytes]:
     for text in literals("src/decode/ddl/tests.rs"):
         yield text.encode()
@@ -180,6 +185,7 @@ def main() -> None:
     makers = {
         "json": json_records,
         "ddl": ddl,
+        "condition": condition,
         "avro": avro,
         "canal_protobuf": canal_protobuf,
         "dump": dump,

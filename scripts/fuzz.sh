@@ -1,16 +1,16 @@
 #!/usr/bin/env bash
-# Fuzzes each decoder in turn: scripts/fuzz.sh [SECONDS] [TARGET]...
+# Fuzzes each parser in turn: scripts/fuzz.sh [SECONDS] [TARGET]...
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 . scripts/common.sh
 
 seconds=${1:-600}
 if [[ ! $seconds =~ ^[1-9][0-9]*$ ]]; then
-    say "usage: $0 [SECONDS] [json|ddl|avro|canal_protobuf|dump]..."
+    say "usage: $0 [SECONDS] [json|ddl|avro|canal_protobuf|dump|condition]..."
     exit 2
 fi
 targets=("${@:2}")
-((${#targets[@]})) || targets=(json ddl avro canal_protobuf dump)
+((${#targets[@]})) || targets=(json ddl avro canal_protobuf dump condition)
 
 PATH=$PATH:$cache/cargo-fuzz/bin
 have cargo-fuzz || cargo install cargo-fuzz --locked --root "$cache/cargo-fuzz"

@@ -1,8 +1,9 @@
 //! Benchmarks of the built binary. `cargo bench --bench suite -- PART...` runs the parts named:
-//! `reference` (the default), `peers`, `spark`, `service`, `stress`, `scale` and `cliffs`.
+//! `reference` (the default), `peers`, `spark`, `service`, `stress`, `revert`, `scale` and `cliffs`.
 
 mod bench;
 mod peers;
+mod revert;
 mod service;
 mod stress;
 mod workload;
@@ -16,9 +17,15 @@ fn main() {
         std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
     let wanted = |part: &str| parts.iter().any(|asked| asked == part);
     let bench = Bench::new(env!("CARGO_BIN_EXE_zipper").into());
-    // It alone has no use for the reference workload.
-    if parts == ["stress"] {
-        return stress::run(&bench);
+    // These have no use for the reference workload.
+    if wanted("revert") {
+        revert::run(&bench);
+    }
+    if wanted("stress") {
+        stress::run(&bench);
+    }
+    if !parts.is_empty() && parts.iter().all(|part| part == "revert" || part == "stress") {
+        return;
     }
     bench.generate("events", REFERENCE, REFERENCE.events());
     let reference = bench.repeat(|| bench.ingest("events", "data", ""));
@@ -33,9 +40,6 @@ fn main() {
     }
     if wanted("service") {
         service::run(&bench);
-    }
-    if wanted("stress") {
-        stress::run(&bench);
     }
     if wanted("cliffs") {
         cliffs(&bench);

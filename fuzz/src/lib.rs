@@ -1,5 +1,8 @@
 //! The decoders' own source files, without Kafka or RocksDB, and the checks on what they give.
 
+#[allow(dead_code)]
+#[path = "../../src/zip/condition/parse.rs"]
+mod condition;
 #[path = "../../src/config/mod.rs"]
 pub mod config;
 #[path = "../../src/decode/mod.rs"]
@@ -63,6 +66,17 @@ pub fn ddl(sql: &str) {
         decode::ddl::Statement { sql, database, table, time: 1, position: None, gtid: None, snapshot };
     for event in decode::ddl::events(&statement) {
         Checks::new(sql.len()).table_event(event).unwrap();
+    }
+}
+
+/// What an operator types after `--where` or `--transaction`.
+pub fn condition(text: &str) {
+    if condition::parse(text).is_ok() {
+        assert!(condition::parse(&format!("a = 1 OR {text}")).is_ok());
+    }
+    let id = text.parse::<proto::TransactionId>().ok();
+    if let Some(shown) = id.and_then(|id| id.show(|_| None)) {
+        assert_eq!(shown.parse().ok(), id);
     }
 }
 

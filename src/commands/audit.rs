@@ -33,10 +33,15 @@ impl Audit {
         let (names, lag) = (different.join(", "), call.instance.watch.is_none().then_some(
             "`zipper run` is not running, so changes that it has not read count as differences. Otherwise "
         ));
+        let is_reverted = |name: &&str| catalog.table(name).is_ok_and(|it| it.reading().has_rules);
+        let repair = different.iter().any(is_reverted).then_some(
+            ". That would also bring back what was reverted or skipped, so run `zipper repair` first",
+        );
         ensure!(
             different.is_empty(),
-            "{names} and MySQL differ\nhint: {}--heal records MySQL's rows",
-            lag.unwrap_or_default()
+            "{names} and MySQL differ\nhint: {}--heal records MySQL's rows{}",
+            lag.unwrap_or_default(),
+            repair.unwrap_or_default()
         );
         Ok(())
     }

@@ -215,6 +215,7 @@ impl Command {
                 | Command::Diff(_)
                 | Command::Changes(_)
                 | Command::Names(_)
+                | Command::Repair(_)
                 | Command::Log
                 | Command::DeadLetters(dead_letters::DeadLetters::List)
         )

@@ -29,6 +29,8 @@ use crate::proto::{
 };
 use crate::read::View;
 use crate::read::frames::Frames;
+use crate::zip::condition::Condition;
+use crate::zip::table_view::TableView;
 
 /// Why a table cannot be rebuilt, and the way on that loses nothing.
 pub fn refusal(table: &str, cause: impl std::fmt::Display) -> anyhow::Error {
@@ -76,6 +78,13 @@ pub fn check_history(
         bail!(
             "{heir} carries the past of {name}, and has been rewound\nhint: nothing was changed; rebuild {heir} instead"
         );
+    }
+    let TableView { columns, zone, .. } = view.catalog.table(name)?.writing();
+    for condition in table.reverts.iter().filter_map(|it| it.revert.condition.as_ref()) {
+        let bound = condition
+            .parse::<Condition>()
+            .and_then(|it| it.bind_loosely(columns, |name| columns.find_shown(name), zone));
+        bound.map_err(|_| refusal(name, format!("a revert of {name} goes by a column that is now excluded, whose values a rebuild would drop")))?;
     }
     if settings.spec.key == table.spec.key || *is_undo {
         return Ok(());

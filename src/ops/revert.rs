@@ -11,7 +11,7 @@ use crate::model::transaction_id::Named;
 use crate::progress::{Ticker, counted};
 use crate::proto::{Occurrence, Revert, Reverted, Stamp, Table, TimeSpan, TransactionId};
 use crate::read::View;
-use crate::read::changes::{Found, Scan};
+use crate::read::changes::{Found, Scan, What};
 use crate::read::hits::Hits;
 use crate::zip::condition::Condition;
 
@@ -121,6 +121,15 @@ impl<'a> Selection<'a> {
             }
         }
         self.warn_of_cascades(view, &found, report);
+        let dropped = view.catalog.shelf.values().chain(view.catalog.givers.values());
+        let dropped = dropped
+            .filter(|it| it.is_dropped() && it.layouts.iter().any(|seen| seen.oldest <= span.to));
+        for name in BTreeSet::from_iter(dropped.filter(|_| self.is_every_table).map(|it| it.name()))
+        {
+            report(format!(
+                "warning: {name} was dropped, so any part that was made under that name stays"
+            ));
+        }
         let stamp = Stamp { time: now(), sequence: view.catalog.progress.sequence + 1 };
         Ok(Selected { reverts, stamp, span, hits })
     }
@@ -226,10 +235,16 @@ impl<'a> Selection<'a> {
             span: span.unwrap_or_default(),
             ..Revert::default()
         };
+        let mut is_by_position = false;
         scan.selected(&revert, &mut |found| {
+            let told = found.transaction();
+            is_by_position |=
+                matches!(found.what, What::Row(..)) && told.gtid.is_none() && told.id.is_none();
             search.pass();
             search.hit(&found)
-        })
+        })?;
+        is_by_position.then(|| (search.report)(BY_POSITION.into()));
+        Ok(())
     }
 
     fn check_thinning(
@@ -278,6 +293,8 @@ impl<'a> Selection<'a> {
     }
 }
 
+const BY_POSITION: &str = "warning: the producer named no transaction, so this is one binlog \
+    event, and a statement of many rows has several. `zipper changes --by transaction` lists them";
 pub const NOTHING: &str = "no insert, update or delete is selected\nhint: `zipper changes` lists \
     them with their times. Loads and snapshots are taken back by `zipper rewind`";
 

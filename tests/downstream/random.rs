@@ -71,7 +71,7 @@ fn disturb(instance: &Instance, changelog: &Changelog, random: &mut Rng) {
     };
     let day = format!("2024-03-{:02}", random.u8(1..=5));
     let add = format!("ALTER TABLE t ADD COLUMN c{} int DEFAULT 1", random.u16(..));
-    let operation = match random.u8(..20) {
+    let operation = match random.u8(..26) {
         0 => return ingest(&[ddl(&time(random), "TRUNCATE", "TRUNCATE TABLE t")]),
         1 => return ingest(&[ddl(&time(random), "ALTER", &add)]),
         10 => {
@@ -90,7 +90,10 @@ fn disturb(instance: &Instance, changelog: &Changelog, random: &mut Rng) {
         6 => format!("resume --all --skip {day}..{day}"),
         7 => format!("resume --all --skip {day}..{day} --column city"),
         8 => "resume --all --discard".into(),
-        9 => "undo".into(),
+        9 | 11 => "undo".into(),
+        12 | 13 => format!("revert db.t --from {day} --to {day}"),
+        14 => format!("revert --all --from {day} --to {day} --column city"),
+        15 => "drop db.u".into(),
         _ => return ingest(&[change(random), change(random), change(random)]),
     };
     // Some are refused, as a resume is with no hold.

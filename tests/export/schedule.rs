@@ -41,6 +41,8 @@ fn run_publishes_each_complete_day_and_follows_every_operation() {
         ("undo --yes", true),
         ("rewind --all --to 2024-03-02 --yes", false),
         ("resume --all --yes", true),
+        ("revert --all --from 2024-03-03 --to 2024-03-03 --yes", false),
+        ("undo --yes", true),
     ] {
         home.ok(operation);
         published("2024-03-02");

@@ -261,3 +261,29 @@ fn a_revert_outlasts_the_deltas_and_thinning() {
     assert_eq!(home.versions("db.t"), expected);
     assert!(home.refused(&format!("revert --transaction {UUID}:3 --yes")).contains("thinned"));
 }
+
+#[test]
+fn a_rebuild_keeps_what_a_condition_goes_by() {
+    let home = incident("");
+    home.ok("revert db.t --from 2024-03-02 --to 2024-03-02 --where w='bad' --yes");
+    home.write("zipper.toml", "[tables.'db.t']\nexclude = ['w']");
+    assert!(home.refused("rebuild db.t --grain change --yes").contains("now excluded"));
+    assert_eq!(home.versions("db.t"), ["1,a,01,-", "2,b,01,01"]);
+}
+
+#[test]
+fn a_mask_outlasts_a_change_of_primary_key() {
+    let home = Home::new();
+    let keyed = |column, message| crate::rig::keyed("cdc", column, message);
+    let row = |v, w| json!({"id": 1, "code": 7, "v": v, "w": w});
+    home.feed(&[
+        keyed("id", did(1, "t", NONE, row("a", "x"))),
+        keyed("id", did(2, "t", row("a", "x"), row("bad", "x"))),
+        keyed("databaseName", ddl(3, "ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (code)")),
+        keyed("code", did(4, "t", row("bad", "x"), row("bad", "y"))),
+    ]);
+    revert(&home, 2, "--yes");
+    let values = home.rows("query db.t").into_iter().map(|it| json!([it["v"], it["w"]]));
+    assert_eq!(Value::from_iter(values), json!([["a", "x"], ["a", "x"], ["a", "y"]]));
+    assert!(home.refused(&format!("repair --transaction {UUID}:2")).contains("primary key"));
+}

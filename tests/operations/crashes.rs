@@ -72,6 +72,15 @@ fn rebuild_and_drop() {
 }
 
 #[test]
+fn revert_and_the_undo_of_a_drop() {
+    let home = three_days(BACKUP);
+    survives(&home, "revert db.t --from 2024-03-02 --to 2024-03-02 --yes");
+    home.ok("drop db.t --yes");
+    home.ingest(&day(4));
+    survives(&home, "undo --yes");
+}
+
+#[test]
 fn restore() {
     let home = three_days(BACKUP);
     std::fs::remove_dir_all(home.path("zipper-data")).unwrap();

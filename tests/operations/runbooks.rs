@@ -12,7 +12,7 @@ fn follow(home: &Home, heading: &str) -> String {
     let page = include_str!("../../docs/runbooks.md");
     let section = page.split("\n## ").find(|section| section.starts_with(heading)).unwrap();
     let commands = section.lines().filter_map(|line| line.strip_prefix("zipper "));
-    commands.map(|line| home.ok(line)).collect()
+    commands.map(|line| home.ok(line.split(" > ").next().unwrap())).collect()
 }
 
 fn column(home: &Home, query: &str, name: &str) -> Value {
@@ -23,14 +23,16 @@ fn column(home: &Home, query: &str, name: &str) -> Value {
 fn an_update_without_where() {
     let home = Home::new();
     let row = |balance, city| json!({"id": 1, "balance": balance, "city": city});
-    home.ingest(&debezium(&story(&[
+    let mut messages = debezium(&story(&[
         ("01T08:00:00", row(10, "Oslo")),
         ("02T14:02:07", row(0, "Oslo")),
         ("03T08:00:00", row(0, "Rome")),
-    ])));
+    ]));
+    messages[1]["source"]["gtid"] = "3e11fa47-71ca-11e1-9e33-c80aa9429562:28".into();
+    home.ingest(&messages);
     let printed = follow(&home, "An UPDATE");
     says(&printed, "2024-03-02T14:02:07");
-    says(&printed, "\"change\":\"changed\"");
+    says(&printed, "UPDATE `db`.`t` SET `balance` = 10 WHERE `id` = 1 AND (`balance` <=> 0);");
     assert_eq!(column(&home, "query db.t", "balance"), json!([10, 10]));
     assert_eq!(column(&home, "query db.t", "city"), json!(["Oslo", "Rome"]));
 }
@@ -52,7 +54,7 @@ fn a_mistaken_rewind() {
     let home = three_days("");
     home.ok("rewind --all --to 2024-03-01 --yes --reason haste");
     home.ingest(&day(4));
-    says(&follow(&home, "The rewind"), "haste");
+    says(&follow(&home, "An operation"), "haste");
     assert_eq!(home.rows("query db.t").len(), 12);
 }
 

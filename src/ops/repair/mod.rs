@@ -7,13 +7,14 @@ mod sql;
 mod target;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
-use self::target::Target;
+use self::target::{Mending, Target};
 use crate::catalog::{Catalog, TableState};
 use crate::disk;
 use crate::model::row::{KeptValue, Row};
@@ -145,10 +146,14 @@ impl<'a> Repair<'a> {
         self,
         mut print: impl FnMut(&str) -> Result<()>,
     ) -> Result<BTreeMap<String, Tally>> {
-        let file = disk::temporary(self.tmp)
-            .context("cannot write a temporary file in the data directory")?;
+        let file = || {
+            disk::temporary(self.tmp)
+                .map(BufWriter::new)
+                .context("cannot write a temporary file in the data directory")
+        };
         let targets = Vec::from_iter(self.targets.into_iter().map(|(target, _)| target));
-        let mut script = Script { targets, tallies: BTreeMap::new(), body: BufWriter::new(file) };
+        let mut script =
+            Script { targets, tallies: BTreeMap::new(), statements: file()?, reports: file()? };
         let mut waiting: Option<Mend> = None;
         self.mends.visit(|_, mend| {
             let mend: Mend = serde_json::from_slice(mend)?;
@@ -162,15 +167,25 @@ impl<'a> Repair<'a> {
             }
         })?;
         waiting.map_or(Ok(()), |last| script.add(last))?;
-        let Script { targets, tallies, body } = script;
+        let Script { targets, tallies, statements, reports } = script;
         if tallies.is_empty() {
             return Ok(tallies);
         }
-        let mut body = body.into_inner()?;
-        body.rewind()?;
+        let mut opening = sql::SETTINGS.to_owned();
         let checks = String::from_iter(targets.iter().map(Target::checks));
-        [sql::SETTINGS, &checks, "START TRANSACTION;"].concat().lines().try_for_each(&mut print)?;
-        BufReader::new(body).lines().try_for_each(|line| print(&line?))?;
+        if !checks.is_empty() {
+            opening +=
+                &format!("\n-- These stop the script if a table is not as it assumes.\n{checks}");
+        }
+        opening += "\nSTART TRANSACTION;";
+        for (heading, lines) in
+            [(&*opening, statements), ("\n-- These print the rows that were left alone.", reports)]
+        {
+            let mut lines = lines.into_inner()?;
+            lines.rewind()?;
+            heading.lines().try_for_each(&mut print)?;
+            BufReader::new(lines).lines().try_for_each(|line| print(&line?))?;
+        }
         print("COMMIT;").map(|()| tallies)
     }
 }
@@ -210,7 +225,8 @@ impl Mend {
 struct Script<'a> {
     targets: Vec<Target<'a>>,
     tallies: BTreeMap<String, Tally>,
-    body: BufWriter<std::fs::File>,
+    statements: BufWriter<File>,
+    reports: BufWriter<File>,
 }
 
 impl Script<'_> {
@@ -230,8 +246,9 @@ impl Script<'_> {
                 }
                 _ => return Ok(()),
             };
-        let Some(statement) = statement else { return Ok(()) };
+        let Some(Mending { statement, report }) = statement else { return Ok(()) };
         *count(self.tallies.entry(target.source.clone()).or_default()) += 1;
-        Ok(self.body.write_all(statement.as_bytes())?)
+        self.statements.write_all(statement.as_bytes())?;
+        Ok(self.reports.write_all(report.as_bytes())?)
     }
 }

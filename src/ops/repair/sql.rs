@@ -79,10 +79,14 @@ pub fn holds(column: &str, value: Value, literal: &str) -> String {
     }
 }
 
-/// MySQL lets a statement read the table that it changes only through a derived table.
 pub fn exists(table: &str, tests: &[String]) -> String {
+    format!("EXISTS (SELECT 1 FROM {table} WHERE {})", tests.join(" AND "))
+}
+
+/// The same in an UPDATE or a DELETE of that very table, which can read it only through another.
+pub fn exists_in_own(table: &str, tests: &[String]) -> String {
     format!(
-        "EXISTS (SELECT 1 FROM (SELECT 1 FROM {table} WHERE {} LIMIT 1) AS found)",
+        "EXISTS (SELECT 1 FROM (SELECT 1 FROM {table} WHERE {} LIMIT 1) AS own)",
         tests.join(" AND ")
     )
 }

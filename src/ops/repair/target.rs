@@ -30,6 +30,12 @@ pub struct Target<'a> {
     deletes: bool,
 }
 
+/// Two lines of the script.
+pub struct Mending {
+    pub statement: String,
+    pub report: String,
+}
+
 /// One end of a foreign key: the other table, and its columns beside ours.
 struct Reference {
     source: String,
@@ -195,12 +201,14 @@ impl<'a> Target<'a> {
                     self.columns.find(its).is_some_and(|its| row.get(its).same(row.get(*id)))
                 });
             let tests = tests.collect::<Option<Vec<_>>>().filter(|_| !is_itself)?;
-            Some(sql::exists(&sql::table(&reference.source), &tests))
+            let exists =
+                if reference.source == self.source { sql::exists_in_own } else { sql::exists };
+            Some(exists(&sql::table(&reference.source), &tests))
         };
         references.iter().filter(|it| wanted(it)).filter_map(test).collect()
     }
 
-    /// Prints the row's key if the statement before it has not left the row as it should be.
+    /// Prints the row's key if the script has not left the row as it should be.
     fn report(&self, row: &Row, is_wrong: String) -> String {
         let [table, key] = [&self.source, &self.label(row)].map(|it| sql::text(it));
         format!("SELECT {table} AS `table`, {key} AS left_alone FROM DUAL WHERE {is_wrong};\n")
@@ -212,7 +220,7 @@ impl<'a> Target<'a> {
         Ok(self.report(row, format!("NOT {}", sql::exists(&self.table, &tests))))
     }
 
-    pub fn insert(&mut self, good: &Row) -> Result<String> {
+    pub fn insert(&mut self, good: &Row) -> Result<Mending> {
         if let Some(column) = self.excluded.first() {
             return Err(self.lacks(column, good));
         }
@@ -233,11 +241,11 @@ impl<'a> Target<'a> {
             values.join(", "),
             tests.join(" AND ")
         );
-        Ok(statement + &self.report_unless_it_has(good, &ids)?)
+        Ok(Mending { statement, report: self.report_unless_it_has(good, &ids)? })
     }
 
     /// It spares a row that has children, which a cascade would take along.
-    pub fn delete(&mut self, bad: &Row) -> Result<String> {
+    pub fn delete(&mut self, bad: &Row) -> Result<Mending> {
         self.deletes = true;
         let is_told = |id: &usize| {
             !self.key.contains(id) && !bad.is_absent(*id) && self.columns.shown.contains(id)
@@ -249,7 +257,7 @@ impl<'a> Target<'a> {
             self.related(&self.children, bad, |_| true).iter().map(|it| format!("NOT {it}")),
         );
         let statement = format!("DELETE FROM {} WHERE {};\n", self.table, tests.join(" AND "));
-        Ok(statement + &self.report(bad, sql::exists(&self.table, &own)))
+        Ok(Mending { statement, report: self.report(bad, sql::exists(&self.table, &own)) })
     }
 
     /// Sets each column that is `hit` and still holds its bad value. `None` if there is none.
@@ -258,7 +266,7 @@ impl<'a> Target<'a> {
         bad: &Row,
         good: &Row,
         hit: impl Fn(usize) -> bool,
-    ) -> Result<Option<String>> {
+    ) -> Result<Option<Mending>> {
         let differs = |&id: &usize| {
             hit(id) && self.columns.shown.contains(&id) && !bad.get(id).same(good.get(id))
         };
@@ -282,7 +290,7 @@ impl<'a> Target<'a> {
         assignments.extend(clocks.map(|&id| format!("{0} = {0}", self.name(id))));
         if self.key.iter().any(|id| ids.contains(id)) {
             let taken = self.is(good)?;
-            tests.push(format!("NOT {}", sql::exists(&self.table, &taken)));
+            tests.push(format!("NOT {}", sql::exists_in_own(&self.table, &taken)));
         } else {
             tests.push(format!("({})", is_bad.join(" OR ")));
         }
@@ -297,7 +305,7 @@ impl<'a> Target<'a> {
             assignments.join(", "),
             tests.join(" AND ")
         );
-        Ok(Some(statement + &self.report_unless_it_has(good, &ids)?))
+        Ok(Some(Mending { statement, report: self.report_unless_it_has(good, &ids)? }))
     }
 
     /// Statements that stop the script if MySQL's table is not what the others took it for.
