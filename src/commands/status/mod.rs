@@ -1,5 +1,9 @@
 //! `zipper status` and `zipper log`.
 
+mod health;
+
+use std::collections::HashMap;
+
 use anyhow::Result;
 
 use super::Call;
@@ -12,14 +16,26 @@ use crate::model::time::{Micros, SECOND, now};
 use crate::progress::counted;
 use crate::proto::LogEntry;
 use crate::service::Instance;
-use crate::service::watermark::Letters;
-use crate::source::kafka::PartitionView;
+use crate::service::watermark::{Letters, Partitions};
+use crate::source::kafka::{PartitionView, Watch};
 use crate::store::keys;
 use crate::zip::visibility::open_hold;
+use health::{Health, Signs};
 
 pub fn status(call: &mut Call) -> Result<()> {
     let instance = call.instance;
-    let catalog = instance.node.catalog();
+    let kafka = instance.watch.as_ref().map(Watch::view).unwrap_or_default();
+    let (catalog, exports) = (instance.node.catalog(), instance.export_status());
+    let letters = instance.node.read(|view| Letters::read(&instance.node.config, view))?;
+    let signs = Signs {
+        instance,
+        catalog: &catalog,
+        kafka: &kafka,
+        partitions: Partitions::new(&instance.node.config.completeness, &kafka, &catalog),
+        exports: &exports,
+        letters: &letters,
+    };
+    let tables = Vec::from_iter(catalog.listed().map(|state| (state, signs.health(state))));
     let format = call.out.format;
     // In JSON lines each object says what it is. CSV and TSV hold one kind of row: the tables.
     let typed = |kind: &str, fields: Vec<(&'static str, Field)>| -> Vec<(&'static str, Field)> {
@@ -29,13 +45,18 @@ pub fn status(call: &mut Call) -> Result<()> {
     if whole {
         call.out.card(&typed("service", service(instance)?))?;
     }
-    for state in catalog.listed() {
-        call.out.fields(&typed("table", table(instance, &catalog, state, format)))?;
+    let operations = last_operations(instance)?;
+    for (state, health) in &tables {
+        let mut fields = table(instance, &catalog, state, health, format);
+        if format != Format::Table {
+            fields.push(("last_operation", operations.get(state.table.name()).copied().into()));
+        }
+        call.out.fields(&typed("table", fields))?;
     }
     if !whole {
         return Ok(());
     }
-    for (index, export) in instance.export_status().into_iter().enumerate() {
+    for (index, export) in exports.into_iter().enumerate() {
         if index == 0 {
             call.out.say("")?;
         }
@@ -51,7 +72,6 @@ pub fn status(call: &mut Call) -> Result<()> {
             ],
         ))?;
     }
-    let live = instance.watch.as_ref().map(|watch| watch.view().partitions).unwrap_or_default();
     let mut cursors: Vec<_> = catalog.progress.cursors.iter().collect();
     cursors.sort_by_key(|cursor| (&cursor.topic, cursor.partition));
     if !cursors.is_empty() {
@@ -61,7 +81,7 @@ pub fn status(call: &mut Call) -> Result<()> {
         let is_it = |view: &&PartitionView| {
             view.topic == cursor.topic && view.partition == cursor.partition
         };
-        let view = live.iter().find(is_it);
+        let view = kafka.partitions.iter().find(is_it);
         call.out.fields(&typed(
             "partition",
             vec![
@@ -83,8 +103,13 @@ pub fn status(call: &mut Call) -> Result<()> {
             [("table", name.into()), (kind, text.into())].into_iter().chain(more).collect(),
         )),
     };
-    for state in catalog.listed() {
+    for (state, health) in tables {
         let name = state.table.name();
+        // People have read above, once for all the tables, that the service is not running.
+        let is_told = format == Format::Table && instance.watch.is_none();
+        for problem in health.problems.into_iter().filter(|it| !is_told || it.name != "stopped") {
+            tell("problem", name, problem.cause, vec![("health", problem.name.into())])?;
+        }
         for doubt in catalog.doubts(state) {
             let text = format!(
                 "since {}, {}\n{}",
@@ -98,7 +123,6 @@ pub fn status(call: &mut Call) -> Result<()> {
             .into_iter()
             .try_for_each(|text| tell("warning", name, text, Vec::new()))?;
     }
-    let letters = instance.node.read(|view| Letters::read(&instance.node.config, view))?;
     for (name, count) in letters.waiting(&catalog) {
         let text = format!(
             "it has no known key, so {} parked\nhint: set `key` under [tables.\"{name}\"], and `zipper dead-letters retry`",
@@ -122,7 +146,7 @@ fn service(instance: &Instance) -> Result<Vec<(&'static str, Field)>> {
     });
     let changelog = instance.changelog_status();
     Ok(vec![
-        ("data_dir", instance.node.dir.root.display().to_string().into()),
+        ("data_dir", std::path::absolute(&instance.node.dir.root)?.display().to_string().into()),
         ("running", instance.watch.is_some().into()),
         (
             "problem",
@@ -182,6 +206,7 @@ fn table(
     instance: &Instance,
     catalog: &Catalog,
     state: &TableState,
+    health: &Health,
     format: Format,
 ) -> Vec<(&'static str, Field)> {
     let (counters, complete) =
@@ -193,19 +218,13 @@ fn table(
         Format::Table => time.map(|time| state.reading().zone.show(time)).into(),
         _ => Field::time(time),
     };
-    vec![
+    let standing = hold.as_ref().map(|_| "held").or(doubt.map(|_| "in doubt"));
+    let verdict = standing.or(health.problems.first().map(|it| it.name)).unwrap_or("live");
+    // Programs know three states. A person should not read "live" of a table that is behind.
+    let shown = if format == Format::Table { verdict } else { standing.unwrap_or("live") };
+    let mut fields = vec![
         ("table", spec.name.as_str().into()),
-        (
-            "state",
-            if hold.is_some() {
-                "held"
-            } else if doubt.is_some() {
-                "in doubt"
-            } else {
-                "live"
-            }
-            .into(),
-        ),
+        ("state", shown.into()),
         ("key", spec.under(catalog.present_key(state).as_ref()).key.join(",").into()),
         ("grain", spec.grain().name().into()),
         ("time_zone", spec.time_zone.as_str().into()),
@@ -221,7 +240,27 @@ fn table(
         ("held_at", time(hold.map(|hold| hold.to))),
         ("in_doubt_since", time(doubt)),
         ("audited", time(state.table.audited.map(|time| time - time % SECOND))),
-    ]
+    ];
+    if format != Format::Table {
+        fields.extend([
+            ("health", verdict.into()),
+            ("lag_records", health.lag.into()),
+            ("lag_seconds", health.waited.map(|waited| waited / SECOND).into()),
+        ]);
+    }
+    fields
+}
+
+/// By table, the frame of the newest operation in the log that names it.
+fn last_operations(instance: &Instance) -> Result<HashMap<String, u64>> {
+    let mut frames = HashMap::new();
+    instance.node.read(|view| {
+        view.snapshot.each_numbered(keys::LOG_ENTRY, |sequence, entry: LogEntry| {
+            frames.extend(entry.tables.into_iter().map(|table| (table, sequence)));
+            Ok(())
+        })
+    })?;
+    Ok(frames)
 }
 
 pub fn log(call: &mut Call) -> Result<()> {
