@@ -28,9 +28,11 @@ fn the_demo_runs_again_and_its_suggestions_work() {
     home.ok("demo");
     let shown = home.ok("demo");
     assert_eq!(table(&home), expected("2020-06-23"));
+    let (bad, mended) = shown.split_once("$ zipper revert --transaction").unwrap();
+    assert!(bad.contains("UPDATE userinfo SET mobile = '000000'") && !mended.contains("000000"));
     let suggestions: Vec<_> =
         shown.lines().filter_map(|line| line.split_once("zipper --data-dir")).collect();
-    assert_eq!(suggestions.len(), 5);
+    assert_eq!(suggestions.len(), 6);
     for (_, rest) in suggestions {
         assert!(!home.ok(&format!("--data-dir {rest}")).is_empty());
     }

@@ -76,6 +76,18 @@ fn tell(config: Arc<Config>, mut source: Source) -> Result<()> {
     show(&config, &["resume", "--table", TABLE, "--yes"])?;
     show(&config, &["query", TABLE])?;
 
+    say("\n== That afternoon, someone runs an UPDATE without WHERE:")?;
+    let gtid = source.forget_the_where("2020-06-23T14:02:17Z")?;
+    Service::run(&Instance::open_service(Arc::clone(&config))?, true)?;
+    show(&config, &["query", TABLE, "--as-of", "2020-06-23"])?;
+    say(
+        "\n== A rewind would hold the good changes too. Find the transaction, and revert only it:",
+    )?;
+    show(&config, &["changes", TABLE, "--by", "transaction", "--largest", "1"])?;
+    show(&config, &["revert", "--transaction", &gtid, "--yes"])?;
+    show(&config, &["query", TABLE, "--as-of", "2020-06-23"])?;
+    say("\n== The history is mended, and `zipper repair` prints the SQL that mends MySQL too.")?;
+
     let program = std::env::args().next().unwrap_or_else(|| "zipper".into());
     say(&format!("\nThe history is in {}. Try:\n", data_dir.display()))?;
     for command in [
@@ -83,6 +95,7 @@ fn tell(config: Arc<Config>, mut source: Source) -> Result<()> {
         "query demo.userinfo --as-of 2020-06-21",
         "diff demo.userinfo --from 2020-06-21 --to 2020-06-23",
         "rewind --all --to 2020-06-22 --dry-run",
+        &format!("repair --transaction {gtid}"),
         "log",
     ] {
         say(&format!(

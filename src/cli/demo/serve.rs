@@ -25,8 +25,8 @@ pub fn run(mut config: Config, source: Source) -> Result<()> {
     let way_in = match is_watched(&std::io::stdout()) {
         true => server.entrance.link(),
         false => {
-            let data_dir = instance.node.config.data_dir.to_string_lossy();
-            let (url, data_dir) = (server.entrance.url(), quoted(&data_dir));
+            let data_dir = std::path::absolute(&instance.node.config.data_dir)?;
+            let (url, data_dir) = (server.entrance.url(), quoted(&data_dir.to_string_lossy()));
             format!("{url} by the link that `zipper --data-dir {data_dir} page` prints")
         }
     };
@@ -61,7 +61,8 @@ fn trade(instance: &Instance, source: Source, way_in: &str) -> Result<()> {
     }
     say(&format!(
         "A made-up shop has been trading for two weeks, and still is. On {}, someone ran an\n\
-         UPDATE without WHERE on {CUSTOMERS}. Find it, and see what a rewind would do:\n\n  {way_in}\n",
+         UPDATE without WHERE on {CUSTOMERS}. Find its transaction on the page, paste the\n\
+         `zipper revert` that the page offers into another terminal, and watch the history mend:\n\n  {way_in}\n",
         Zone::UTC.day_of(incident)
     ))?;
     say("Ctrl-C stops it.")?;

@@ -49,10 +49,16 @@ impl Shop {
         }
     }
 
-    /// `UPDATE customers SET balance = 0`, which was meant for one of them.
+    /// An UPDATE that was meant for one customer, with good changes around it in the same second.
     pub fn forget_the_where(&mut self, time: Micros) -> Result<()> {
-        (0..self.customers.len())
-            .try_for_each(|index| self.set_customer(index, "balance", "0.00".into(), time))
+        self.sign_up(time)?;
+        self.source.begin("UPDATE customers SET balance = 0".into());
+        for row in &mut self.customers {
+            let images = set(row, "balance", "0.00".into());
+            self.changes += 1;
+            self.source.publish(CUSTOMERS, json!({"id": row["id"]}), images, time)?;
+        }
+        self.set_customer(6, "balance", "25.00".into(), time)
     }
 
     pub fn act(&mut self, time: Micros) -> Result<()> {
@@ -142,15 +148,30 @@ impl Shop {
         choices[self.random.usize(..choices.len())].into()
     }
 
-    /// Like MySQL, it logs nothing for an update that changes nothing.
+    /// As a transaction of its own. Like MySQL, it logs nothing for an update that changes nothing.
     fn publish(&mut self, table: &str, images: [Value; 2], time: Micros) -> Result<()> {
         let [before, after] = &images;
         if before == after {
             return Ok(());
         }
-        let key = json!({"id": after.get("id").or(before.get("id"))});
+        let id = after.get("id").unwrap_or(&before["id"]);
         self.changes += 1;
-        self.source.publish(table, key, images, time)
+        self.source.begin(statement(table.trim_start_matches("shop."), id, before, after));
+        self.source.publish(table, json!({"id": id}), images, time)
+    }
+}
+
+/// The SQL that would have made one row's change.
+fn statement(table: &str, id: &Value, before: &Value, after: &Value) -> String {
+    let Some(row) = after.as_object() else {
+        return format!("DELETE FROM {table} WHERE id = {id}");
+    };
+    let changed = row.iter().filter(|&(name, value)| before[name] != *value);
+    let values = changed.map(|(name, value)| format!("{name} = {value}").replace('"', "'"));
+    let values = Vec::from_iter(values).join(", ");
+    match before {
+        Value::Null => format!("INSERT INTO {table} SET {values}"),
+        _ => format!("UPDATE {table} SET {values} WHERE id = {id}"),
     }
 }
 
