@@ -12,6 +12,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
 use clap::{FromArgMatches, Subcommand};
+use serde::Deserialize;
+use serde_json::json;
 
 use super::access::Tokens;
 use super::connections::Connection;
@@ -20,12 +22,62 @@ use super::refusal::Refusal;
 use crate::commands::out::{Channel, Format, Out};
 use crate::commands::{Command, Request};
 use crate::error::is_damage;
+use crate::model::time::{Moment, Zone};
 use crate::service::Instance;
 
 const LARGEST_ANSWER: usize = 4 << 20;
 
 pub fn routes() -> Router<Arc<Instance>> {
-    Router::new().route("/api/status", get(read)).route("/api/tables/{table}/{view}", get(read))
+    Router::new()
+        .route("/api/{view}", get(read))
+        .route("/api/tables/{table}/{view}", get(read))
+        .route("/api/tables/{table}/span", get(span))
+}
+
+#[derive(Deserialize)]
+struct Route {
+    table: Option<String>,
+    view: String,
+}
+
+fn zone_of(instance: &Instance, table: &str) -> Result<Zone, Refusal> {
+    let zone = instance.node.catalog().table(table).map(|state| state.reading().zone.clone());
+    zone.map_err(|error| Refusal::new(StatusCode::NOT_FOUND, format!("{error:#}")))
+}
+
+fn bad(message: impl Into<String>) -> Refusal {
+    Refusal::new(StatusCode::BAD_REQUEST, message)
+}
+
+fn unknown(name: &str, known: &[&str]) -> Refusal {
+    bad(format!("unknown parameter `{name}`\nhint: this route takes {}", known.join(", ")))
+}
+
+/// The instants that a command would take `from` and `to` for, so that no client parses a time.
+async fn span(
+    State(instance): State<Arc<Instance>>,
+    Extension(tokens): Extension<Arc<Tokens>>,
+    Extension(connection): Extension<Connection>,
+    headers: HeaderMap,
+    Path(table): Path<String>,
+    Query(parameters): Query<Vec<(String, String)>>,
+) -> Result<Response, Refusal> {
+    tokens.role(connection.door, &headers)?;
+    let (zone, mut from, mut to) = (zone_of(&instance, &table)?, None, None);
+    for (name, text) in &parameters {
+        let moment = || text.parse::<Moment>().map_err(|error| bad(format!("{error:#}")));
+        match name.as_str() {
+            "from" => from = Some(moment()?.start(&zone)),
+            "to" => to = Some(moment()?.end(&zone)),
+            _ => return Err(unknown(name, &["from", "to"])),
+        }
+    }
+    if from.zip(to).is_some_and(|(from, to)| from > to) {
+        return Err(bad("the span starts after it ends"));
+    }
+    let [from, to] = [from, to].map(|time| time.map(|time| zone.show(time)));
+    let rows = json!({"from": from, "to": to}).to_string().into_bytes();
+    Ok(Answer { rows, ..Answer::default() }.into_response())
 }
 
 async fn read(
@@ -34,16 +86,12 @@ async fn read(
     Extension(lanes): Extension<Lanes>,
     Extension(connection): Extension<Connection>,
     headers: HeaderMap,
-    path: Option<Path<(String, String)>>,
+    Path(Route { table, view }): Path<Route>,
     Query(parameters): Query<Vec<(String, String)>>,
 ) -> Result<Response, Refusal> {
     tokens.role(connection.door, &headers)?;
-    let path = path.as_ref().map(|Path((table, view))| (table.as_str(), view.as_str()));
-    let (command, limit) = command(path, &parameters)?;
-    if let Some(Err(error)) = path.map(|(table, _)| instance.node.catalog().table(table).map(drop))
-    {
-        return Err(Refusal::new(StatusCode::NOT_FOUND, format!("{error:#}")));
-    }
+    let (command, limit) = command((table.as_deref(), &view), &parameters)?;
+    table.map(|table| zone_of(&instance, &table)).transpose()?;
     let turn = lanes.enter(&instance, &connection, &command).await?;
     let deadline = Instant::now() + instance.node.config.access.timeout.0;
     let running = tokio::task::spawn_blocking(move || {
@@ -77,34 +125,43 @@ async fn read(
     }
 }
 
-/// The command that a table's view stands for, or else `status`, and the most rows to return.
+/// The command that a view of a table or of the service stands for, and the most rows to return.
 fn command(
-    path: Option<(&str, &str)>,
+    path: (Option<&str>, &str),
     parameters: &[(String, String)],
 ) -> Result<(Command, usize), Refusal> {
     let (before, flags, after): (&[&str], &[&str], &[&str]) = match path {
-        None => (&["status"], &[], &[]),
-        Some((table, "versions")) => (&["query"], &["key", "as_of", "grain"], &["--", table]),
-        Some((table, "changes")) => (&["changes"], &["key", "from", "to", "by"], &["--", table]),
-        Some((table, "rewind-plan")) => {
+        (None, "status") => (&["status"], &[], &[]),
+        (None, "log") => (&["log"], &[], &[]),
+        (None, "revert-plan") => (&["revert", "--dry-run"], &["transaction", "from", "to"], &[]),
+        (Some(table), "versions") => {
+            (&["query"], &["key", "as_of", "grain", "where", "columns"], &["--", table])
+        }
+        (Some(table), "diff") => (&["diff"], &["from", "to"], &["--", table]),
+        (Some(table), "changes") => {
+            (&["changes"], &["key", "from", "to", "by", "largest", "samples"], &["--", table])
+        }
+        (Some(table), "revert-plan") => {
+            (&["revert", "--dry-run"], &["from", "to", "column", "where"], &["--", table])
+        }
+        (Some(table), "rewind-plan") => {
             (&["rewind", "--dry-run"], &["to"], &[&format!("--table={table}")])
         }
-        Some(_) => {
-            let views = "a table has `versions`, `changes` and `rewind-plan`";
+        _ => {
+            let views = "the service has `status`, `log` and `revert-plan`; a table has \
+                         `versions`, `diff`, `changes`, `revert-plan`, `rewind-plan` and `span`";
             return Err(Refusal::new(StatusCode::NOT_FOUND, views));
         }
     };
-    let bad = |message: String| Refusal::new(StatusCode::BAD_REQUEST, message);
     let mut words: Vec<String> = before.iter().map(|&word| word.into()).collect();
     let mut limit = usize::MAX;
     for (name, value) in parameters {
         if name == "limit" {
-            limit = value.parse().map_err(|_| bad("`limit` is not a whole number".into()))?;
+            limit = value.parse().map_err(|_| bad("`limit` is not a whole number"))?;
         } else if flags.contains(&name.as_str()) {
             words.push(format!("--{}={value}", name.replace('_', "-")));
         } else {
-            let known = [flags, &["limit"]].concat().join(", ");
-            return Err(bad(format!("unknown parameter `{name}`\nhint: this route takes {known}")));
+            return Err(unknown(name, &[flags, &["limit"]].concat()));
         }
     }
     words.extend(after.iter().map(|&word| word.into()));

@@ -16,7 +16,13 @@ fn rows_need_a_token_also_on_loopback() {
     for open in ["/metrics", "/healthz", "/", "/page/main.js"] {
         assert_eq!(status(open, None), 200, "{open}");
     }
-    for guarded in ["/api/status", "/api/tables/db.t/versions", "/api/tables/db.t/changes"] {
+    for guarded in [
+        "/api/status",
+        "/api/log",
+        "/api/tables/db.t/versions",
+        "/api/tables/db.t/changes",
+        "/api/tables/db.t/span",
+    ] {
         let statuses = [None, Some("wrong"), Some(READ), Some(ADMIN)].map(|it| status(guarded, it));
         assert_eq!(statuses, [401, 401, 200, 200], "{guarded}");
         assert_eq!(rig.get(guarded).0, 200);

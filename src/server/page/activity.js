@@ -1,86 +1,75 @@
 // A table's changes over time: by day, within a day by hour, and within an hour by minute.
 
-import { read } from "./api.js";
-import { HOUR, MINUTE, addDays, clock, dayOf, hoursOf, instant, justBefore, shortDay } from "./time.js";
+import { bursts, columnsHit, sum, total, usualOf } from "./bursts.js";
+import { NO_SPAN, MOST_DAYS, daysShown } from "./span.js";
+import { HOUR, MINUTE, addDays, clock, dayOf, hoursOf, instant, justBefore, newestDay, shortDay } from "./time.js";
 import { counted, el, empty, grouped, link, notes, set } from "./view.js";
 
-const MOST_DAYS = 35;
 const FEWEST_DAYS = 14;
 const MOST_COLUMNS = 6;
+const LABELS = 6;
+/** The minutes that are read on each side of an hour, to see a burst whole. */
+const MARGIN = 15;
 const KINDS = ["inserts", "updates", "deletes", "other"];
 
-const sum = (numbers) => numbers.reduce((total, number) => total + Number(number), 0);
-const total = (slot) => Number(slot.counts?.changes ?? 0);
-
-export const minuteSpan = (minute) => ({ from: minute, to: justBefore(Date.parse(minute) + MINUTE) });
-
-/** The columns that updates changed, with their counts, the most hit first. */
-export function columnsHit(buckets) {
-  const hits = new Map();
-  for (const [name, count] of buckets.flatMap((bucket) => Object.entries(bucket.columns))) {
-    hits.set(name, (hits.get(name) ?? 0) + Number(count));
-  }
-  return [...hits].sort((a, b) => b[1] - a[1]);
-}
-
-async function days(table, { until, day }) {
-  const newest = dayOf(table.newest ?? Date.now(), table.time_zone);
-  const last = until ?? newest;
-  const first = addDays(last, 1 - MOST_DAYS);
-  const answer = await read(table, "changes", { by: "day", from: first, to: last });
+async function days({ table, choices, read }) {
+  const [{ from, to }, newest] = [daysShown(table, choices), newestDay(table)];
+  const answer = await read("changes", { by: "day", from, to });
   const found = new Map(answer.rows.map((row) => [dayOf(row.time, table.time_zone), row]));
-  const all = Array.from({ length: MOST_DAYS }, (_, index) => addDays(first, index));
-  const start = Math.min(all.findIndex((it) => found.has(it)), MOST_DAYS - FEWEST_DAYS);
-  const slots = all.slice(Math.max(start, 0)).map((it) => ({
+  const all = Array.from({ length: MOST_DAYS }, (_, index) => addDays(from, index)).map((it) => ({
     label: shortDay(it),
     name: it,
     counts: found.get(it),
-    isChosen: it === day,
-    choice: { day: it, hour: null, minute: null, to: null },
+    isChosen: it === choices.day,
+    choice: { ...NO_SPAN, day: it, hour: null },
   }));
-  const later = addDays(last, MOST_DAYS);
+  const first = Math.max(all.findIndex(total), 0);
+  const later = addDays(to, MOST_DAYS);
   const pager = el(
     "span.pager",
-    link("a", { until: addDays(first, -1) }, "‹ earlier"),
-    last < newest && link("a", { until: later < newest ? later : null }, "later ›"),
+    link("a", { until: addDays(from, -1) }, "‹ earlier"),
+    to < newest && link("a", { until: later < newest ? later : null }, "later ›"),
   );
-  return { title: ["By day", pager], slots, answer };
+  const slots = all.slice(Math.min(first, MOST_DAYS - FEWEST_DAYS));
+  const whole = (run) => ({ from: run[0].name, through: run.at(-1).name });
+  return { title: ["By day", pager], slots, known: all.slice(first), whole, answer };
 }
 
-async function hours(table, { day, hour }) {
-  const answer = await read(table, "changes", { by: "hour", from: day, to: day });
-  const choice = (it) => ({ hour: it, minute: null, to: null });
-  const slots = timed(table, answer, hoursOf(day, table.time_zone), hour, choice);
-  return { title: `${day}, by hour`, slots, answer };
-}
-
-async function minutes(table, { hour, minute }) {
-  const start = Date.parse(hour);
-  const answer = await read(table, "changes", { by: "minute", from: hour, to: justBefore(start + HOUR) });
-  const starts = Array.from({ length: 60 }, (_, index) => start + index * MINUTE);
-  const choice = (it) => ({ minute: it, to: justBefore(Date.parse(it)) });
-  const title = `From ${clock(start, table.time_zone)}, by minute`;
-  return { title, slots: timed(table, answer, starts, minute, choice), answer };
-}
-
-function timed(table, answer, starts, chosenStart, choice) {
-  return starts.map((start) => ({
-    label: clock(start, table.time_zone),
-    name: clock(start, table.time_zone),
-    counts: answer.rows.find((row) => Date.parse(row.time) === start),
-    isChosen: start === Date.parse(chosenStart),
-    choice: choice(instant(start)),
+async function hours({ table, choices: { day, hour }, read }) {
+  const answer = await read("changes", { by: "hour", from: day, to: day });
+  const slots = timed(table, answer, hoursOf(day, table.time_zone)).map((slot) => ({
+    ...slot,
+    isChosen: slot.start === Date.parse(hour),
+    choice: { ...NO_SPAN, hour: instant(slot.start) },
   }));
+  const whole = (run) => ({ minute: run[0].choice.hour, minutes: 60 * run.length });
+  return { title: `${day}, by hour`, slots, known: begun(slots), whole, share: 1 / 24 };
 }
 
-/** The slot with by far the most changes, if there is one. */
-function spike(slots) {
-  const [most, ...others] = slots.filter(total).sort((a, b) => total(b) - total(a));
-  const usual = others.length ? total(others[Math.floor(others.length / 2)]) : 0;
-  return most && total(most) >= Math.max(3 * usual, 50) ? most : null;
+async function minutes({ table, choices: { hour, minute, minutes: length = 1 }, read }) {
+  const [first, chosen] = [Date.parse(hour) - MARGIN * MINUTE, Date.parse(minute)];
+  const starts = Array.from({ length: 60 + 2 * MARGIN }, (_, index) => first + index * MINUTE);
+  const answer = await read("changes", { by: "minute", from: instant(first), to: justBefore(starts.at(-1) + MINUTE) });
+  const all = timed(table, answer, starts).map((slot) => ({
+    ...slot,
+    isChosen: slot.start >= chosen && slot.start < chosen + length * MINUTE,
+    choice: { ...NO_SPAN, minute: instant(slot.start) },
+  }));
+  const title = `From ${clock(hour, table.time_zone)}, by minute`;
+  const whole = (run) => ({ ...run[0].choice, minutes: run.length });
+  return { title, slots: all.slice(MARGIN, -MARGIN), known: begun(all), whole, share: 1 / 60, isFinest: true };
 }
 
-function bar(slot, most, isSpike) {
+const begun = (slots) => slots.filter((slot) => slot.start <= Date.now() || total(slot));
+
+function timed(table, answer, starts) {
+  return starts.map((start) => {
+    const [name, counts] = [clock(start, table.time_zone), answer.rows.find((row) => Date.parse(row.time) === start)];
+    return { start, name, label: name, counts };
+  });
+}
+
+function bar(slot, most, burst) {
   const counts = { ...slot.counts, other: sum(Object.values(slot.counts?.other ?? {})) };
   const kinds = KINDS.filter((kind) => Number(counts[kind]));
   const parts = kinds.map((kind) => {
@@ -88,32 +77,62 @@ function bar(slot, most, isSpike) {
     part.style.flexGrow = counts[kind];
     return part;
   });
-  const stack = el("span.stack", parts);
+  const reverted = Number(counts.reverted) > 0 && el("span.reverted");
+  if (reverted) reverted.style.height = `${(100 * counts.reverted) / total(slot)}%`;
+  const stack = el("span.stack", parts, reverted);
   stack.style.height = `${(100 * total(slot)) / most}%`;
-  const [column] = slot.counts ? columnsHit([slot.counts]) : [];
-  const isOneColumn = column && 2 * column[1] > total(slot);
-  const flag = isSpike && el("span.flag", grouped(total(slot)), isOneColumn && [", mostly ", column[0]]);
-  const words = kinds.map((kind) => `${kind} ${grouped(counts[kind])}`).join(", ");
-  const title = `${slot.name}: ${words || "no changes"}`;
-  const element = link("a.bar", slot.choice, total(slot) > 0 && stack, flag);
+  const words = [...kinds, ...(reverted ? ["reverted"] : [])].map((kind) => `${kind} ${grouped(counts[kind])}`);
+  const title = `${slot.name}: ${words.join(", ") || "no changes"}`;
+  const kind = burst ? `a.bar.${burst.isMended ? "mended" : "burst"}` : "a.bar";
+  const element = link(kind, slot.choice, total(slot) > 0 && stack);
   return set(element, { title, ariaLabel: title, ariaCurrent: slot.isChosen ? "true" : null });
 }
 
-function chart({ title, slots }, labels) {
-  const most = Math.max(...slots.map(total));
-  const [unusual, step] = [spike(slots), Math.ceil(slots.length / labels)];
-  const scale = !unusual && el("span.scale", grouped(most));
-  const plot = [
-    el("div.plot", scale, slots.map((it) => bar(it, most, it === unusual))),
-    el("div.axis", slots.map((it, index) => el("span", index % step === 0 && el("span", it.label)))),
-  ];
-  return el("div.panel", el("h3", title), most ? plot : empty("No changes are retained for this time."));
+/** A chart is one stop for the Tab key, and the arrows move within it. */
+function onkeydown({ key, target, currentTarget: plot }) {
+  const next = { ArrowLeft: target.previousElementSibling, ArrowRight: target.nextElementSibling }[key];
+  if (next && plot.contains(next)) next.focus();
+}
+
+function flag({ slots, changes, reverted, isMended, columns }, choice) {
+  const name = [...new Set([slots[0].label, slots.at(-1).label])].join("–");
+  const mostly = columns.length > 0 && [", mostly ", el("bdi", columns[0])];
+  const fate = reverted > 0 && (isMended ? " · reverted" : ` · ${grouped(reverted)} reverted`);
+  return link(`a.flag.${isMended ? "good" : "error"}`, choice, `${name} · ${counted(changes, "change")}`, mostly, fate);
+}
+
+function chart({ title, slots, known, whole, isFinest }, usual) {
+  const [most, step] = [Math.max(...slots.map(total)), Math.ceil(slots.length / LABELS)];
+  if (!most) return el("div.panel", el("h3", title), empty("No changes are retained for this time."));
+  const found = bursts(known, usual).filter((burst) => burst.slots.some((it) => slots.includes(it)));
+  const tallest = (run) => run.reduce((a, b) => (total(b) > total(a) ? b : a));
+  const choice = ({ slots: run }) => ({ ...tallest(run).choice, ...(run.length > 1 && whole(run)) });
+  const bars = slots.map((slot) => {
+    const burst = found.find((it) => it.slots.includes(slot));
+    return bar(burst && isFinest ? { ...slot, choice: choice(burst) } : slot, most, burst);
+  });
+  const stop = bars.find((it) => it.ariaCurrent) ?? bars[slots.indexOf(tallest(slots))];
+  bars.forEach((it) => (it.tabIndex = it === stop ? 0 : -1));
+  return el(
+    "div.panel",
+    el("h3", title),
+    set(el("div.plot", el("span.scale", grouped(most)), bars), { onkeydown }),
+    el(
+      "div.axis",
+      slots.map((it, index) => el("span", index % step === 0 && el("span", it.label))),
+    ),
+    el(
+      "p.flags",
+      found.map((burst) => flag(burst, choice(burst))),
+    ),
+  );
 }
 
 /** What the narrowest choice holds. */
 function columns(levels) {
-  const slot = levels.flatMap((level) => level.slots).findLast((it) => it.isChosen);
-  const buckets = slot ? [slot.counts ?? []].flat() : levels[0].answer.rows;
+  const picked = (level) => level.known.filter((it) => it.isChosen);
+  const slots = levels.map(picked).findLast((it) => it.length);
+  const buckets = (slots ?? levels[0].slots).flatMap((slot) => slot.counts ?? []);
   const hits = columnsHit(buckets);
   const rows = hits.slice(0, MOST_COLUMNS).map(([name, count]) => {
     const meter = el("span.updates");
@@ -125,9 +144,10 @@ function columns(levels) {
     ...["insert", "update", "delete"].map((it) => counted(sum(buckets.map((b) => b[`${it}s`])), it)),
     ...new Set(others),
   ];
+  const name = slots ? [...new Set([slots[0].name, slots.at(-1).name])].join("–") : "all these days";
   return el(
-    "div.panel",
-    el("h3", `Columns hit, ${slot?.name ?? "all these days"}`),
+    "div.columns.panel",
+    el("h3", `Columns hit, ${name}`),
     el("p.muted", summary.join(" · ")),
     hits.length ? el("ul.hits", rows) : empty("No update changed a column."),
     hits.length > MOST_COLUMNS && el("p.muted", `and ${hits.length - MOST_COLUMNS} more`),
@@ -135,24 +155,23 @@ function columns(levels) {
 }
 
 export const activity = {
-  isLive: true,
-  depends: ({ until, day, hour, minute }) => [until, day, hour, minute],
+  depends: ({ until, day, hour, minute, minutes }) => [until, day, hour, minute, minutes],
 
-  head: (table) => [
-    el("h2", "Changes over time", el("span.muted", table.time_zone)),
-    el("ul.legend", KINDS.map((kind) => el("li", el(`span.${kind}`), kind))),
+  head: () => [
+    el("h2", "Changes over time", el("span.muted", "Choose a bar to look closer")),
+    el(
+      "ul.legend",
+      [...KINDS, "reverted"].map((kind) => el("li", el(`span.${kind}`), kind)),
+    ),
   ],
 
-  async body(table, choices) {
-    const { day, hour } = choices;
+  async body(context) {
+    const { day, hour } = context.choices;
     const wanted = [days, day && hours, hour && minutes].filter(Boolean);
-    const levels = await Promise.all(wanted.map((level) => level(table, choices)));
-    const charts = levels.map((level) => chart(level, 6));
-    const last = wanted.at(-1);
-    const next = last === days ? "a day to see its hours" : "an hour to see its minutes";
-    if (last !== minutes && levels.at(-1).answer.rows.length) {
-      charts.at(-1).append(el("p.muted.tip", `Choose ${next}.`));
-    }
-    return [notes(levels[0].answer), el(`div.panels.of-${levels.length}`, charts, columns(levels))];
+    const levels = await Promise.all(wanted.map((level) => level(context)));
+    let usual = 0;
+    // A day or an hour that has only just begun is judged by the chart before it.
+    const charts = levels.map((it) => chart(it, (usual = usualOf(it.known) ?? usual * (it.share ?? 0))));
+    return [notes(context.table, levels[0].answer), el(`div.panels.of-${levels.length}`, charts, columns(levels))];
   },
 };

@@ -2,8 +2,14 @@
 
 const TOKEN = "zipper-token";
 const STRING_OR_NUMBER = /"[^"\\]*(?:\\.[^"\\]*)*"|-?\d[\d.eE+-]*/g;
+const STATUS_SECONDS = 5;
+/** Past the service's own default limits on waiting for a turn and on running. */
+const READ_SECONDS = 150;
+/** A browser has six connections to a host, and the status must never wait for one. */
+const READS_AT_ONCE = 4;
 
 export class NeedsToken extends Error {}
+export class Unanswered extends Error {}
 
 export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const setToken = (token) => sessionStorage.setItem(TOKEN, token);
@@ -33,21 +39,31 @@ export function encode(parameters) {
   return new URLSearchParams(pairs).toString();
 }
 
-async function get(path) {
+async function get(path, seconds, ...signals) {
   const headers = hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(TOKEN)}` } : {};
-  const response = await fetch(path, { headers }).catch(() => {
-    throw new Error("The service is not answering.");
-  });
+  const signal = AbortSignal.any([AbortSignal.timeout(seconds * 1000), ...signals]);
+  const unanswered = () => {
+    const how = signal.aborted ? `did not answer within ${seconds} seconds` : "is not answering";
+    throw new Unanswered(`The service ${how}.`);
+  };
+  const response = await fetch(`api/${path}`, { headers, signal }).catch(unanswered);
   if (response.headers.get("Content-Type") !== "application/json") {
     throw new Error(`The service answered with status ${response.status}.`);
   }
-  const answer = parse(await response.text());
+  const answer = parse(await response.text().catch(unanswered));
   if (response.ok) return answer;
   throw response.status === 401 ? new NeedsToken(answer.error) : new Error(answer.error);
 }
 
-export const status = () => get("api/status");
+export const readStatus = () => get("status", STATUS_SECONDS);
 
-export function read(table, view, parameters) {
-  return get(`api/tables/${encodeURIComponent(table.table)}/${view}?${encode(parameters)}`);
+const reading = new Set();
+
+/** Reads a view of a table, or of the service if there is no table. */
+export async function read(table, view, parameters, signal) {
+  while (reading.size >= READS_AT_ONCE) await Promise.race(reading).catch(() => {});
+  const path = table ? `tables/${encodeURIComponent(table.table)}/${view}` : view;
+  const answer = get(`${path}?${encode(parameters)}`, READ_SECONDS, signal).finally(() => reading.delete(answer));
+  reading.add(answer);
+  return answer;
 }

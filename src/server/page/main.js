@@ -1,110 +1,86 @@
-// Shows the tables, and keeps the chosen one's cards up to date.
+// Asks for the status every few seconds, and shows the chosen table's cards.
 
 import { activity } from "./activity.js";
-import { NeedsToken, encode, forgetToken, hasToken, setToken, status, takeTokenFromLink } from "./api.js";
-import { plan } from "./plan.js";
-import { wall } from "./time.js";
+import { chosen, faults } from "./address.js";
+import { NeedsToken, encode, forgetToken, hasToken, setToken, readStatus, takeTokenFromLink } from "./api.js";
+import { Card } from "./cards.js";
+import { serviceFacts, serviceProblems, summary, tableLink, verdict } from "./health.js";
+import { operations } from "./operations.js";
+import { fill } from "./patch.js";
+import { revert } from "./revert.js";
+import { rewind } from "./rewind.js";
+import { diff, rows } from "./rows.js";
+import { usable } from "./time.js";
+import { transactions } from "./transactions.js";
 import { versions } from "./versions.js";
-import { address, chosen, el, empty, facts, fill, grouped, input, notice, set } from "./view.js";
+import { el, empty, input, link, notice, set } from "./view.js";
 
-const POLL = 5000;
-/** A live card rests this many times as long as it took, so that an open tab is a small load. */
-const REST = 20;
+const POLL = 3000;
+const ROW_TYPES = ["service", "table", "export", "partition", "problem", "doubt", "warning", "waiting"];
+const VIEWS = [
+  { label: "Changes", cards: { activity, transactions, revert, versions, operations, rewind } },
+  { label: "Rows on a day", name: "rows", cards: { rows, versions } },
+  { label: "Compare two days", name: "diff", cards: { diff, versions } },
+];
 
 const part = (id) => document.getElementById(id);
-const cards = Object.entries({ activity, plan, versions }).map(([id, card]) => {
-  const [header, content] = [el("header"), el("div.content")];
-  part(id).append(header, content);
-  return { ...card, header, content };
-});
-let rows = null;
+const alone = (title, ...contents) => el("section.card.alone", el("h1", title), contents);
+const cards = Object.entries(Object.assign({}, ...VIEWS.map((view) => view.cards))).map(
+  ([id, parts]) => new Card(part(id), parts),
+);
+/** The rows of the last status by their type, with its `time`, and the `failure` of any later try. */
+let status = {};
 let timer;
+let scrollOnLoad = history.state?.scrollY;
 
-const ofType = (type) => rows.filter((row) => row.type === type);
-
-async function update(card, table, choices, service) {
-  const subject = JSON.stringify([table.table, table.held_at, card.depends(choices)]);
-  const isNew = subject !== card.subject;
-  const isStale = card.hasFailed || (card.isLive && card.changes !== table.changes);
-  if (!isNew && !(isStale && Date.now() >= card.restsUntil)) return;
-  if (card.table !== table.table) fill(card.content);
-  Object.assign(card, { subject, table: table.table, changes: table.changes, restsUntil: Infinity });
-  if (isNew) {
-    card.header.replaceChildren(...card.head(table, choices));
-    card.content.ariaBusy = "true";
-  }
-  const began = Date.now();
-  let hasFailed = false;
-  const body = await card.body(table, choices, service).catch((error) => {
-    hasFailed = true;
-    return notice("error", error.message);
-  });
-  if (card.subject !== subject) return;
-  Object.assign(card, { hasFailed, restsUntil: Date.now() + REST * (Date.now() - began) });
-  fill(card.content, body);
-  card.content.ariaBusy = null;
+function showVerdict(table) {
+  const { tone, words } = verdict(status, table?.time_zone ?? "UTC");
+  fill(part("verdict"), el("p", words));
+  part("verdict").className = tone;
+  const mark = ["error", "warning"].includes(tone) ? "⚠ " : "";
+  document.title = `${mark}${table ? `${table.table} · ` : ""}zipper`;
 }
 
-const badge = (table) => el(table.state === "live" ? "span.badge" : "span.badge.held", table.state);
-const doubts = (table) => ofType("doubt").filter((row) => row.table === table.table);
-const warnings = (table) => ofType("warning").filter((row) => row.table === table.table);
-
-function tableLink(table, isChosen) {
-  const mark = warnings(table).length > 0 && set(el("span.alarm", "!"), { title: "It has warnings" });
-  const element = el("a", el("bdi", table.table), table.state === "live" && mark, badge(table));
-  const href = `#${encode({ table: table.table })}`;
-  return set(element, { href, ariaCurrent: isChosen ? "page" : null });
-}
-
-function summary(table) {
-  const count = (it) => it !== "0" && grouped(it);
-  return [
-    el("h1", el("bdi", table.table), badge(table)),
-    facts([
-      ["Key", table.key.replaceAll(",", ", ")],
-      ["Grain", table.grain],
-      ["Changes", grouped(table.changes)],
-      ["Late", count(table.late)],
-      ["Lost upstream", count(table.lost_events)],
-      ["Newest", table.newest && wall(table.newest, table.time_zone)],
-      ["Held at", table.held_at && wall(table.held_at, table.time_zone)],
-    ]),
-    doubts(table).map((row) => notice("error", `In doubt ${row.doubt}`)),
-    warnings(table).map((row) => notice("warning", row.warning)),
-  ];
+async function showTable(table, choices) {
+  const view = VIEWS.find((it) => it.name === choices.view);
+  const tab = (it) => set(link("a", { view: it.name }, it.label), { ariaCurrent: it === view ? "page" : null });
+  const ignored = faults().map(([name, value]) => notice("warning", `The address's ${name}=${value} was ignored.`));
+  fill(part("top"), summary(status, table), ignored);
+  fill(part("views"), VIEWS.map(tab));
+  cards.forEach(({ element }) => (element.hidden = !view.cards[element.id]));
+  if (document.hidden) return;
+  // A transaction may span tables, so an operation on any of them can change a plan.
+  const operation = status.table.reduce((newest, it) => Math.max(newest, it.last_operation), 0);
+  const context = { table, choices, operation, service: status.service[0] };
+  await Promise.all(cards.map((card) => card.element.hidden || card.update(context)));
+  // After a reload, the browser itself tries before there is anything to scroll.
+  if (scrollOnLoad) scrollTo(0, scrollOnLoad);
+  scrollOnLoad = null;
 }
 
 function show() {
-  if (!rows) return;
-  const [choices, tables, [service]] = [chosen(), ofType("table"), ofType("service")];
+  const [choices, tables] = [chosen(), status.table ?? []];
   const table = tables.find((it) => it.table === (choices.table ?? tables[0].table));
-  const lags = ofType("partition").flatMap((it) => it.lag ?? []);
-  fill(part("tables"), tables.map((it) => tableLink(it, it === table)));
+  if (status.time || status.failure) showVerdict(table);
+  if (!status.time) return;
   fill(
-    part("service"),
-    facts([
-      ["Records", grouped(service.records)],
-      ["Lag", lags.length > 0 && grouped(lags.reduce((sum, lag) => sum + BigInt(lag), 0n))],
-      ["Dead letters", grouped(service.dead_letters)],
-    ]),
+    part("tables"),
+    tables.map((it) => tableLink(status, it, it === table)),
   );
-  const problems = [service.problem, service.backup_problem].filter(Boolean);
-  fill(part("problem"), problems.map((problem) => notice("error", problem)));
-  document.title = table ? `${table.table} · zipper` : "zipper";
+  fill(part("service"), serviceFacts(status));
+  fill(part("problem"), serviceProblems(status));
   part("table").hidden = !table;
   if (table) {
     // The first table may be another by the time that a shared URL is opened.
-    if (!choices.table) history.replaceState(null, "", address({ table: table.table }));
-    fill(part("top"), summary(table));
-    cards.forEach((card) => update(card, table, choices, service));
+    const named = [encode({ table: table.table }), location.hash.slice(1)].filter(Boolean).join("&");
+    if (!choices.table) history.replaceState(null, "", `#${named}`);
+    showTable(table, choices);
   } else if (tables.length) {
     fill(part("top"), alone("No such table", empty("There is no table ", el("bdi", choices.table), ".")));
   } else {
     fill(part("top"), alone("No tables yet", empty("A table shows here once its first change arrives.")));
   }
 }
-
-const alone = (title, ...contents) => el("section.card.alone", el("h1", title), contents);
 
 function askForToken(error) {
   const field = set(input("token", "Token"), { type: "password", required: true, pattern: "\\s*[!-~]+\\s*" });
@@ -115,30 +91,34 @@ function askForToken(error) {
   };
   const why = notice(hasToken() ? "error" : "plain", error.message);
   forgetToken();
-  rows = null;
-  cards.forEach((card) => (card.subject = card.table = null));
-  ["tables", "service", "problem"].forEach((id) => fill(part(id)));
+  status = {};
+  cards.forEach((card) => card.forget());
+  ["verdict", "tables", "service", "problem"].forEach((id) => fill(part(id)));
   part("table").hidden = true;
-  part("top").replaceChildren(
-    alone("Enter a token", why, set(el("form", field, el("button", "Open")), { onsubmit })),
-  );
+  document.title = "zipper";
+  part("top").replaceChildren(alone("Enter a token", why, set(el("form", field, el("button", "Open")), { onsubmit })));
   field.focus();
 }
 
+/** It goes on in a hidden tab, whose title tells of trouble. */
 async function poll() {
   try {
-    if (!document.hidden || !rows) {
-      ({ rows } = await status());
-      show();
-    }
+    const answer = await readStatus();
+    const ofType = (type) => [type, answer.rows.filter((row) => row.type === type)];
+    status = { ...Object.fromEntries(ROW_TYPES.map(ofType)), time: Date.now() };
+    status.table.forEach((table) => (table.time_zone = usable(table.time_zone)));
   } catch (error) {
     if (error instanceof NeedsToken) return askForToken(error);
-    fill(part("problem"), notice("error", error.message));
+    status.failure = error.message;
   }
   clearTimeout(timer);
   timer = setTimeout(poll, POLL);
+  show();
 }
 
 addEventListener("hashchange", () => (takeTokenFromLink() ? poll() : show()));
+addEventListener("beforeunload", () => history.replaceState({ scrollY }, ""));
+document.addEventListener("visibilitychange", () => !document.hidden && status.time && poll());
+part("skip").onclick = () => part("top").focus();
 takeTokenFromLink();
 poll();

@@ -9,18 +9,35 @@ use axum::routing::get;
 
 use crate::service::Instance;
 
-const SCRIPT: &str = "text/javascript; charset=utf-8";
-const FILES: [(&str, &str, &str); 10] = [
+/// A script's path, type and text.
+macro_rules! script {
+    ($name:literal) => {
+        (concat!("/page/", $name), "text/javascript; charset=utf-8", include_str!($name))
+    };
+}
+
+const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("index.html")),
     ("/page/style.css", "text/css; charset=utf-8", include_str!("style.css")),
     ("/page/icon.svg", "image/svg+xml", include_str!("icon.svg")),
-    ("/page/main.js", SCRIPT, include_str!("main.js")),
-    ("/page/api.js", SCRIPT, include_str!("api.js")),
-    ("/page/view.js", SCRIPT, include_str!("view.js")),
-    ("/page/time.js", SCRIPT, include_str!("time.js")),
-    ("/page/activity.js", SCRIPT, include_str!("activity.js")),
-    ("/page/versions.js", SCRIPT, include_str!("versions.js")),
-    ("/page/plan.js", SCRIPT, include_str!("plan.js")),
+    script!("activity.js"),
+    script!("address.js"),
+    script!("api.js"),
+    script!("bursts.js"),
+    script!("cards.js"),
+    script!("health.js"),
+    script!("main.js"),
+    script!("operations.js"),
+    script!("patch.js"),
+    script!("revert.js"),
+    script!("rewind.js"),
+    script!("rows.js"),
+    script!("shell.js"),
+    script!("span.js"),
+    script!("time.js"),
+    script!("transactions.js"),
+    script!("versions.js"),
+    script!("view.js"),
 ];
 
 /// With Trusted Types required and none defined, the browser itself refuses to parse a string as
@@ -30,7 +47,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
 
 pub fn routes() -> Router<Arc<Instance>> {
-    FILES.into_iter().fold(Router::new(), |routes, (path, kind, content)| {
+    FILES.iter().fold(Router::new(), |routes, &(path, kind, content)| {
         routes.route(path, get(([(header::CONTENT_TYPE, kind)], content)))
     })
 }

@@ -15,7 +15,32 @@ export function wall(time, zone) {
   return formats.get(zone).format(new Date(time));
 }
 
+/** With the fraction that `text` has, which a Date would cut to milliseconds. */
+export const exact = (text, zone) => wall(text, zone) + (text.match(/\.\d+/)?.[0] ?? "");
+
+/** With the zone's offset too, so that the service reads it back as the same instant. */
+export function zoned(text, zone) {
+  const parts = new Intl.DateTimeFormat("en-US", { timeZone: zone, timeZoneName: "longOffset" }).formatToParts(
+    new Date(text),
+  );
+  return exact(text, zone) + (parts.at(-1).value.replace("GMT", "") || "Z");
+}
+
+/** A message of the service's, with its instants on the zone's clocks. Quoted ones are what was typed. */
+export const inZone = (message, zone) =>
+  message.replace(/(?<!")\d{4}-\d\d-\d\dT[\d:.]+Z/g, (it) => (Date.parse(it) ? exact(it, zone) : it));
+
+/** The service knows some zones that a browser does not. */
+export function usable(zone) {
+  try {
+    return wall(0, zone) && zone;
+  } catch {
+    return "UTC";
+  }
+}
+
 export const dayOf = (time, zone) => wall(time, zone).slice(0, 10);
+export const newestDay = (table) => dayOf(table.newest ?? Date.now(), table.time_zone);
 export const clock = (time, zone) => wall(time, zone).slice(11, 16);
 export const instant = (time) => new Date(time).toISOString().replace(".000", "");
 export const addDays = (day, days) => instant(Date.parse(day) + days * DAY).slice(0, 10);
