@@ -8,6 +8,7 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::out::{Format, Out};
+use super::tables::Tables;
 use super::{
     Call, Consent, changes, checkpoints, compare, dead_letters, diff, gaps, holds, ingest, load,
     query, redefine, revert, snapshots, status, undo, verify,
@@ -34,7 +35,7 @@ impl Instance {
         let Request { command, user, .. } = request;
         if !matches!(
             command,
-            Command::Rebuild(_) | Command::Drop(_) | Command::Undo(_) | Command::Status
+            Command::Rebuild(_) | Command::Drop(_) | Command::Undo(_) | Command::Status(_)
         ) {
             settings::check_config(&self.node.config, &self.node.catalog())?;
         }
@@ -138,7 +139,7 @@ pub enum Command {
     Undo(undo::Undo),
     /// List the operations: who did what, when and why
     #[command(after_help = "Example:\n  zipper log --format jsonl")]
-    Log,
+    Log(Tables),
     /// Make or list checkpoints
     #[command(subcommand, after_help = "Example:\n  zipper checkpoint create")]
     Checkpoint(checkpoints::Checkpoint),
@@ -147,7 +148,7 @@ pub enum Command {
     Verify(verify::Verify),
     /// Show the tables, their holds and warnings, the partitions and the backup
     #[command(after_help = "Example:\n  zipper status")]
-    Status,
+    Status(Tables),
     /// Wait until a day is complete, before a job that reads it
     #[command(
         after_help = "Example:\n  zipper wait --day 2024-03-02 --table shop.users --timeout 2h"
@@ -195,10 +196,10 @@ impl Command {
             | Command::Compare(_)
             | Command::Repair(_)
             | Command::Export(_)
-            | Command::Log
+            | Command::Log(_)
             | Command::Checkpoint(checkpoints::Checkpoint::List)
             | Command::Verify(_)
-            | Command::Status
+            | Command::Status(_)
             | Command::Wait(_)
             | Command::DeadLetters(List | Show { .. })
             | Command::KeyColumns(_) => Mode::Read,
@@ -216,7 +217,7 @@ impl Command {
                 | Command::Changes(_)
                 | Command::Names(_)
                 | Command::Repair(_)
-                | Command::Log
+                | Command::Log(_)
                 | Command::DeadLetters(dead_letters::DeadLetters::List)
         )
     }
@@ -230,8 +231,8 @@ impl Command {
             | Command::Changes(_)
             | Command::Names(_)
             | Command::Repair(_)
-            | Command::Log
-            | Command::Status
+            | Command::Log(_)
+            | Command::Status(_)
             | Command::Wait(_)
             | Command::KeyColumns(_) => true,
             Command::Rewind(rewind) => {
@@ -304,10 +305,10 @@ impl Command {
             Command::Audit(audit) => audit.run(call),
             Command::AcceptDoubt(accept) => accept.run(call),
             Command::ClearWarnings(clear) => clear.run(call),
-            Command::Log => status::log(call),
+            Command::Log(tables) => status::log(call, tables),
             Command::Checkpoint(checkpoint) => checkpoint.run(call),
             Command::Verify(verify) => verify.run(call),
-            Command::Status => status::status(call),
+            Command::Status(tables) => status::status(call, tables),
             Command::Wait(wait) => wait.run(call),
             Command::DeadLetters(letters) => letters.run(call),
             Command::Snapshot(snapshot) => snapshot.run(call),

@@ -75,7 +75,7 @@ impl<'a> MysqlLoad<'a> {
             known.cloned().unwrap_or(Loading { place, began, after: Vec::new(), is_done: false })
         };
         let mut all = Vec::from_iter(self.sources().into_iter().map(resumed));
-        let act = |loading: &Loading| Action::on(&name, action::Kind::Loading(loading.clone()));
+        let act = |loading: &Loading| Action::on(name, action::Kind::Loading(loading.clone()));
         let mut stater = Stater::new(state, self.settings.clone(), "mysql");
         stater.builder.table(&self.settings);
         self.link.tell(state, &mut stater);

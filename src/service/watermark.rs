@@ -172,7 +172,7 @@ fn idle_since(view: &PartitionView, clock: &PartitionClock, grace: Micros) -> Op
     view.drained_at.map(|drained| drained - grace).filter(|&since| clock.arrived <= Some(since))
 }
 
-fn topics_of<'c>(catalog: &'c Catalog, table: &Table) -> BTreeSet<&'c str> {
+pub fn topics_of<'c>(catalog: &'c Catalog, table: &Table) -> BTreeSet<&'c str> {
     let cursor = |&place: &u32| catalog.progress.cursors.get(place as usize);
     let partitions = catalog.kin(table).into_iter().flat_map(|table| &table.partitions);
     partitions.filter_map(cursor).map(|cursor| cursor.topic.as_str()).collect()

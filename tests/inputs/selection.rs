@@ -27,6 +27,7 @@ fn every_command_takes_tables_in_one_way() {
         "changes --by day",
         "changes --by transaction",
         "names",
+        "status",
         "verify",
         "export --out out",
         "wait --day 2024-03-01",
@@ -54,6 +55,9 @@ fn every_command_takes_tables_in_one_way() {
     }
     assert!(home.path("out/db.t_1").is_dir() && home.path("out/db.t@002a").is_dir());
     assert_eq!(home.attempt("drop --yes").status, Some(2));
+    home.ok("drop db.u --yes");
+    let logged = ["--all", "db.u", "db.?", "db.t"].map(|it| home.rows(&format!("log {it}")).len());
+    assert_eq!(logged, [1, 1, 1, 0]);
     assert!(home.ok("changes db.t --format csv").starts_with("time,op,"));
 }
 

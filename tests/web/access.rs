@@ -99,7 +99,7 @@ fn a_scheduler_uploads_its_own_files_and_gets_the_exit_status() {
 fn another_site_can_have_a_browser_run_nothing() {
     let rig = Rig::new("").travelled();
     let command =
-        json!({"command": "status", "format": "jsonl", "user": "test"}).to_string() + "\n";
+        json!({"command": {"status": {}}, "format": "jsonl", "user": "test"}).to_string() + "\n";
     let form = || rig.request(Method::POST, "/api/command").body(command.clone());
     let script = || form().bearer_auth(READ).header("zipper-version", env!("CARGO_PKG_VERSION"));
     let get = || rig.request(Method::GET, "/api/status").bearer_auth(READ);

@@ -1,12 +1,11 @@
 //! Whether a table keeps up with its source and its export with the table, and if not, why.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::catalog::{Catalog, TableState};
 use crate::model::time::{Micros, SECOND, now};
 use crate::progress::counted;
-use crate::service::watermark::{Letters, Partitions};
+use crate::service::watermark::{Letters, Partitions, topics_of};
 use crate::service::{ExportStatus, Instance};
 use crate::source::kafka::{PartitionView, View};
 
@@ -42,9 +41,7 @@ pub struct Signs<'a> {
 
 impl Signs<'_> {
     pub fn health(&self, state: &TableState) -> Health {
-        let places = self.catalog.kin(&state.table).into_iter().flat_map(|it| &it.partitions);
-        let cursors = places.filter_map(|&at| self.catalog.progress.cursors.get(at as usize));
-        let topics: BTreeSet<&str> = cursors.map(|cursor| cursor.topic.as_str()).collect();
+        let topics = topics_of(self.catalog, &state.table);
         let feeding = self.kafka.partitions.iter().filter(|it| topics.contains(it.topic.as_str()));
         let feeding = Vec::from_iter(feeding);
         let (lag, waited) = backlog(&feeding, now());

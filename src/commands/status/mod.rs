@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use super::Call;
 use super::out::{Field, Format};
+use super::tables::Tables;
 use super::warnings::warnings;
 use crate::catalog::settings::check_config;
 use crate::catalog::{Catalog, TableState};
@@ -22,10 +23,17 @@ use crate::store::keys;
 use crate::zip::visibility::open_hold;
 use health::{Health, Signs};
 
-pub fn status(call: &mut Call) -> Result<()> {
+pub fn status(call: &mut Call, wanted: &Tables) -> Result<()> {
     let instance = call.instance;
     let kafka = instance.watch.as_ref().map(Watch::view).unwrap_or_default();
-    let (catalog, exports) = (instance.node.catalog(), instance.export_status());
+    let (catalog, mut exports) = (instance.node.catalog(), instance.export_status());
+    let states = match wanted.is_every() {
+        true => catalog.listed().map(|state| &**state).collect(),
+        false => wanted.select(&catalog)?,
+    };
+    exports.retain(|export| {
+        wanted.is_every() || states.iter().any(|state| state.table.name() == export.table)
+    });
     let letters = instance.node.read(|view| Letters::read(&instance.node.config, view))?;
     let signs = Signs {
         instance,
@@ -35,7 +43,7 @@ pub fn status(call: &mut Call) -> Result<()> {
         exports: &exports,
         letters: &letters,
     };
-    let tables = Vec::from_iter(catalog.listed().map(|state| (state, signs.health(state))));
+    let tables = Vec::from_iter(states.into_iter().map(|state| (state, signs.health(state))));
     let format = call.out.format;
     // In JSON lines each object says what it is. CSV and TSV hold one kind of row: the tables.
     let typed = |kind: &str, fields: Vec<(&'static str, Field)>| -> Vec<(&'static str, Field)> {
@@ -123,7 +131,7 @@ pub fn status(call: &mut Call) -> Result<()> {
             .into_iter()
             .try_for_each(|text| tell("warning", name, text, Vec::new()))?;
     }
-    for (name, count) in letters.waiting(&catalog) {
+    for (name, count) in letters.waiting(&catalog).into_iter().filter(|_| wanted.is_every()) {
         let text = format!(
             "it has no known key, so {} parked\nhint: set `key` under [tables.\"{name}\"], and `zipper dead-letters retry`",
             counted(count, "record") + if count == 1 { " is" } else { " are" }
@@ -263,9 +271,14 @@ fn last_operations(instance: &Instance) -> Result<HashMap<String, u64>> {
     Ok(frames)
 }
 
-pub fn log(call: &mut Call) -> Result<()> {
+pub fn log(call: &mut Call, wanted: &Tables) -> Result<()> {
     call.instance.node.read(|view| {
+        // The log outlasts a table.
+        let is_wanted = wanted.matcher(|name| view.catalog.tables.contains_key(name));
         view.snapshot.each_numbered(keys::LOG_ENTRY, |sequence, entry: LogEntry| {
+            if !wanted.is_every() && !entry.tables.iter().any(|name| is_wanted(name)) {
+                return Ok(());
+            }
             let counts = entry.counts.iter().map(|count| (count.name.clone(), count.count.into()));
             call.out.fields(&[
                 ("frame", sequence.into()),

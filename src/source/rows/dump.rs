@@ -5,7 +5,8 @@ use std::io::BufReader;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::parts::PartSink;
-use super::sink::{column, same_name};
+use super::sink::column;
+use crate::catalog::lineage::same_name;
 use crate::decode::ddl;
 use crate::decode::dump::{Dump, Literal};
 use crate::model::cell::{Cell, Token};

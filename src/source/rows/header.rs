@@ -5,8 +5,8 @@ use anyhow::{Result, bail, ensure};
 use super::fields::{Field, Fields, Quoting, Split, Syntax};
 use super::options::{FileOptions, InputFormat};
 use super::parts::PartSink;
-use super::sink::same_name;
 use super::text::Text;
+use crate::catalog::lineage::same_name;
 use crate::model::excerpt::excerpt;
 use crate::source::input::Line;
 

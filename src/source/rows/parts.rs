@@ -7,7 +7,8 @@ use foldhash::HashSet;
 use percent_encoding::percent_decode;
 use walkdir::{DirEntry, WalkDir};
 
-use super::sink::{MAX_COLUMNS, RowSink, column, same_name};
+use super::sink::{MAX_COLUMNS, RowSink, column};
+use crate::catalog::lineage::same_name;
 use crate::model::cell::Cell;
 use crate::model::excerpt::excerpt;
 use crate::proto::Column;

@@ -18,8 +18,3 @@ pub trait RowSink {
 pub fn column(name: &str, sql_type: Option<String>) -> Column {
     Column { name: name.into(), sql_type, wire: Wire::Usual.into() }
 }
-
-/// MySQL's column names ignore letter case.
-pub fn same_name(a: &str, b: &str) -> bool {
-    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
-}
