@@ -145,6 +145,18 @@ impl Catalog {
         })
     }
 
+    /// Whether a child's values cannot be matched with its parent's.
+    pub fn is_half_hashed(&self, child: &TableState, key: &ForeignKey) -> bool {
+        let is_hashed = |state: &TableState, name: &String| {
+            let columns = &state.writing().columns;
+            columns.find(name).is_some_and(|id| columns.all[id].hasher.is_some())
+        };
+        self.fed_by(&key.parent).is_some_and(|(parent, _)| {
+            let mut ends = key.columns.iter().zip(&key.parent_columns);
+            ends.any(|(own, its)| is_hashed(child, own) != is_hashed(parent, its))
+        })
+    }
+
     /// The foreign keys that act on a table's rows, split wherever the parent is renamed.
     pub fn cascades<'c>(&'c self, table: &'c Table) -> Vec<Constraint<'c>> {
         let declares =

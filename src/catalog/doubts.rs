@@ -162,7 +162,11 @@ impl Catalog {
                     conversion.from.as_ref().map_or("another type".into(), ToString::to_string);
                 let is_plain =
                     |family| matches!(family, Family::Integer | Family::Text | Family::Enum);
-                if !conversion.is_exact() {
+                if view.columns.all[*id].hasher.is_some() {
+                    raise(format!(
+                        "column {name} went from {from} to {to}, and zipper cannot convert its digests"
+                    ));
+                } else if !conversion.is_exact() {
                     raise(format!(
                         "column {name} went from {from} to {to}, and zipper can only guess its new values"
                     ));
@@ -228,6 +232,16 @@ impl Catalog {
                      to mix them, set `sources = '{like}'` under [tables.\"{name}\"]",
                     regex::escape(feeder)
                 ),
+            );
+        }
+        for it in self.cascades(table).iter().filter(|it| self.is_half_hashed(state, &it.key)) {
+            let (own, parent) = (it.key.columns.join(","), &it.key.parent);
+            raise(
+                it.from.event.time,
+                format!(
+                    "its foreign key {own} is hashed at one end only, so cascades from {parent} are not followed"
+                ),
+                "put the columns at both ends in `hash`".into(),
             );
         }
         let key = table.spec.key.join(",");

@@ -2,9 +2,10 @@
 
 use super::Catalog;
 use super::lineage::{Givers, handover_of, same_name};
+use super::secrecy::Secrecy;
 use crate::proto::alteration::Kind;
 use crate::proto::{
-    Alteration, DeclaredType, Key, Noted, Settings, Table, TableEvent, table_event,
+    Alteration, DeclaredType, Key, Noted, Settings, Table, TableEvent, TableOptions, table_event,
 };
 use crate::zip::order::key::OrderKey;
 
@@ -21,8 +22,8 @@ pub struct Hints {
     pub renames: Vec<(String, String)>,
     /// Its settings under its former name.
     pub former: Option<Settings>,
-    /// What was excluded under that name, or from its model.
-    pub secrets: Vec<String>,
+    /// Those that it had under that name, or that its model had.
+    pub secrets: Secrecy,
     /// The keys that it has had besides its first, under any of its names.
     pub later_keys: Vec<Key>,
 }
@@ -34,7 +35,7 @@ impl Catalog {
         if state.table.takeovers().next().is_some()
             || state.table.schema_changes.iter().any(|it| it.event.like.is_some())
         {
-            hints.secrets = state.excluded().to_vec();
+            hints.secrets = state.secrecy();
         }
         let kin = state.lineage().members.into_iter();
         hints.later_keys.extend(kin.flat_map(|table| table.later_keys()).cloned());
@@ -125,8 +126,8 @@ impl Hints {
     }
 
     /// `secrets`, also by what they have been renamed to.
-    pub fn secrets(&self) -> Vec<String> {
-        self.secrets.iter().flat_map(|name| [name.clone(), self.latest(name)]).collect()
+    pub fn secrets(&self) -> Secrecy {
+        self.secrets.with(|names| names.iter().map(|name| self.latest(name)).collect())
     }
 
     /// The columns and the key of a table that is made like this one.
@@ -143,14 +144,15 @@ impl Hints {
 
     /// For the table's new name. `former` may know its columns by names that they no longer have.
     pub fn bequeathed(&self, mut former: Settings) -> Hints {
-        for names in [&mut former.options.exclude, &mut former.options.ignore] {
+        let TableOptions { exclude, hash, ignore, .. } = &mut former.options;
+        for names in [exclude, hash, ignore] {
             let renamed =
                 names.iter().map(|name| self.latest(name)).filter(|it| !names.contains(it));
             names.extend(Vec::from_iter(renamed));
         }
         former.spec.key.iter_mut().for_each(|part| *part = self.latest(part));
         let key = self.key.iter().map(|part| self.latest(part)).collect();
-        let secrets = former.options.exclude.clone();
+        let secrets = Secrecy::of(&former.options);
         Hints { key, secrets, former: Some(former), renames: Vec::new(), ..self.clone() }
     }
 }

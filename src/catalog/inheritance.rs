@@ -7,16 +7,17 @@ use std::slice::Iter;
 
 use super::columns::labels::{Labels, Present};
 use super::columns::{Columns, Era};
-use super::lineage::{Lineage, Step, add_secrets, same_name};
+use super::lineage::{Lineage, Step, same_name};
+use super::secrecy::Secrecy;
 use crate::model::row::KeptValue;
 use crate::model::time::{Micros, Zone};
 use crate::proto::table_event::Kind;
-use crate::proto::{Noted, SeenLayout, Table, TableOptions};
+use crate::proto::{Noted, SeenLayout, Table};
 use crate::zip::order::key::OrderKey;
 
 pub struct Inheritance {
-    /// For each member, also the names of those that are excluded.
-    pub columns: Vec<(Columns, Vec<String>)>,
+    /// For each member, with what it keeps secret.
+    pub columns: Vec<(Columns, Secrecy)>,
     /// For each link.
     pub carried: Vec<Carried>,
 }
@@ -34,7 +35,7 @@ struct Draft<'t> {
     labels: Labels,
     unread: Iter<'t, Noted>,
     layouts: Vec<&'t SeenLayout>,
-    excluded: Vec<String>,
+    secrecy: Secrecy,
     /// When the last table before this one gave up the name.
     freed: Option<OrderKey>,
     /// The place of the takeover that brought its past, before which the name had no table.
@@ -49,8 +50,8 @@ struct Parcel<'t> {
     /// The whole draft, if the past comes along.
     past: Option<Draft<'t>>,
     present: Vec<Present>,
-    /// The excluded columns, also by their names then.
-    secrets: Vec<String>,
+    /// Also by their names then.
+    secrets: Secrecy,
     /// The giver's, and the heir's once it has taken them.
     eras: (Era, Era),
 }
@@ -65,7 +66,7 @@ impl<'t> Draft<'t> {
             labels: Labels::new(zone),
             unread: table.schema_changes.iter(),
             layouts: table.layouts.iter().collect(),
-            excluded: table.options().exclude.clone(),
+            secrecy: Secrecy::of(table.options()),
             freed: None,
             begins: 0,
         }
@@ -116,10 +117,10 @@ impl Inheritance {
                     draft.labels.present(&layouts, draft.freed.map(|it| (it, skew)), at.time);
                 // Once it is dropped, its settings could no longer be changed.
                 if !lineage.members[side.member].is_dropped() {
-                    let is_secret = draft.labels.select(&draft.excluded);
-                    let renamed = draft.labels.all.iter().zip(is_secret).filter(|(_, is)| *is);
-                    parcel.secrets = renamed.map(|(column, _)| column.name.clone()).collect();
-                    parcel.secrets.extend_from_slice(&draft.excluded);
+                    parcel.secrets = draft.secrecy.with(|names| {
+                        let renamed = draft.labels.all.iter().zip(draft.labels.select(names));
+                        renamed.filter(|(_, is)| *is).map(|(it, _)| it.name.clone()).collect()
+                    });
                 }
                 parcel.eras.0 = draft.labels.last_era();
                 parcel.past = link.carries_past.then(|| Draft { layouts, ..draft.clone() });
@@ -137,16 +138,22 @@ impl Inheritance {
                 draft.labels.swap_in(at, &parcel.present, was_sent);
             }
             let key = &lineage.members[side.member].spec.key;
-            add_secrets(&mut draft.excluded, &parcel.secrets, key);
+            draft.secrecy.add(&parcel.secrets, key);
             parcel.eras.1 = draft.labels.last_era();
         }
 
+        drafts.iter_mut().for_each(|draft| draft.read_while(|_| true, is_visible));
+        // The rows that have come from its givers show digests too.
+        let hashed = drafts[0].labels.all_names(&drafts[0].secrecy.hashed);
+        let fingerprint = lineage.members.iter().find_map(|table| table.options().hash_key);
         let finish = |(mut draft, table): (Draft, &&Table)| {
-            draft.read_while(|_| true, is_visible);
             let layouts = draft.layouts.iter().map(|&it| (it, visible(it.oldest, it.first_serial)));
-            let options = TableOptions { exclude: draft.excluded, ..table.options().clone() };
-            let layouts = Vec::from_iter(layouts);
-            (Columns::new(draft.labels, &layouts, &table.spec.key, &options), options.exclude)
+            let (mut options, layouts) = (table.options().clone(), Vec::from_iter(layouts));
+            if table.id != lineage.members[0].id {
+                draft.secrecy.add(&Secrecy { hashed: hashed.clone(), ..Secrecy::default() }, &[]);
+            }
+            options.inherit(&draft.secrecy, &[], fingerprint);
+            (Columns::new(draft.labels, &layouts, &table.spec, &options), draft.secrecy)
         };
         let columns = Vec::from_iter(drafts.into_iter().zip(&lineage.members).map(finish));
         let carried = lineage.links.iter().zip(parcels).map(|(link, parcel)| {

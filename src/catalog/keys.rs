@@ -27,7 +27,13 @@ impl Spec {
     /// With a later key in place of the first.
     pub fn under(&self, later: Option<&Key>) -> Spec {
         let Some(Key { columns, types }) = later.cloned() else { return self.clone() };
-        Spec { source_key: columns.clone(), key: columns, key_types: types, ..self.clone() }
+        Spec {
+            source_key: columns.clone(),
+            key: columns,
+            key_types: types,
+            hashed: Vec::new(),
+            ..self.clone()
+        }
     }
 
     /// Whether the table is keyed by just these columns, and perhaps by shard.

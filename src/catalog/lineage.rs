@@ -137,6 +137,7 @@ fn is_keyed_alike(giver: &Table, heir: &Table) -> bool {
     };
     let (its, own) = (&giver.spec, &heir.spec);
     its.key.len() == own.key.len()
+        && its.hashed == own.hashed
         && its.key.iter().zip(&own.key).all(is_same_column)
         && its.key_types.iter().map(spelling).eq(own.key_types.iter().map(spelling))
 }
@@ -267,14 +268,5 @@ pub fn same_name(a: &str, b: &str) -> bool {
     match a.is_ascii() && b.is_ascii() {
         true => a.eq_ignore_ascii_case(b),
         false => a.to_lowercase() == b.to_lowercase(),
-    }
-}
-
-/// A table's excluded columns stay excluded under its later names, and in its copies.
-pub fn add_secrets(excluded: &mut Vec<String>, secrets: &[String], key: &[String]) {
-    for secret in secrets {
-        if !excluded.iter().chain(key).any(|name| same_name(name, secret)) {
-            excluded.push(secret.clone());
-        }
     }
 }

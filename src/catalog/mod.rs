@@ -12,6 +12,7 @@ pub mod lineage;
 pub mod naming;
 pub mod operations;
 mod producers;
+pub mod secrecy;
 pub mod servers;
 pub mod settings;
 mod state;

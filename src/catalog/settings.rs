@@ -4,8 +4,8 @@
 use anyhow::{Result, bail};
 
 use super::hints::Hints;
-use super::lineage::add_secrets;
 pub use super::lineage::{SOURCE_COLUMN, same_name};
+use super::secrecy;
 use super::{Catalog, TableState};
 use crate::config::{Config, TableConfig};
 use crate::model::time::{Micros, SECOND, Zone};
@@ -74,7 +74,7 @@ pub fn announced(config: &Config, name: &str, hints: &Hints) -> Settings {
         ..Spec::default()
     };
     let mut options = options(config, &spec, former.map(|it| &it.options));
-    add_secrets(&mut options.exclude, &hints.secrets(), &hints.key);
+    options.inherit(&hints.secrets(), &hints.key, secrecy::fingerprint(config));
     Settings { spec, options }
 }
 
@@ -114,6 +114,7 @@ pub fn created(
             .push(sql_type.or(column.map(|column| column.sql_type())).unwrap_or("").into());
         spec.key.push(column.map_or(part, |column| &column.name).into());
     }
+    spec.hashed = spec.hashed_by(&options.hash, None);
     Ok(Settings { spec, options })
 }
 
@@ -132,7 +133,12 @@ fn options(config: &Config, spec: &Spec, stored: Option<&TableOptions>) -> Table
     });
     let is_silent = !config.tables.contains_key(&spec.name);
     let declare = |(column, sql_type)| DeclaredType { column, sql_type };
+    let hash = own.hash.unwrap_or(stored.hash);
     TableOptions {
+        hash_key: stored
+            .hash_key
+            .or_else(|| secrecy::fingerprint(config).filter(|_| !hash.is_empty())),
+        hash,
         ignore: own.ignore.unwrap_or(stored.ignore),
         exclude: own.exclude.unwrap_or(stored.exclude),
         types: own.types.map_or(stored.types, |types| types.into_iter().map(declare).collect()),
@@ -151,7 +157,7 @@ pub fn reconfigured(config: &Config, catalog: &Catalog) -> Vec<Settings> {
         let (spec, stored) = (&state.table.spec, state.table.options());
         let options = options(config, spec, Some(stored));
         // `check_config` goes on to refuse such a one, which must leave the table as it was.
-        let is_allowed = excluded_key(config, spec, state).is_none();
+        let is_allowed = secrecy::check(config, spec, state).is_ok();
         (is_allowed && options != *stored).then(|| Settings { spec: spec.clone(), options })
     });
     changed.collect()
@@ -160,16 +166,9 @@ pub fn reconfigured(config: &Config, catalog: &Catalog) -> Vec<Settings> {
 /// Refuses a configuration that contradicts a stored table.
 pub fn check_config(config: &Config, catalog: &Catalog) -> Result<()> {
     catalog.with_rows().try_for_each(|state| {
-        check_exclude(config, &state.table.spec, state)?;
+        secrecy::check(config, &state.table.spec, state)?;
         check_spec(config, &state.table.spec, Some(state))
     })
-}
-
-pub fn check_exclude(config: &Config, spec: &Spec, stored: &TableState) -> Result<()> {
-    let (name, Some(column)) = (&spec.name, excluded_key(config, spec, stored)) else {
-        return Ok(());
-    };
-    bail!("{}\nhint: take it out of that under [tables.\"{name}\"]", key_excluded(name, &column))
 }
 
 pub fn check_spec(config: &Config, spec: &Spec, stored: Option<&TableState>) -> Result<()> {
@@ -190,24 +189,8 @@ pub fn check_spec(config: &Config, spec: &Spec, stored: Option<&TableState>) -> 
     let key = section(config, name).key;
     let key = key.filter(|key| !same_key(key, &spec.key) && !is_renamed(key) && !is_later(key));
     let (grain, zone) = (configured_grain(config, name), configured_zone(config, name));
-    contradiction(spec, "the configuration", key.as_deref(), grain, zone.as_deref())
-}
-
-/// The name in `exclude` that a key column has, or has had.
-fn excluded_key(config: &Config, spec: &Spec, stored: &TableState) -> Option<String> {
-    let columns = &stored.writing().columns;
-    let means = |name: &str, part: &str| {
-        let mut ids = [columns.original(part), columns.find(part)].into_iter().flatten();
-        same_name(name, part) || ids.any(|id| columns.named(name).contains(&id))
-    };
-    let excluded = section(config, &spec.name).exclude?;
-    excluded.into_iter().find(|name| spec.key.iter().any(|part| means(name, part)))
-}
-
-pub fn key_excluded(table: &str, column: &str) -> String {
-    format!(
-        "{column} is a key column of {table}, or has shared a name with one, so it cannot be in `exclude`"
-    )
+    contradiction(spec, "the configuration", key.as_deref(), grain, zone.as_deref())?;
+    stored.map_or(Ok(()), |state| secrecy::check_key(config, spec, Some(&state.writing().columns)))
 }
 
 /// Refuses a command line that contradicts the table which rows of this layout go to.

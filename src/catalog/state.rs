@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Result, anyhow, ensure};
 
 use super::lineage::{Givers, Lineage};
+use super::secrecy::Secrecy;
 use crate::config::nearest;
 use crate::model::time::Micros;
 use crate::proto::table_event::Kind;
@@ -84,11 +85,11 @@ impl TableState {
         self.table.shards().len() > 1 || !last.is_some_and(has_left)
     }
 
-    /// The columns that are not stored. A renamed table's secrets stay secret under its new name.
-    pub fn excluded(&self) -> &[String] {
+    /// With what it has from its former names.
+    pub fn secrecy(&self) -> Secrecy {
         match self.givers.is_empty() {
-            true => &self.table.options().exclude,
-            false => &self.writing().excluded,
+            true => Secrecy::of(self.table.options()),
+            false => self.writing().secrecy.clone(),
         }
     }
 }

@@ -72,10 +72,10 @@ impl DeadLetters {
             }),
             DeadLetters::Show { ids } => node.read(|view| {
                 let exclusions = Exclusions::new(&node.config, view.catalog);
-                let decoder = Decoder::new(&node.config)?;
+                let mut decoder = Decoder::new(&node.config)?;
                 each(view, ids, |id, mut letter| {
                     exclusions.redact_cause(&mut letter);
-                    if exclusions.redact(&decoder, &mut letter) == Redacted::Unreadable {
+                    if exclusions.redact(&mut decoder, &mut letter) == Redacted::Unreadable {
                         (letter.key, letter.value, letter.headers) = Default::default();
                         call.out.note(format!(
                             "note: the content of dead letter {id} is not shown: it cannot be \

@@ -11,7 +11,7 @@ use crate::model::time::{Moment, Utc};
 use crate::model::value::Value;
 use crate::proto::Grain;
 use crate::read::{Added, AsOf, Cut, Reader, grain_of, key_prefixes};
-use crate::zip::condition::Condition;
+use crate::zip::condition::{Condition, Tested};
 use crate::zip::visibility::open_hold;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
@@ -50,12 +50,16 @@ impl Query {
             // The version's own columns follow the source's.
             let (names, width) = (added.names.clone(), columns.all.len());
             let find = |name: &str| match names.iter().position(|it| same_name(it, name.trim())) {
-                Some(nth) => Ok((width + nth, Added::sql_type(grain, nth))),
-                None => columns.find_shown(name).map(|id| (id, columns.all[id].sql_type.clone())),
+                Some(nth) => Ok(Tested {
+                    id: width + nth,
+                    sql_type: Added::sql_type(grain, nth),
+                    hasher: None,
+                }),
+                None => columns.find_shown(name).map(|id| Tested::of(columns, id)),
             };
             let condition = self.condition.as_ref().map(|it| it.bind(&find, &table_view.zone));
             let condition = condition.transpose().map_err(|cause| anyhow!("--where: {cause}"))?;
-            let wanted = self.columns.iter().map(|name| find(name).map(|(id, _)| id));
+            let wanted = self.columns.iter().map(|name| find(name).map(|it| it.id));
             let mut wanted: Vec<usize> =
                 wanted.collect::<Result<_, _>>().map_err(|cause| anyhow!("--columns: {cause}"))?;
             if wanted.is_empty() {

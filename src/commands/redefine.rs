@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use super::plans::called;
 use super::tables::{Tables, required};
 use super::{Call, Consent};
-use crate::catalog::TableState;
 use crate::catalog::settings::{self, Overrides, SOURCE_COLUMN};
+use crate::catalog::{TableState, secrecy};
 use crate::config::nearest;
 use crate::engine::Node;
 use crate::model::key;
@@ -83,7 +83,7 @@ impl Rebuild {
         let (node, name) = (&call.instance.node, state.table.name());
         check_reach(state)?;
         let settings = Settings { spec: self.spec(call, state)?, ..state.settings() };
-        settings::check_exclude(&node.config, &settings.spec, state)?;
+        secrecy::check(&node.config, &settings.spec, state)?;
         settings::check_spec(&node.config, &settings.spec, None).map_err(|_| {
             anyhow::anyhow!("the configuration says otherwise of {name}\nhint: change it there, restart `zipper run` if it is running, and leave the flags out")
         })?;
@@ -167,6 +167,7 @@ impl Rebuild {
                     .unwrap_or_default(),
             );
         }
+        spec.hashed = spec.hashed_by(&state.secrecy().hashed, Some(columns));
         Ok(spec)
     }
 }

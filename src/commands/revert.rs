@@ -311,7 +311,7 @@ impl Repair {
             ))?;
         }
         for name in survey.tolls.keys() {
-            let excluded = survey.view.catalog.table(name)?.excluded().join(", ");
+            let excluded = survey.view.catalog.table(name)?.secrecy().excluded.join(", ");
             if !excluded.is_empty() {
                 call.out.note(format!("warning: nothing is known of {excluded} in {name}, so whatever was done to that is not repaired"))?;
             }

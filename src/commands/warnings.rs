@@ -61,8 +61,10 @@ pub fn dismissible(state: &TableState) -> Vec<String> {
         }
     }
     let options = table.options();
-    for unknown in options.ignore.iter().filter(|name| columns.named(name).is_empty()) {
-        warnings.push(format!("`ignore` names {unknown}, but no row has had such a column"));
+    for (setting, names) in [("ignore", &options.ignore), ("hash", &options.hash)] {
+        for unknown in names.iter().filter(|name| columns.named(name).is_empty()) {
+            warnings.push(format!("`{setting}` names {unknown}, but no row has had such a column"));
+        }
     }
     warnings.retain(|warning| !table.dismissed.contains(&text_hash(warning)));
     warnings

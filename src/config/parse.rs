@@ -10,6 +10,8 @@ use toml::Value;
 use super::Config;
 use crate::model::sql_type::SqlType;
 
+const SHORTEST_KEY: usize = 16;
+
 impl Config {
     /// Reads `path`, or else `./zipper.toml` if there is one.
     pub fn load(path: Option<&Path>) -> Result<Config> {
@@ -36,9 +38,20 @@ impl Config {
     }
 
     fn check(&self) -> Result<()> {
+        ensure!(
+            self.history.hash_key.as_ref().is_none_or(|key| key.reveal().len() >= SHORTEST_KEY),
+            "history.hash_key is shorter than {SHORTEST_KEY} characters, so it could be guessed\n\
+             hint: `openssl rand -hex 32` makes one"
+        );
+        let can_hash = self.history.hasher().is_some();
         for (name, table) in &self.tables {
             ensure!(name.contains('.'), "[tables.{name}]: write it as [tables.\"database.table\"]");
             ensure!(table.key.as_ref().is_none_or(|key| !key.is_empty()), "{name}: `key` is empty");
+            ensure!(
+                can_hash || table.hash.as_ref().is_none_or(Vec::is_empty),
+                "{name} has `hash`, but there is no hash_key\nhint: set `hash_key = \
+                 \"${{ZIPPER_HASH_KEY}}\"` under [history], and never change it"
+            );
             for (column, sql_type) in table.types.iter().flatten() {
                 let parsed = sql_type.parse::<SqlType>();
                 parsed.map_err(|cause| anyhow!("{name}: `types`, column {column}: {cause}"))?;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use regex::Regex;
 use serde::{Deserialize, Deserializer, de};
 
-use super::Period;
+use super::{Period, Secret};
+use crate::model::hashing::Hasher;
 use crate::model::time::Zone;
 use crate::proto::Grain;
 
@@ -23,8 +24,16 @@ pub struct History {
     pub max_clock_skew: Option<Period>,
     pub snapshot_closes_keys: Option<bool>,
     pub keep_changes: Option<Period>,
+    pub keep_history: Option<Period>,
+    pub hash_key: Option<Secret>,
     pub include_tables: Vec<Pattern>,
     pub exclude_tables: Vec<Pattern>,
+}
+
+impl History {
+    pub fn hasher(&self) -> Option<Hasher> {
+        self.hash_key.as_ref().map(|key| Hasher::new(key.reveal()))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -39,8 +48,10 @@ pub struct TableConfig {
     pub max_clock_skew: Option<Period>,
     pub snapshot_closes_keys: Option<bool>,
     pub keep_changes: Option<Period>,
+    pub keep_history: Option<Period>,
     pub ignore: Option<Vec<String>>,
     pub exclude: Option<Vec<String>>,
+    pub hash: Option<Vec<String>>,
     pub types: Option<BTreeMap<String, String>>,
     pub sources: Option<Pattern>,
 }

@@ -10,6 +10,7 @@ pub mod dump;
 mod envelope;
 mod flaws;
 mod json;
+mod letters;
 mod maxwell;
 mod redact;
 mod rows;

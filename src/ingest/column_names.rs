@@ -5,7 +5,10 @@ use std::collections::HashSet;
 use crate::catalog::columns::Columns;
 use crate::catalog::settings::{place_of, same_name};
 use crate::decode::Shape;
-use crate::proto::{Column, Layout, Spec};
+use crate::model::reading::Reading;
+use crate::model::sql_type::SqlType;
+use crate::model::time::Zone;
+use crate::proto::{Column, DeclaredType, Dialect, Layout, Spec, TableOptions};
 
 /// What a pipeline has seen of a table, which the catalog may not hold yet.
 #[derive(Clone, Default)]
@@ -14,8 +17,10 @@ pub struct Recent {
     pub first: Option<Layout>,
     /// Columns' old and new names, oldest first.
     pub renames: Vec<(String, String)>,
+    /// As in `Hints`, if the table has hashed columns.
+    pub types: Vec<DeclaredType>,
     /// In lower case, each of the key's names with those that have been in one row with it.
-    beside_key: HashSet<[String; 2]>,
+    pub(super) beside_key: HashSet<[String; 2]>,
 }
 
 impl Recent {
@@ -75,6 +80,16 @@ impl Names<'_> {
         same_name(name, &column.name)
             || self.known.is_some_and(|known| known.also_names(name, &column.name))
             || later_names(&self.recent.renames, name).any(|later| same_name(later, &column.name))
+    }
+
+    /// A digest is made once, so it takes the best type that is known by then.
+    pub fn hashing(&self, options: &TableOptions, dialect: Dialect, column: &Column) -> Reading {
+        let mut declared = options.types.iter().chain(self.recent.types.iter().rev());
+        let declared = declared.find(|it| self.means(&it.column, column));
+        let learnt = || self.known.and_then(|it| it.all[it.find(&column.name)?].sql_type.clone());
+        let sql_type = declared.and_then(|it| it.sql_type.parse::<SqlType>().ok()).or_else(learnt);
+        let zone = Zone::named(&options.source_time_zone).unwrap_or(Zone::UTC);
+        Reading::new(dialect, column, sql_type.as_ref(), &zone).hashing(Some(&options.hasher()))
     }
 
     /// The place of the column that was `name` at the table's first row.

@@ -2,7 +2,8 @@
 
 use super::column_names::{KeyColumn, Names, Recent};
 use crate::catalog::columns::Columns;
-use crate::catalog::settings::{SOURCE_COLUMN, key_excluded, same_name};
+use crate::catalog::secrecy::key_excluded;
+use crate::catalog::settings::{SOURCE_COLUMN, same_name};
 use crate::config::nearest;
 use crate::decode::{RowChange, Shape};
 use crate::model::cell::{Cell, Cells, Differences, Token};
@@ -24,6 +25,8 @@ pub struct RowEncoder {
     /// Places in `layout`.
     key: Vec<(usize, Reading)>,
     checked: Vec<(usize, Reading)>,
+    /// Places in the shape.
+    hashed: Vec<(usize, Reading)>,
     rivals: Vec<Rival>,
     key_prefix: Vec<u8>,
     /// Its rows may lack columns that the table has.
@@ -120,6 +123,17 @@ impl RowEncoder {
             }
             key.push((index, Reading::new(dialect, &columns[index], sql_type.as_ref(), &zone)));
         }
+        let is_hashed = |index: &usize| match key.iter().position(|part| part.0 == *index) {
+            Some(part) if shape.layout.key.is_none() => spec.is_hashed(part),
+            _ => options.hash.iter().any(|name| names.means(name, &columns[*index])),
+        };
+        let hashed = (0..columns.len()).filter(is_hashed).filter_map(|index| {
+            Some((kept[index]?, names.hashing(options, dialect, &columns[index])))
+        });
+        let hashed = Vec::from_iter(hashed);
+        if !hashed.is_empty() && !options.hasher().has_key() {
+            return Err(format!("the hash_key of {} is not set", spec.name));
+        }
         let checked = columns.iter().enumerate().filter_map(|(index, column)| {
             let configured =
                 options.types.iter().find(|declared| names.means(&declared.column, column));
@@ -143,6 +157,7 @@ impl RowEncoder {
             kept,
             key,
             checked,
+            hashed,
             rivals,
             key_prefix,
             is_partial,
@@ -160,8 +175,35 @@ impl RowEncoder {
         self.key.iter().map(|(index, _)| &self.layout.columns[*index])
     }
 
+    pub fn hashes_key(&self) -> bool {
+        let is_key = |place| self.key.iter().any(|&(index, _)| self.kept[index] == Some(place));
+        self.hashed.iter().any(|&(place, _)| is_key(place))
+    }
+
     /// Gives `take` the change with its key, or two changes if the key itself changed.
+    #[inline]
     pub fn feed(
+        &mut self,
+        sent: RowChange,
+        take: impl FnMut(&[u8], &Change),
+    ) -> Result<(), String> {
+        if self.hashed.is_empty() {
+            return self.pack(sent, take);
+        }
+        let images = [sent.row, sent.before.unwrap_or_default()];
+        let digests = images.map(|image| {
+            let hashed = self.hashed.iter();
+            Vec::from_iter(hashed.filter_map(|(at, it)| Some((*at, it.digest(*image.get(*at)?)?))))
+        });
+        let mut images = images.map(<[Cell]>::to_vec);
+        for (image, digests) in images.iter_mut().zip(&digests) {
+            digests.iter().for_each(|(place, digest)| image[*place] = digest.get().cell());
+        }
+        let [row, before] = &images;
+        self.pack(RowChange { row, before: sent.before.map(|_| &before[..]), ..sent }, take)
+    }
+
+    fn pack(
         &mut self,
         sent: RowChange,
         mut take: impl FnMut(&[u8], &Change),

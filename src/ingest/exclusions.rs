@@ -1,22 +1,23 @@
 //! Which values a dead letter may not hold: those that the table would not have stored.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 
 use super::column_names::{Names, Recent};
 use crate::catalog::Catalog;
-use crate::catalog::lineage::add_secrets;
 use crate::catalog::naming::{shadowed_table, table_for};
-use crate::catalog::settings::same_name;
+use crate::catalog::secrecy::{Secrecy, fingerprint};
+use crate::catalog::settings::{announced, place_of, same_name};
 use crate::config::Config;
 use crate::decode::{Decoder, Redacted, Secrets};
-use crate::proto::{Column, DeadLetter, Layout};
+use crate::model::cell::Cell;
+use crate::model::value::Kind;
+use crate::proto::{Column, DeadLetter, Dialect, Layout, TableOptions};
 
 pub struct Exclusions<'a> {
     config: &'a Config,
     catalog: &'a Catalog,
-    /// Only the tables that exclude something.
-    excluded: BTreeMap<&'a str, Cow<'a, [String]>>,
+    /// Only the tables that have any.
+    secrets: BTreeMap<&'a str, Secrecy>,
     pub(super) seen: HashMap<&'a str, Seen>,
     /// From the command line.
     pub(super) asked_key: &'a [String],
@@ -31,39 +32,50 @@ pub(super) struct Seen {
 
 impl<'a> Exclusions<'a> {
     pub fn new(config: &'a Config, catalog: &'a Catalog) -> Self {
-        let stored = catalog.tables.iter().map(|(name, it)| (name, &it.table.options().exclude));
-        let configured =
-            config.tables.iter().filter_map(|(name, it)| Some((name, it.exclude.as_ref()?)));
-        let mut excluded: BTreeMap<&str, Cow<[String]>> =
-            stored.chain(configured).map(|(name, list)| (&name[..], list.into())).collect();
-        excluded.retain(|_, list| !list.is_empty());
+        let mut secrets = BTreeMap::from_iter(
+            catalog.tables.iter().map(|(name, it)| (&name[..], Secrecy::of(it.table.options()))),
+        );
+        for (name, section) in &config.tables {
+            let stored = secrets.remove(&name[..]).unwrap_or_default();
+            secrets.insert(name, stored.configured(section));
+        }
+        secrets.retain(|_, it| !it.is_empty());
         let mut exclusions =
-            Exclusions { config, catalog, excluded, seen: HashMap::new(), asked_key: &[] };
+            Exclusions { config, catalog, secrets, seen: HashMap::new(), asked_key: &[] };
         for (name, heir) in catalog.tables.iter().filter(|(_, it)| !it.givers.is_empty()) {
-            exclusions.inherit(name, heir.excluded());
+            exclusions.inherit(name, &heir.secrecy());
         }
         exclusions
     }
 
-    /// Adds what a table excluded under a former name.
-    pub(super) fn inherit(&mut self, table: &'a str, secrets: &[String]) {
+    /// Adds what a table has kept secret under another name.
+    pub fn inherit(&mut self, table: &'a str, secrets: &Secrecy) {
         if !secrets.is_empty() {
-            add_secrets(self.excluded.entry(table).or_default().to_mut(), secrets, &[]);
+            self.secrets.entry(table).or_default().add(secrets, &[]);
         }
     }
 
     /// A statement can quote an excluded value, and through a trigger change any other table.
     pub fn allow_sql(&self) -> bool {
-        self.excluded.is_empty()
+        self.secrets.is_empty()
     }
 
     pub(super) fn tables(&self) -> impl Iterator<Item = &'a str> {
-        self.excluded.keys().copied()
+        self.secrets.keys().copied()
     }
 
     /// Leaves a record that a retry applies just as it would have applied the whole one.
-    pub fn redact(&self, decoder: &Decoder, letter: &mut DeadLetter) -> Redacted {
-        if self.excluded.is_empty() { Redacted::Clean } else { decoder.redact(letter, self) }
+    pub fn redact(&self, decoder: &mut Decoder, letter: &mut DeadLetter) -> Redacted {
+        if self.secrets.is_empty() {
+            return Redacted::Clean;
+        }
+        let mut layouts: Vec<Layout> = Vec::new();
+        if self.secrets.values().any(|it| !it.hashed.is_empty()) {
+            decoder.rows_of(letter, &mut |shape, _| {
+                layouts.extend((!layouts.contains(&shape.layout)).then(|| shape.layout.clone()));
+            });
+        }
+        decoder.redact(letter, &InLetter { exclusions: self, layouts })
     }
 
     /// A cause quotes a value that could not be read, which may have been excluded since.
@@ -104,32 +116,68 @@ impl<'a> Exclusions<'a> {
         keys.into_iter().flatten().find(|key| !key.is_empty()).unwrap_or_default()
     }
 
-    fn of_table(&self, table: &str, columns: &[String], named_key: &[String]) -> Vec<String> {
-        let Some(excluded) = self.excluded.get(table) else { return Vec::new() };
+    fn with_names<T>(&self, table: &str, read: impl FnOnce(&Names) -> T) -> T {
         let stored = self.catalog.tables.get(table).filter(|state| state.is_fed());
-        let known = stored.map(|state| &state.writing().columns);
-        let nothing = Recent::default();
-        let names =
-            Names { known, recent: self.seen.get(table).map_or(&nothing, |seen| &seen.recent) };
+        let (known, nothing) = (stored.map(|state| &state.writing().columns), Recent::default());
+        read(&Names { known, recent: self.seen.get(table).map_or(&nothing, |seen| &seen.recent) })
+    }
+
+    fn of_table(&self, table: &str, columns: &[String], named_key: &[String]) -> Vec<String> {
+        let Some(secrets) = self.secrets.get(table) else { return Vec::new() };
         // A key cannot be excluded, and its rows wait here until the configuration is mended.
         let key = self.key_of(table, columns, named_key);
         let column = |name: &String| Column { name: name.clone(), ..Column::default() };
         let layout = Layout { columns: columns.iter().map(column).collect(), ..Layout::default() };
-        let in_key = key.iter().filter_map(|part| names.original(part.trim(), &layout));
-        let in_key: Vec<&String> = in_key.map(|place| &columns[place]).collect();
-        let is_hidden = |column: &&Column| {
-            excluded.iter().any(|name| names.means(name, column))
-                && !in_key.iter().any(|name| same_name(name, &column.name))
-        };
-        layout.columns.iter().filter(is_hidden).map(|column| column.name.clone()).collect()
+        self.with_names(table, |names| {
+            let in_key = key.iter().filter_map(|part| names.original(part.trim(), &layout));
+            let in_key: Vec<&String> = in_key.map(|place| &columns[place]).collect();
+            let is_hidden = |column: &&Column| {
+                let is_in = |list: &[String]| list.iter().any(|name| names.means(name, column));
+                is_in(&secrets.hashed)
+                    || (is_in(&secrets.excluded)
+                        && !in_key.iter().any(|name| same_name(name, &column.name)))
+            };
+            layout.columns.iter().filter(is_hidden).map(|column| column.name.clone()).collect()
+        })
     }
-}
 
-impl Secrets for Exclusions<'_> {
     fn among(&self, source: Option<&str>, columns: &[String], key: &[String]) -> Vec<String> {
         match source {
             Some(source) => self.of_table(&self.table_of(source), columns, key),
             None => self.tables().flat_map(|table| self.of_table(table, columns, &[])).collect(),
         }
+    }
+}
+
+struct InLetter<'a> {
+    exclusions: &'a Exclusions<'a>,
+    /// Those of the rows that it decodes to, which tell how their values are spelt.
+    layouts: Vec<Layout>,
+}
+
+impl Secrets for InLetter<'_> {
+    fn among(&self, source: Option<&str>, columns: &[String], key: &[String]) -> Vec<String> {
+        self.exclusions.among(source, columns, key)
+    }
+
+    fn stand_in(&self, source: &str, name: &str, cell: Cell) -> Option<String> {
+        let Exclusions { config, catalog, secrets, .. } = self.exclusions;
+        let table = &self.exclusions.table_of(source);
+        let mut own = self.layouts.iter().filter(|layout| layout.source == source);
+        let sent = own.find_map(|it| Some((it.dialect(), it.columns[place_of(it, name)?].clone())));
+        let (dialect, column) =
+            sent.unwrap_or((Dialect::Mysql, Column { name: name.into(), ..Column::default() }));
+        let options = match catalog.tables.get(table) {
+            Some(state) => state.table.options().clone(),
+            None => announced(config, table, &Default::default()).options,
+        };
+        let options = TableOptions { hash_key: fingerprint(config), ..options };
+        let Secrecy { excluded, hashed } = secrets.get(&table[..])?;
+        let digest = self.exclusions.with_names(table, |names| {
+            let is_in = |list: &[String]| list.iter().any(|name| names.means(name, &column));
+            let reading = names.hashing(&options, dialect, &column);
+            reading.digest(cell).filter(|_| is_in(hashed) && !is_in(excluded))
+        });
+        Some(options.hasher().stand_in(&digest.filter(|it| it.kind == Kind::Hashed)?.text))
     }
 }

@@ -132,7 +132,7 @@ impl<'a> DecodeWorker<'a> {
         if !builder.frame.dead_letters.is_empty() {
             // An earlier chunk may rename an excluded column.
             sink.turn()?;
-            self.router.redact(&self.decoder, &mut builder.frame.dead_letters);
+            self.router.redact(&mut self.decoder, &mut builder.frame.dead_letters);
         }
         builder.frame.outcomes =
             outcomes.map(|(name, count)| Count { name: name.into(), count }).collect();

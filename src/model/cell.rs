@@ -16,6 +16,8 @@ pub enum Token {
     Text = 3,
     /// A JSON array or object, as sent.
     Nested = 4,
+    /// The digest of a value that is not kept.
+    Hashed = 5,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +38,16 @@ impl<'a> Cell<'a> {
     #[inline]
     pub fn has_value(self) -> bool {
         !matches!(self.token, Token::Null | Token::Absent)
+    }
+
+    /// It has a value, and not just its digest.
+    #[inline]
+    pub fn is_plain(self) -> bool {
+        self.has_value() && self.token != Token::Hashed
+    }
+
+    pub const fn hashed(digest: &'a str) -> Self {
+        Cell::new(Token::Hashed, digest.as_bytes())
     }
 
     pub const fn text(text: &'a str) -> Self {
@@ -67,6 +79,7 @@ impl<'a> Cell<'a> {
             2 => Token::Number,
             3 => Token::Text,
             4 => Token::Nested,
+            5 => Token::Hashed,
             _ => return Err(Malformed),
         };
         Ok(Cell::new(token, packed.take(head >> 3)?))

@@ -4,6 +4,7 @@ pub mod cell;
 pub mod change;
 pub mod conversion;
 pub mod excerpt;
+pub mod hashing;
 pub mod key;
 pub mod packed;
 pub mod reading;

@@ -8,6 +8,8 @@
 //! ```
 
 use super::cell::{Cell, Token};
+use super::hashing::Hasher;
+use super::row::KeptValue;
 use super::spelling::json::{self, Numbers};
 use super::spelling::number::{self, Digits};
 use super::spelling::temporal::{self, Wall};
@@ -29,6 +31,7 @@ pub struct Reading {
     is_shifted: bool,
     /// A text file may have bytes as `0x0A0B`.
     may_be_hex: bool,
+    hasher: Option<Hasher>,
 }
 
 impl Reading {
@@ -53,7 +56,26 @@ impl Reading {
         let is_utc = dialect == Dialect::Maxwell && column.wire() != Wire::Local;
         let zone = if is_utc { Zone::UTC } else { source_zone.clone() };
         let (wire, column) = (column.wire(), column.name.clone());
-        Reading { column, dialect, wire, sql_type, zone, is_shifted, may_be_hex }
+        Reading { column, dialect, wire, sql_type, zone, is_shifted, may_be_hex, hasher: None }
+    }
+
+    /// With a hasher, every value reads as its digest, and none fails.
+    pub fn hashing(self, hasher: Option<&Hasher>) -> Reading {
+        Reading { hasher: hasher.cloned(), ..self }
+    }
+
+    /// What a cell is to be stored as, unless it is as it should be.
+    pub fn digest(&self, cell: Cell) -> Option<KeptValue> {
+        let (hasher, mut text) = (self.hasher.as_ref().filter(|_| cell.is_plain())?, String::new());
+        if let Some(digest) = hasher.stood_in(cell.bytes) {
+            return Some(KeptValue { kind: Kind::Hashed, text: digest.into() });
+        }
+        let kind = self.typed(cell, &mut text).unwrap_or_else(|| raw(cell, &mut text));
+        Some(match hasher.digest(Value { kind, text: &text }) {
+            _ if kind == Kind::Null => Value::NULL.into(),
+            Some(text) => KeptValue { kind: Kind::Hashed, text },
+            None => Value::ABSENT.into(),
+        })
     }
 
     pub fn sql_type(&self) -> Option<&SqlType> {
@@ -63,6 +85,7 @@ impl Reading {
     /// False if every cell reads.
     pub fn can_fail(&self) -> bool {
         self.sql_type.as_ref().is_some_and(|sql_type| match sql_type.family {
+            _ if self.hasher.is_some() => false,
             Family::Text | Family::Vector => false,
             // A producer's numbers are the database's own, so one that does not fit is kept as sent.
             Family::Integer | Family::Float | Family::Double => self.dialect == Dialect::Mysql,
@@ -73,7 +96,7 @@ impl Reading {
     /// Appends the cell's canonical text. On an error `out` is unchanged.
     #[inline]
     pub fn read(&self, cell: Cell, out: &mut String) -> Result<Kind, String> {
-        match self.typed(cell, out) {
+        match self.shown(cell, out) {
             Some(kind) => Ok(kind),
             None if self.can_fail() => Err(self.cause(cell)),
             None => Ok(raw(cell, out)),
@@ -83,7 +106,15 @@ impl Reading {
     /// Like `read`, but a cell that does not fit the type reads as if it had none.
     #[inline]
     pub fn read_or_raw(&self, cell: Cell, out: &mut String) -> Kind {
-        self.typed(cell, out).unwrap_or_else(|| raw(cell, out))
+        self.shown(cell, out).unwrap_or_else(|| raw(cell, out))
+    }
+
+    #[inline]
+    fn shown(&self, cell: Cell, out: &mut String) -> Option<Kind> {
+        match self.hasher.as_ref().and_then(|_| self.digest(cell)) {
+            Some(KeptValue { kind, text }) => Some(put(kind, &text, out)),
+            None => self.typed(cell, out),
+        }
     }
 
     /// The kind of a cell that is already spelt canonically, as most are.
@@ -92,6 +123,8 @@ impl Reading {
         let is_natural = || number::is_natural(cell.bytes);
         Some(match (cell.token, self.sql_type.as_ref().map(|of| of.family)) {
             (Token::Null, _) => Kind::Null,
+            (Token::Hashed, _) => Kind::Hashed,
+            _ if self.hasher.is_some() => return None,
             (Token::Text, None | Some(Family::Text)) => Kind::Text,
             (Token::Number, None | Some(Family::Integer)) if is_natural() => Kind::Integer,
             (Token::Text, Some(Family::Integer)) if self.wire != Wire::Unscaled && is_natural() => {
@@ -426,6 +459,7 @@ fn raw(cell: Cell, out: &mut String) -> Kind {
         Token::Absent => Kind::Absent,
         Token::Null => Kind::Null,
         Token::Text => put(Kind::Text, text, out),
+        Token::Hashed => put(Kind::Hashed, text, out),
         Token::Number if number::is_integer(text) => put(Kind::Integer, text, out),
         Token::Number => put(Kind::Float, text, out),
         Token::Nested => {

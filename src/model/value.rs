@@ -32,6 +32,8 @@ pub enum Kind {
     Json,
     Binary,
     Geometry,
+    /// The digest of a value of any kind.
+    Hashed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +73,7 @@ impl<'a> Value<'a> {
         match self.kind {
             Kind::Absent => Cell::ABSENT,
             Kind::Null => Cell::NULL,
+            Kind::Hashed => Cell::hashed(self.text),
             Kind::Json => Cell::new(Token::Nested, self.text.as_bytes()),
             _ if self.is_number() => Cell::number(self.text),
             _ => Cell::text(self.text),

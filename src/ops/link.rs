@@ -151,7 +151,8 @@ impl<'s> Keyer<'s> {
     ) -> Result<Self> {
         let (known, table) =
             (state.filter(|it| it.has_rows()).map(|it| &it.writing().columns), &shard.table);
-        let excluded = state.map_or(&settings.options.exclude[..], |state| state.excluded());
+        let excluded =
+            state.map_or(settings.options.exclude.clone(), |state| state.secrecy().excluded);
         let is_kept = |&place: &usize| {
             let name = &table.columns[place].0;
             !excluded.iter().any(|it| {

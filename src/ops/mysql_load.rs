@@ -104,7 +104,10 @@ impl<'a> MysqlLoad<'a> {
                         _ = stater.change(&layout, key, change)
                     })?;
                 }
-                loading.after.clone_from(&scan.after);
+                // A hashed key may not be stored, so such a load can only begin again.
+                if !keyer.encoder.hashes_key() {
+                    loading.after.clone_from(&scan.after);
+                }
                 actions.push(act(loading));
                 stater.commit(
                     &mut node.writer()?,

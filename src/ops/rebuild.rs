@@ -86,7 +86,23 @@ pub fn check_history(
             .and_then(|it| it.bind_loosely(columns, |name| columns.find_shown(name), zone));
         bound.map_err(|_| refusal(name, format!("a revert of {name} goes by a column that is now excluded, whose values a rebuild would drop")))?;
     }
-    if settings.spec.key == table.spec.key || *is_undo {
+    let (old, new) = (&table.spec, &settings.spec);
+    let is_plain_now = |name: &String| {
+        (0..new.key.len()).any(|part| same_name(&new.key[part], name) && !new.is_hashed(part))
+    };
+    if let Some(part) =
+        (0..old.key.len()).find(|&it| old.is_hashed(it) && is_plain_now(&old.key[it]))
+    {
+        bail!(refusal(name, format!("{name} has only the digests of {}", old.key[part])));
+    }
+    ensure!(
+        old.hashed == new.hashed || old.key != new.key || table.later_keys().is_empty(),
+        refusal(
+            name,
+            format!("{name} has had several primary keys, so the first cannot be hashed")
+        )
+    );
+    if (&old.key, &old.hashed) == (&new.key, &new.hashed) || *is_undo {
         return Ok(());
     }
     let is_kin = |other: &&Arc<TableState>| {
@@ -102,9 +118,12 @@ pub fn check_history(
             )
         )
     );
+    if old.key == new.key {
+        return Ok(());
+    }
     // Another zone moves the loaded rows on purpose, and another grain only reads differently.
-    let Spec { key, key_types, .. } = settings.spec.clone();
-    let spec = Spec { key, key_types, ..table.spec.clone() };
+    let Spec { key, key_types, hashed, .. } = settings.spec.clone();
+    let spec = Spec { key, key_types, hashed, ..table.spec.clone() };
     let mut frames = Spool::new(&node.dir.tmp())?;
     replace(node, view, &Settings { spec, ..settings.clone() }, &mut frames, &mut |_, _| ())?;
     let Outcome { lost, gained } = rehearse(node, view, table, frames)?;
@@ -274,7 +293,8 @@ impl Rewriter<'_> {
         let settings = &settings_at(self.state, self.settings, serial);
         let name = &settings.spec.name;
         let is_ours = |table: u32| frame.tables[table as usize].spec.name == *name;
-        let keeps_key = settings.spec.key == self.state.table.spec.key;
+        let (old, new) = (&self.state.table.spec, &settings.spec);
+        let keeps_key = (&old.key, &old.hashed) == (&new.key, &new.hashed);
         let mut builder = FrameBuilder::default();
         builder.frame.origins.clone_from(&frame.origins);
         let mut encoders = Vec::new();

@@ -5,11 +5,13 @@ pub mod changed;
 pub mod changes;
 pub mod frames;
 pub mod hits;
+pub mod keys;
 pub mod plan;
 pub mod timelines;
 mod versions;
 mod view;
 
 pub use as_of::{AsOf, Cut};
-pub use versions::{Added, KeptVersion, Reader, grain_of, key_prefixes};
+pub use keys::key_prefixes;
+pub use versions::{Added, KeptVersion, Reader, grain_of};
 pub use view::View;

@@ -2,22 +2,17 @@
 
 use std::fmt::Write;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::View;
 use super::timelines::{Folds, Timelines};
 use crate::catalog::TableState;
-use crate::model::cell::Cell;
-use crate::model::key;
-use crate::model::reading::Reading;
 use crate::model::row::Row;
 use crate::model::sql_type::SqlType;
-use crate::model::time::{Day, FOREVER, Utc, Zone};
-use crate::model::transaction::Marks;
+use crate::model::time::{Day, FOREVER, Utc};
 use crate::model::value::{Kind, Value};
-use crate::proto::{Column, Dialect, Grain, Key, Table};
-use crate::zip::entry::entries;
+use crate::proto::Grain;
 use crate::zip::table_view::TableView;
 use crate::zip::versions::{Emit, Life, Tick};
 
@@ -95,74 +90,6 @@ impl<'a> Reader<'a> {
 pub(super) fn digest(row: &Row) -> u64 {
     let values = (0..row.width()).map(|column| row.bytes(column));
     values.fold(0, |seed, (kind, text)| xxh3_64_with_seed(text, seed ^ kind as u64))
-}
-
-/// What the stored keys start with that an operator means by a key, or by its first columns. After a
-/// change of primary key, those are the present key and the ones that its row has come from.
-pub fn key_prefixes(view: &View, state: &TableState, values: &[String]) -> Result<Vec<Vec<u8>>> {
-    let (table, table_view) = (&state.table, state.writing());
-    let kin = view.catalog.kin(table);
-    let later = kin.iter().rev().flat_map(|table| table.later_keys());
-    let keys = Vec::from_iter([None].into_iter().chain(later.map(Some)));
-    if values.is_empty() || keys.len() == 1 {
-        return Ok(vec![pack_key(table, None, values)?]);
-    }
-    let present = view.catalog.present_key(state);
-    let packed = |key| pack_key(table, key, values);
-    let has_rows = |prefix: &Vec<u8>| {
-        let timelines = Timelines::new(view, table_view, prefix);
-        timelines.key().is_ok_and(|key| key.is_some_and(|key| key.starts_with(prefix)))
-    };
-    // A row that was gone before the change has only its key of then.
-    let mut tried = [present.as_ref()].into_iter().chain(keys.into_iter().rev()).flat_map(packed);
-    let mut prefixes = vec![tried.find(has_rows).map_or_else(|| packed(present.as_ref()), Ok)?];
-    let mut next = 0;
-    while let Some(key) = prefixes.get(next).cloned() {
-        next += 1;
-        for mut cursor in table_view.members().map(|member| view.snapshot.timelines(member.table)) {
-            cursor.seek(&key);
-            if cursor.key()? != Some(&key) {
-                continue;
-            }
-            cursor.pages(|_, page| {
-                for entry in entries(page.entries).flatten().filter(|it| it.withdrawn.is_none()) {
-                    let other = entry
-                        .change
-                        .other_key()
-                        .filter(|_| entry.change.marks().has(Marks::NEW_KEY));
-                    prefixes.extend(
-                        other.map(<[u8]>::to_vec).filter(|other| !prefixes.contains(other)),
-                    );
-                }
-                Ok(())
-            })?;
-        }
-    }
-    prefixes.sort();
-    Ok(prefixes)
-}
-
-fn pack_key(table: &Table, later: Option<&Key>, values: &[String]) -> Result<Vec<u8>> {
-    let spec = table.spec.under(later);
-    let (name, columns) = (table.name(), &spec.key);
-    ensure!(
-        values.len() <= columns.len(),
-        "{name} has the key {}, but --key was given {} times\nhint: give one for each key column",
-        columns.join(","),
-        values.len()
-    );
-    let zone = Zone::named(&table.options().source_time_zone)?;
-    let mut packed = key::prefix(later);
-    for ((value, column), sql_type) in values.iter().zip(columns).zip(&spec.key_types) {
-        let sql_type = sql_type.parse::<SqlType>().ok();
-        let reading = Reading::new(Dialect::Mysql, &Column::default(), sql_type.as_ref(), &zone);
-        let mut text = String::new();
-        let kind = reading
-            .read(Cell::text(value), &mut text)
-            .map_err(|cause| anyhow!("--key for {column}: {cause}"))?;
-        key::push_part(&mut packed, &Value { kind, text: &text }.key_text());
-    }
-    Ok(packed)
 }
 
 /// The columns that a version has besides the source's.

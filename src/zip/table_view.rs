@@ -16,6 +16,7 @@ use super::visibility::{self, Hold};
 use crate::catalog::columns::{Columns, Era};
 use crate::catalog::inheritance::{Carried, Inheritance};
 use crate::catalog::lineage::{Givers, Lineage, Link, Side, Step, closes_rows};
+use crate::catalog::secrecy::Secrecy;
 use crate::catalog::servers::strangers;
 use crate::model::cell::Token;
 use crate::model::change::Op;
@@ -33,7 +34,7 @@ pub struct TableView {
     pub zone: Zone,
     pub skew: Micros,
     pub columns: Columns,
-    pub excluded: Vec<String>,
+    pub secrecy: Secrecy,
     pub holds: Vec<Hold>,
     pub reverts: Vec<Rule>,
     /// Some member of its lineage has a revert or a column skip.
@@ -215,10 +216,10 @@ impl TableView {
         TableView { thinned, givers, renames, steps: lineage.steps, ..views.swap_remove(0) }
     }
 
-    fn alone(table: &Table, (columns, excluded): (Columns, Vec<String>)) -> TableView {
+    fn alone(table: &Table, (columns, secrecy): (Columns, Secrecy)) -> TableView {
         let ignored = table.option_history.iter().map(|since| {
             let TableOptions { ignore, exclude, .. } = &since.options;
-            let inherited = &excluded[table.options().exclude.len()..];
+            let inherited = &secrecy.excluded[table.options().exclude.len()..];
             (since.serial, columns.select(&[ignore, exclude, inherited].concat()))
         });
         let (ignored, holds) = (ignored.collect(), visibility::holds(&table.steps));
@@ -244,7 +245,7 @@ impl TableView {
             ignored,
             holds,
             columns,
-            excluded,
+            secrecy,
             tombstones: Vec::new(),
             is_sharded: table.shards().len() > 1
                 || table.constraints.iter().any(|it| it.event.kind() == Kind::Rename),

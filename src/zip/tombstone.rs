@@ -75,7 +75,9 @@ impl RangeTombstone {
     /// Returns whether any value has changed.
     pub fn convert(&self, row: &mut Row, columns: &Columns, era: Era) -> bool {
         let mut is_changed = false;
-        for (id, conversion) in &self.conversions {
+        for (id, conversion) in
+            self.conversions.iter().filter(|it| columns.all[it.0].hasher.is_none())
+        {
             let is_default = row.is_absent(*id) && columns.all[*id].added;
             let old =
                 if is_default { columns.all[*id].value_by_default(era) } else { row.get(*id) };

@@ -11,6 +11,7 @@
 use std::collections::HashMap;
 
 use crate::model::cell::Cell;
+use crate::model::hashing::Hasher;
 use crate::model::reading::Reading;
 use crate::model::row::KeptValue;
 use crate::model::sql_type::SqlType;
@@ -32,6 +33,9 @@ pub struct Column {
     pub added: bool,
     pub is_generated: bool,
     pub dropped: Option<Era>,
+    pub is_excluded: bool,
+    /// If it is in `hash`.
+    pub hasher: Option<Hasher>,
     /// Lower-case names, each with the era from which it held.
     names: Vec<(Era, String)>,
     /// The last era whose DDL named it.
@@ -75,6 +79,11 @@ impl Column {
     fn declare(&mut self, era: Era, sql_type: Option<SqlType>) {
         let new = sql_type.filter(|sql_type| self.declared_type() != Some(sql_type));
         self.declared.extend(new.map(|sql_type| (era, sql_type)));
+    }
+
+    /// That of the values which it shows.
+    pub fn shown_type(&self) -> Option<SqlType> {
+        if self.hasher.is_some() { "char(64)".parse().ok() } else { self.sql_type.clone() }
     }
 
     /// The newest type that DDL gave it.
@@ -275,6 +284,13 @@ impl Labels {
         let mut selected = vec![false; self.all.len()];
         names.iter().flat_map(|name| self.named(name)).for_each(|&id| selected[id] = true);
         selected
+    }
+
+    /// `names`, and every other that their columns have had.
+    pub fn all_names(&self, names: &[String]) -> Vec<String> {
+        let columns = names.iter().flat_map(|name| self.named(name)).map(|&id| &self.all[id]);
+        let others = columns.flat_map(Column::spans).map(|(name, ..)| name.to_owned());
+        names.iter().cloned().chain(others).collect()
     }
 
     pub fn type_sent(&self, layout: &Layout, sent: &proto::Column) -> Option<SqlType> {

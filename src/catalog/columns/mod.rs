@@ -12,10 +12,11 @@ pub use self::labels::{Column, Era};
 use crate::config::nearest;
 use crate::model::cell::Cell;
 use crate::model::reading::Reading;
-use crate::model::row::Row;
+use crate::model::row::{KeptValue, Row};
 use crate::model::sql_type::SqlType;
 use crate::model::time::Micros;
-use crate::proto::{Dialect, Layout, SeenLayout, TableOptions};
+use crate::model::value::{Kind, Value};
+use crate::proto::{Dialect, Layout, SeenLayout, Spec, TableOptions};
 use crate::zip::order::key::OrderKey;
 
 /// How one layout's cells become a row, in one era.
@@ -86,7 +87,7 @@ impl Columns {
     pub fn new(
         labels: Labels,
         layouts: &[(&SeenLayout, bool)],
-        key: &[String],
+        spec: &Spec,
         options: &TableOptions,
     ) -> Columns {
         let mut columns = Columns {
@@ -109,7 +110,7 @@ impl Columns {
             columns.learn(&seen.layout, visible);
         }
         layouts.iter().for_each(|&(seen, visible)| columns.keep_apart(seen, visible));
-        columns.finish(key, options);
+        columns.finish(spec, options);
         columns
     }
 
@@ -194,7 +195,7 @@ impl Columns {
         ids
     }
 
-    fn finish(&mut self, key: &[String], options: &TableOptions) {
+    fn finish(&mut self, spec: &Spec, options: &TableOptions) {
         for declared in &options.types {
             for id in self.named(&declared.column).to_vec() {
                 self.labels.all[id].configured = declared.sql_type.parse().ok();
@@ -207,12 +208,28 @@ impl Columns {
                 self.shown.push(id);
             }
         }
-        // A rename can give a key column an excluded name.
-        let mut excluded = self.select(&options.exclude);
-        key.iter().filter_map(|name| self.original(name)).for_each(|id| excluded[id] = false);
-        self.shown.retain(|&id| !excluded[id]);
-
+        self.keep_secrets(spec, options);
         self.tell_namesakes_apart();
+    }
+
+    fn keep_secrets(&mut self, spec: &Spec, options: &TableOptions) {
+        let (mut excluded, mut hashed) =
+            (self.select(&options.exclude), self.select(&options.hash));
+        // A rename can give a key column a secret's name.
+        for (part, id) in spec.key.iter().map(|name| self.original(name)).enumerate() {
+            id.inspect(|&id| (excluded[id], hashed[id]) = (false, spec.is_hashed(part)));
+        }
+        self.shown.retain(|&id| !excluded[id]);
+        for (id, column) in self.labels.all.iter_mut().enumerate() {
+            (column.is_excluded, column.hasher) =
+                (excluded[id], hashed[id].then(|| options.hasher()));
+            let default = column.default.as_mut().filter(|(_, value)| !value.get().is_null());
+            if let Some(((_, value), hasher)) = default.zip(column.hasher.as_ref()) {
+                let digest = hasher.digest(value.get());
+                *value = digest
+                    .map_or(Value::NULL.into(), |text| KeptValue { kind: Kind::Hashed, text });
+            }
+        }
     }
 
     /// A dropped column yields its name to a later one. The first to do so is `NAME_dropped` and
@@ -305,7 +322,8 @@ impl Columns {
             let is_files_time = layout.dialect() == Dialect::Mysql
                 && ["timestamp", "datetime"].iter().any(|it| sent.sql_type().starts_with(it));
             let declared = self.all[id].type_in(era, sent.sql_type.is_none() || is_files_time);
-            (id, Reading::new(layout.dialect(), sent, declared, &self.source_zone))
+            let reading = Reading::new(layout.dialect(), sent, declared, &self.source_zone);
+            (id, reading.hashing(self.all[id].hasher.as_ref()))
         });
         let cells = cells.collect();
         // Debezium sends every column, so one that it lacks is gone.

@@ -6,6 +6,7 @@ use super::members::{Member, blank, members};
 use crate::decode::debezium::{self, flattened};
 use crate::decode::json::{Field, Form, Known, Message, Notes};
 use crate::decode::rows;
+use crate::model::cell::{Cell, Token};
 use crate::model::record::Record;
 
 const IMAGES: [&str; 4] = ["before", "after", "data", "old"];
@@ -82,25 +83,37 @@ pub fn redact(record: &Record, secrets: &dyn Secrets) -> (Option<Vec<u8>>, Optio
     columns.dedup();
     let hidden = secrets.among(value.outline.source.as_deref(), &columns, &named);
 
+    let in_place = |name: &str, sent: &[u8]| {
+        let source = value.outline.source.as_deref()?;
+        stand_in(sent, |cell| secrets.stand_in(source, name, cell))
+    };
     // A key that names no column is of no use to a retry, and may be a column's bare value.
     let key = key.map(|key| {
-        let columns = key.columns().into_iter();
-        blank(
-            key.text,
-            "null",
-            columns.filter(|(name, _)| hidden.iter().any(|it| it == name)).map(|it| it.1),
-        )
+        let gone = key.columns().into_iter().filter(|(name, _)| hidden.iter().any(|it| it == name));
+        let filled = |name, it: &Member| in_place(name, &key.text[it.value.clone()]);
+        blank(key.text, gone.map(|(name, it)| (it, filled(name, it).unwrap_or("null".into()))))
     });
-    let gone = value.members.iter().filter(|member| match value.is_column(member) {
-        true if hidden.contains(&member.name) => true,
-        _ => value.repeats_values(member) || value.wraps_secret(member, secrets),
+    let gone = value.members.iter().filter_map(|member| {
+        let is_hidden = value.is_column(member) && hidden.contains(&member.name);
+        let own = is_hidden.then(|| in_place(&member.name, &text[member.value.clone()])).flatten();
+        (is_hidden || value.repeats_values(member) || value.wraps_secret(member, secrets))
+            .then(|| (member, own.unwrap_or(filler.into())))
     });
-    (
-        key,
-        record
-            .value
-            .map(|sent| if sent.is_empty() { Vec::new() } else { blank(text, filler, gone) }),
-    )
+    (key, record.value.map(|sent| if sent.is_empty() { Vec::new() } else { blank(text, gone) }))
+}
+
+/// As JSON, what `replace` gives for a value.
+fn stand_in(sent: &[u8], replace: impl FnOnce(Cell) -> Option<String>) -> Option<String> {
+    let string: Option<String> = serde_json::from_slice(sent).ok();
+    let cell = match (sent, &string) {
+        (_, Some(text)) => Cell::text(text),
+        (b"null", _) => return None,
+        (b"true", _) => Cell::number("1"),
+        (b"false", _) => Cell::number("0"),
+        ([b'{' | b'[', ..], _) => Cell::new(Token::Nested, sent),
+        _ => Cell::new(Token::Number, sent),
+    };
+    replace(cell).map(|text| format!("{text:?}"))
 }
 
 struct Value<'a> {

@@ -69,10 +69,10 @@ fn string_end(text: &[u8], mut at: usize) -> usize {
     text.len()
 }
 
-/// The text with `filler` for the values of these members, which are in order.
-pub fn blank<'a>(text: &[u8], filler: &str, members: impl Iterator<Item = &'a Member>) -> Vec<u8> {
+/// The text with other values for these members, which are in order.
+pub fn blank<'a>(text: &[u8], members: impl Iterator<Item = (&'a Member, String)>) -> Vec<u8> {
     let (mut out, mut copied) = (Vec::with_capacity(text.len()), 0);
-    for Member { value, .. } in members {
+    for (Member { value, .. }, filler) in members {
         if value.start >= copied && !value.is_empty() {
             out.extend_from_slice(&text[copied..value.start]);
             out.extend_from_slice(filler.as_bytes());

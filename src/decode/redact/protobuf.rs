@@ -9,6 +9,7 @@ use prost::Message;
 use super::Secrets;
 use crate::decode::canal_protobuf::messages::{Batch, Entry, Event, EventType, Packet, RowData};
 use crate::decode::rows;
+use crate::model::cell::{Cell, Token};
 
 /// No message ends so. Without it, a retry would take a part of the packet for all of it.
 const DAMAGE: &[u8] = &[0xff];
@@ -66,7 +67,10 @@ fn redact_row(row: Bytes, source: Option<&str>, secrets: &dyn Secrets) -> Option
     let hidden = secrets.among(source, &names, &key);
     for column in row.before.iter_mut().chain(&mut row.after) {
         if hidden.contains(&column.name) {
-            (column.is_null, column.value) = (true, Bytes::new());
+            let cell =
+                if column.is_null { Cell::NULL } else { Cell::new(Token::Text, &column.value) };
+            let text = source.and_then(|source| secrets.stand_in(source, &column.name, cell));
+            (column.is_null, column.value) = (text.is_none(), text.unwrap_or_default().into());
         }
     }
     Some(row.encode_to_vec())

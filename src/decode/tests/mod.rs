@@ -56,7 +56,7 @@ impl Sink for Kept {
                     Token::Absent => format!(" {name}=?"),
                     Token::Null => format!(" {name}=null"),
                     Token::Text => format!(" {name}='{text}'"),
-                    Token::Number | Token::Nested => format!(" {name}={text}"),
+                    Token::Number | Token::Nested | Token::Hashed => format!(" {name}={text}"),
                 }
             });
             shown.collect::<String>()

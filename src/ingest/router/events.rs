@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::{Router, declare};
-use crate::catalog::lineage::{add_secrets, same_name};
+use crate::catalog::lineage::same_name;
 use crate::catalog::naming::{qualified, shadowed_table, table_for};
+use crate::catalog::secrecy::Secrecy;
 use crate::catalog::settings;
 use crate::ingest::spellings::Spellings;
 use crate::proto::table_event::Kind;
@@ -141,11 +142,11 @@ impl Router<'_> {
         let keeps_own = copied.is_some() || !own.types.is_empty();
         if let Some(mut new) = copied.or(inherited) {
             new.former = if keeps_own { own.former.take() } else { new.former };
-            add_secrets(&mut new.secrets, &own.secrets, &[]);
+            new.secrets.add(&own.secrets, &[]);
             *own = new;
         }
         let hints = self.hints(&mut pending, name);
-        add_secrets(&mut hints.secrets, &original, &[]);
+        original.iter().for_each(|secrets| hints.secrets.add(secrets, &[]));
         hints.learn(event);
         let settings = settings.unwrap_or_else(|| settings::announced(config, name, hints));
         for step in event.alterations.iter().filter(|it| it.kind() == alteration::Kind::Rename) {
@@ -155,8 +156,8 @@ impl Router<'_> {
         settings
     }
 
-    /// What is excluded from the table that a CREATE TABLE spells out a copy of, if it does.
-    fn original_of(&self, event: &TableEvent) -> Vec<String> {
+    /// The secrets of the table that a CREATE TABLE spells out a copy of, if it does.
+    fn original_of(&self, event: &TableEvent) -> Vec<Secrecy> {
         let (config, catalog) = (&self.node.config, self.node.catalog());
         let Some((database, own)) =
             event.source.split_once('.').filter(|_| event.creates() && !event.snapshot)
@@ -167,18 +168,17 @@ impl Router<'_> {
             |name: &String| event.alterations.iter().any(|step| same_name(&step.column, name));
         let originals = config.tables.iter().filter_map(|(name, table)| {
             let (its_database, its) = name.split_once('.')?;
-            let excluded = table
-                .exclude
-                .as_ref()
-                .filter(|_| its_database == database && own != its && own.contains(its))?;
+            let secrets = Some(Secrecy::default().configured(table)).filter(|secrets| {
+                !secrets.is_empty() && its_database == database && own != its && own.contains(its)
+            })?;
             let stored = catalog
                 .tables
                 .get(name)
                 .and_then(|it| Some(it.table.layouts.last()?.layout.clone()));
             let layout = stored.or_else(|| self.pending.lock().recent.get(name)?.first.clone())?;
-            layout.columns.iter().all(|column| has(&column.name)).then(|| excluded.clone())
+            layout.columns.iter().all(|column| has(&column.name)).then_some(secrets)
         });
-        originals.flatten().collect()
+        originals.collect()
     }
 
     /// The source tables that start with `prefix`, for an event that names no table.

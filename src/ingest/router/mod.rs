@@ -17,7 +17,7 @@ use super::spellings::Spellings;
 use super::{Exclusions, RowEncoder};
 use crate::catalog::hints::Hints;
 use crate::catalog::keys::same_columns;
-use crate::catalog::lineage::add_secrets;
+use crate::catalog::secrecy::fingerprint;
 use crate::catalog::settings::{self, Overrides};
 use crate::decode::{Decoder, Shape};
 use crate::engine::Node;
@@ -131,9 +131,12 @@ impl Router<'_> {
         if named.iter().chain(&declared).any(|(_, key)| settings.spec.is_keyed_by(key)) {
             pending.keyed_alike.insert(name.into());
         }
-        let recent = pending.recent.get(name).filter(|_| !is_new).cloned().unwrap_or_default();
+        let mut recent = pending.recent.get(name).filter(|_| !is_new).cloned().unwrap_or_default();
         let is_sources = pending.keyed_alike.contains(name);
         let hints = self.hints(pending, name);
+        if !settings.options.hash.is_empty() {
+            recent.types.clone_from(&hints.types);
+        }
         let mut keying = Keying { settings: &settings, known, recent: &recent, hints, is_sources };
         let mut encoders: Encoders = Vec::new();
         for (nth, (since, key)) in named.iter().enumerate() {
@@ -176,7 +179,7 @@ impl Router<'_> {
         pending.hints.entry(name.into()).or_insert_with(|| self.node.catalog().hints(name))
     }
 
-    pub fn redact(&self, decoder: &Decoder, letters: &mut [DeadLetter]) {
+    pub fn redact(&self, decoder: &mut Decoder, letters: &mut [DeadLetter]) {
         let catalog = self.node.catalog();
         let pending = self.pending.lock();
         let mut exclusions = Exclusions::new(&self.node.config, &catalog);
@@ -184,7 +187,10 @@ impl Router<'_> {
         pending.hints.iter().for_each(|(name, hints)| exclusions.inherit(name, &hints.secrets));
         for table in Vec::from_iter(exclusions.tables()) {
             let seen = Seen {
-                recent: pending.recent.get(table).cloned().unwrap_or_default(),
+                recent: Recent {
+                    types: pending.hints.get(table).map_or(Vec::new(), |it| it.types.clone()),
+                    ..pending.recent.get(table).cloned().unwrap_or_default()
+                },
                 key: pending.created.get(table).map_or(Vec::new(), |it| it.spec.key.clone()),
                 declared_key: pending.hints.get(table).map_or(Vec::new(), |it| it.key.clone()),
             };
@@ -210,10 +216,9 @@ impl Router<'_> {
             return pending.created.get(name).cloned();
         };
         let mut settings = state.settings();
-        let foreseen = pending.hints.get(name).map_or(&[][..], |hints| &hints.secrets);
-        for secrets in [state.excluded(), foreseen] {
-            add_secrets(&mut settings.options.exclude, secrets, &settings.spec.key);
-        }
+        let mut secrets = state.secrecy();
+        pending.hints.get(name).inspect(|foreseen| secrets.add(&foreseen.secrets, &[]));
+        settings.options.inherit(&secrets, &settings.spec.key, fingerprint(&self.node.config));
         Some(settings)
     }
 }

@@ -40,6 +40,7 @@ const SAMPLES: usize = 5;
 /// A row that changes during this many looks in a row is being restated by its own changes.
 const LOOKS: usize = 3;
 const KEYS_AT_ONCE: usize = 500;
+const HASHED_KEY_BYTES: usize = 128;
 
 /// Waits until the changes up to a source time have been stored, and returns whether that is proven.
 /// The function that it is given says whether MySQL has logged anything since it was last asked.
@@ -151,11 +152,16 @@ impl Audit<'_> {
         let (node, before) = (self.node, self.node.catalog());
         let serial = before.progress.next_serial;
         let (mut read, mut keys) = (self.sorter(), Vec::new());
+        // MySQL cannot be asked for a digest, so each round of keys takes a pass over the table.
+        let at_once = match keyers.iter().any(|keyer| keyer.encoder.hashes_key()) {
+            true => node.config.memory / 8 / HASHED_KEY_BYTES,
+            false => KEYS_AT_ONCE,
+        };
         suspects.visit(|key, _| {
             if keys.last().is_none_or(|last| last != key) {
                 keys.push(key.to_vec());
             }
-            if keys.len() < KEYS_AT_ONCE {
+            if keys.len() < at_once {
                 return Ok(());
             }
             ensure!((self.go_on)(findings.rows), "the audit was stopped");
@@ -216,20 +222,31 @@ fn find(link: &mut Link, keyers: &mut [Keyer], keys: &[Vec<u8>], read: &mut Sort
                 own.zip(&keyer.key).map(|((_, text), &column)| shard.table.literal(column, text));
             (parts.len() == keyer.encoder.key_columns().count()).then(|| values.collect())
         });
-        let (literals, (columns, _)) = (Vec::from_iter(literals), keyer.reading());
+        let (literals, (columns, order)) = (Vec::from_iter(literals), keyer.reading());
         if literals.is_empty() {
             continue;
         }
-        let scan = Scan::new(&shard.table, &columns, keyer.key.clone());
-        for row in scan.find(&mut link.connections[shard.server], &literals)?.rows() {
-            let mut pushed = Ok(());
-            keyer.feed(row, (0, Marks::default()), |key, change| {
-                // A collation may have found another key's row.
-                if keys.binary_search_by(|it| it[..].cmp(key)).is_ok() {
-                    pushed = read.push(key, &of_shard(place, change.row));
-                }
-            })?;
-            pushed?;
+        let (connection, is_hashed) =
+            (&mut link.connections[shard.server], keyer.encoder.hashes_key());
+        let mut scan =
+            Scan::new(&shard.table, &columns, if is_hashed { order } else { keyer.key.clone() });
+        let mut found = if is_hashed {
+            scan.next(connection)?
+        } else {
+            Some(scan.find(connection, &literals)?)
+        };
+        while let Some(batch) = found {
+            for row in batch.rows() {
+                let mut pushed = Ok(());
+                keyer.feed(row, (0, Marks::default()), |key, change| {
+                    // A collation may have found another key's row.
+                    if keys.binary_search_by(|it| it[..].cmp(key)).is_ok() {
+                        pushed = read.push(key, &of_shard(place, change.row));
+                    }
+                })?;
+                pushed?;
+            }
+            found = if is_hashed { scan.next(connection)? } else { None };
         }
     }
     keys.iter().try_for_each(|key| read.push(key, &[]))

@@ -127,6 +127,7 @@ fn values(packed: &[u8]) -> Vec<KeptValue> {
         let kind = match cell.token {
             Token::Null | Token::Absent => Kind::Null,
             Token::Number => Kind::Integer,
+            Token::Hashed => Kind::Hashed,
             _ => Kind::Text,
         };
         KeptValue { kind, text: String::from_utf8_lossy(cell.bytes).into() }

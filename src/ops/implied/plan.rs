@@ -68,7 +68,8 @@ impl<'c> Plan<'c> {
 
     fn link(&self, catalog: &'c Catalog, constraint: Constraint<'c>) -> Option<Link<'c>> {
         let (key, at) = (&constraint.key, OrderKey::from(constraint.from));
-        let parent = catalog.fed_by(&key.parent)?.0;
+        let parent =
+            catalog.fed_by(&key.parent).filter(|_| !catalog.is_half_hashed(self.state, key))?.0;
         let ids = |view: &TableView, names: &[String]| -> Option<Vec<usize>> {
             names.iter().map(|name| view.columns.bearer(name, view.columns.era(&at))).collect()
         };
@@ -109,6 +110,7 @@ impl<'c> Plan<'c> {
             ends.for_each(|noted| add(noted.encode_to_vec()));
             add([constraint.key.encode_to_vec(), parent.table.id.encode_to_vec()].concat());
             // They say how the parent's values are read.
+            parent.table.options().hash.iter().for_each(|name| add(name.encode_to_vec()));
             parent.table.schema_changes.iter().for_each(|noted| add(noted.encode_to_vec()));
         }
         for KeyChange { noted, to } in &self.key_changes {

@@ -31,7 +31,7 @@ pub fn text(text: &str) -> String {
     }
 }
 
-/// `None` if it was not sent, or could not be read as its column's type.
+/// `None` if it was not sent, is a digest, or could not be read as its column's type.
 pub fn literal(value: Value, family: Option<Family>) -> Option<String> {
     let is_raw = matches!(value.kind, Kind::Text | Kind::Integer | Kind::Float | Kind::Json);
     let needs_reading = matches!(
@@ -46,7 +46,7 @@ pub fn literal(value: Value, family: Option<Family>) -> Option<String> {
         )
     );
     Some(match value.kind {
-        Kind::Absent => return None,
+        Kind::Absent | Kind::Hashed => return None,
         Kind::Null => "NULL".into(),
         _ if is_raw && needs_reading => return None,
         _ if family == Some(Family::Vector) => {

@@ -76,7 +76,7 @@ impl<'a> Target<'a> {
                 && (named.is_empty()
                     || named.iter().any(|id| writable.contains(id) && !key.contains(id)))
         };
-        let excluded = state.excluded().iter().filter(is_there).cloned().collect();
+        let excluded = state.secrecy().excluded.iter().filter(is_there).cloned().collect();
 
         let (mut parents, mut children) = (Vec::new(), Vec::new());
         for other in catalog.tables.values() {
@@ -248,7 +248,9 @@ impl<'a> Target<'a> {
     pub fn delete(&mut self, bad: &Row) -> Result<Mending> {
         self.deletes = true;
         let is_told = |id: &usize| {
-            !self.key.contains(id) && !bad.is_absent(*id) && self.columns.shown.contains(id)
+            !self.key.contains(id)
+                && !matches!(bad.get(*id).kind, Kind::Absent | Kind::Hashed)
+                && self.columns.shown.contains(id)
         };
         let told = Vec::from_iter(self.writable.iter().copied().filter(is_told));
         let own = self.is(bad)?;

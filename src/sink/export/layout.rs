@@ -63,7 +63,7 @@ impl<'a> Layout<'a> {
         let shown =
             table_view.columns.shown.iter().map(|&at| (&table_view.columns.all[at], ids[at]));
         let mut sources: Vec<_> =
-            shown.map(|(it, id)| (it.name.clone(), Some(id), it.sql_type.clone())).collect();
+            shown.map(|(it, id)| (it.name.clone(), Some(id), it.shown_type())).collect();
         if sources.is_empty() {
             // Rewound to before its first row, a table shows no column, but SQL still names them.
             let sql_type = |old: &ExportColumn| old.source_type.as_ref()?.parse().ok();

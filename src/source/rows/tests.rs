@@ -33,7 +33,7 @@ impl RowSink for Shown {
                 Token::Null => "∅",
                 Token::Number => "#",
                 Token::Text => "",
-                Token::Nested => "@",
+                Token::Nested | Token::Hashed => "@",
             };
             format!("{mark}{}", str::from_utf8(cell.bytes).unwrap())
         };

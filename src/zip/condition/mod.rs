@@ -15,6 +15,7 @@ use std::str::FromStr;
 use self::parse::{Constant, Parsed, Tree, parse};
 use crate::catalog::columns::Columns;
 use crate::model::cell::Cell;
+use crate::model::hashing::{Hasher, is_digest};
 use crate::model::reading::Reading;
 use crate::model::row::KeptValue;
 use crate::model::sql_type::{Family, SqlType};
@@ -32,8 +33,22 @@ pub struct Condition {
 /// A condition on one table's columns.
 pub struct Bound(Tree<usize, KeptValue>);
 
-/// Gives a name's place in a row, and its type.
-pub type Finder<'f> = dyn Fn(&str) -> Result<(usize, Option<SqlType>), String> + 'f;
+/// A column that a condition tests.
+pub struct Tested {
+    /// Its place in a row.
+    pub id: usize,
+    pub sql_type: Option<SqlType>,
+    pub hasher: Option<Hasher>,
+}
+
+impl Tested {
+    pub fn of(columns: &Columns, id: usize) -> Tested {
+        let column = &columns.all[id];
+        Tested { id, sql_type: column.sql_type.clone(), hasher: column.hasher.clone() }
+    }
+}
+
+pub type Finder<'f> = dyn Fn(&str) -> Result<Tested, String> + 'f;
 
 impl Condition {
     /// `zone` is that of a TIMESTAMP that is written without an offset.
@@ -41,11 +56,14 @@ impl Condition {
         bind(&self.tree, find, &|constant, of| read(constant, of, zone)).map(Bound)
     }
 
+    /// For a condition that is to be stored.
     pub fn bind_to(&self, columns: &Columns, zone: &Zone) -> Result<Bound, String> {
-        self.bind(
-            &|name| columns.find_shown(name).map(|id| (id, columns.all[id].sql_type.clone())),
-            zone,
-        )
+        let find = |name: &str| columns.find_shown(name).map(|id| Tested::of(columns, id));
+        let read = |it: &Constant, of: &Tested| match of.hasher.is_some() && !is_digest(&it.text) {
+            true => Err("it is hashed, so give the digest that `zipper query` shows".into()),
+            false => read(it, of, zone),
+        };
+        bind(&self.tree, &find, &read).map(Bound)
     }
 
     /// For a stored condition, whose constants may no longer fit their columns' types.
@@ -55,13 +73,27 @@ impl Condition {
         id: impl Fn(&str) -> Result<usize, String>,
         zone: &Zone,
     ) -> Result<Bound, String> {
-        let find = |name: &str| id(name).map(|id| (id, columns.all[id].sql_type.clone()));
-        let read = |it: &Constant, of| read(it, of, zone).or_else(|_| read(it, None, zone));
+        let find = |name: &str| id(name).map(|id| Tested::of(columns, id));
+        let untyped = Tested { id: 0, sql_type: None, hasher: None };
+        let read =
+            |it: &Constant, of: &Tested| read(it, of, zone).or_else(|_| read(it, &untyped, zone));
         bind(&self.tree, &find, &read).map(Bound)
+    }
+
+    /// The names that it tests.
+    pub fn columns(&self) -> Vec<&str> {
+        let (mut names, mut unseen) = (Vec::new(), vec![&self.tree]);
+        while let Some(tree) = unseen.pop() {
+            match tree {
+                Tree::Any(parts) | Tree::All(parts) => unseen.extend(parts),
+                Tree::IsNull(name, _) | Tree::Compare(name, ..) => names.push(name.as_str()),
+            }
+        }
+        names
     }
 }
 
-type Reader<'r> = dyn Fn(&Constant, Option<SqlType>) -> Result<KeptValue, String> + 'r;
+type Reader<'r> = dyn Fn(&Constant, &Tested) -> Result<KeptValue, String> + 'r;
 
 fn bind(tree: &Parsed, find: &Finder, read: &Reader) -> Result<Tree<usize, KeptValue>, String> {
     let each = |parts: &[Parsed]| -> Result<_, String> {
@@ -70,25 +102,32 @@ fn bind(tree: &Parsed, find: &Finder, read: &Reader) -> Result<Tree<usize, KeptV
     Ok(match tree {
         Tree::Any(parts) => Tree::Any(each(parts)?),
         Tree::All(parts) => Tree::All(each(parts)?),
-        Tree::IsNull(name, is_null) => Tree::IsNull(find(name)?.0, *is_null),
+        Tree::IsNull(name, is_null) => Tree::IsNull(find(name)?.id, *is_null),
         Tree::Compare(name, holds, constant) => {
-            let (id, sql_type) = find(name)?;
-            let value = read(constant, sql_type).map_err(|cause| format!("{name}: {cause}"));
-            Tree::Compare(id, *holds, value?)
+            let (tested, [less, _, greater]) = (find(name)?, holds);
+            if tested.hasher.is_some() && less != greater {
+                return Err(format!("{name} is hashed, so it can be tested only for equality"));
+            }
+            let value = read(constant, &tested).map_err(|cause| format!("{name}: {cause}"));
+            Tree::Compare(tested.id, *holds, value?)
         }
     })
 }
 
-fn read(constant: &Constant, of: Option<SqlType>, zone: &Zone) -> Result<KeptValue, String> {
-    let Constant { text, is_number } = constant;
+fn read(constant: &Constant, tested: &Tested, zone: &Zone) -> Result<KeptValue, String> {
+    let (Constant { text, is_number }, Tested { sql_type: of, hasher, .. }) = (constant, tested);
+    if hasher.is_some() && is_digest(text) {
+        return Ok(KeptValue { kind: Kind::Hashed, text: text.clone() });
+    }
     // A bound need not be a value that the column can hold.
     let is_exact =
         |of: &SqlType| matches!(of.family, Family::Integer | Family::Decimal | Family::Text);
-    if *is_number && of.as_ref().is_none_or(is_exact) {
+    if *is_number && hasher.is_none() && of.as_ref().is_none_or(is_exact) {
         return Ok(KeptValue { kind: Kind::Float, text: text.clone() });
     }
     let mut read = String::new();
-    let reading = Reading::new(Dialect::Mysql, &Column::default(), of.as_ref(), zone);
+    let reading = Reading::new(Dialect::Mysql, &Column::default(), of.as_ref(), zone)
+        .hashing(hasher.as_ref());
     Ok(KeptValue { kind: reading.read(Cell::text(text), &mut read)?, text: read })
 }
 
@@ -160,7 +199,7 @@ mod tests {
     fn test(text: &str) -> Result<bool, String> {
         let find = |name: &str| {
             let id = ROW.iter().position(|column| column.0 == name).ok_or("no such column")?;
-            Ok((id, ROW[id].1.parse().ok()))
+            Ok(Tested { id, sql_type: ROW[id].1.parse().ok(), hasher: None })
         };
         let bound = text.parse::<Condition>()?.bind(&find, &Zone::named("+08:00").unwrap())?;
         Ok(bound.holds(&|id| Value { kind: ROW[id].2, text: ROW[id].3 }))
