@@ -17,6 +17,7 @@ mod failpoint;
 pub mod ingest;
 pub mod model;
 pub mod ops;
+mod parallel;
 mod progress;
 pub mod read;
 pub mod server;

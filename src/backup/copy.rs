@@ -13,11 +13,12 @@ use super::checkpoints::hashes;
 use super::download::{frames_of, manifest, objects, sequences, sound_head};
 use super::names::{delta_name, file_name, manifest_name};
 use super::{Checkpoints, Remote};
-use crate::deltas::{RawFrame, Segments, Tip};
+use crate::deltas::{RawFrame, Scrub, Segments, Tip};
 use crate::disk;
 use crate::error::Damaged;
 use crate::failpoint::step;
 use crate::model::time::{Micros, now};
+use crate::parallel::in_parallel;
 use crate::proto::{BackupHead, Manifest};
 
 const OBJECT_BYTES: usize = 8 << 20;
@@ -168,20 +169,21 @@ impl Copy {
             let mut bytes = Vec::new();
             frame.write(&mut bytes)?;
             size += bytes.len();
-            frames.push((frame.header.sequence, bytes));
+            frames.push((Tip::from(&frame), bytes));
             Ok(())
         })?;
         self.send(&frames)
     }
 
-    /// Uploads frames, given with their numbers, as one object if it can.
-    fn send(&self, mut frames: &[(u64, Vec<u8>)]) -> Result<()> {
-        while let Some(&(first, _)) = frames.first() {
+    /// Uploads frames as one object if it can.
+    fn send(&self, mut frames: &[(Tip, Vec<u8>)]) -> Result<()> {
+        while let Some(&(Tip { sequence: first, .. }, _)) = frames.first() {
             let bytes: Vec<&[u8]> = frames.iter().map(|(_, bytes)| &bytes[..]).collect();
             let arrived = match self.remote.create(&delta_name(first), bytes.concat())? {
                 None => frames.len(),
                 // A request that seemed to fail can land at any time, with the frames there were then.
-                Some(there) => leading(&bytes, &there).ok_or_else(|| self.fenced())?,
+                Some(there) => leading(frames.iter().map(|it| it.0.checksum), &there)
+                    .ok_or_else(|| self.fenced())?,
             };
             frames = &frames[arrived..];
             step("deltas uploaded");
@@ -253,6 +255,31 @@ impl Copy {
         *self.mirrored.lock() =
             Some(mirrored.as_ref().map(|()| local).map_err(|error| format!("{error:#}")));
         mirrored
+    }
+
+    /// Rewrites the objects that have frames up to `last`. They must all have been uploaded.
+    pub fn rewrite_deltas(
+        &self,
+        last: u64,
+        scrub: &Scrub,
+        go_on: &(dyn Fn() -> Result<()> + Sync),
+    ) -> Result<()> {
+        let _mirroring = self.mirroring.lock();
+        let mut firsts = objects(&self.remote)?;
+        firsts.retain(|&first| first <= last);
+        in_parallel(&mut [(); 2], firsts.len(), |(), nth| {
+            let (mut bytes, mut is_changed) = (Vec::new(), false);
+            for frame in frames_of(&self.remote, firsts[nth])? {
+                let (frame, has_less) = scrub(frame)?;
+                is_changed |= has_less;
+                frame.write(&mut bytes)?;
+            }
+            if is_changed {
+                self.remote.put(&delta_name(firsts[nth]), bytes)?;
+                step("uploaded deltas rewritten");
+            }
+            go_on()
+        })
     }
 
     fn mirror(&self, checkpoints: &Checkpoints, local: &[u64], segments: &Segments) -> Result<()> {
@@ -337,10 +364,11 @@ impl Copy {
     }
 }
 
-/// How many of the first of `frames` make up `object`, if it holds some and nothing else.
-fn leading(frames: &[&[u8]], mut object: &[u8]) -> Option<usize> {
-    for (index, frame) in frames.iter().enumerate() {
-        object = object.strip_prefix(*frame)?;
+/// How many of the first of the frames with these checksums make up `object`, if it holds some and
+/// nothing else. Their bytes may differ, if values have been erased from one copy.
+fn leading(checksums: impl Iterator<Item = u64>, mut object: &[u8]) -> Option<usize> {
+    for (index, checksum) in checksums.enumerate() {
+        RawFrame::read(&mut object).ok()?.filter(|frame| frame.checksum == checksum)?;
         if object.is_empty() {
             return Some(index + 1);
         }
@@ -368,12 +396,24 @@ fn before(segments: &Segments, tip: Tip, sequence: u64) -> Result<Tip> {
 
 #[cfg(test)]
 mod tests {
-    use super::leading;
+    use super::*;
+    use crate::proto::{Frame, FrameHeader};
 
     #[test]
     fn an_object_is_ours_only_if_it_holds_our_first_frames_whole() {
-        let found = |object: &str| leading(&[b"ab", b"cd"], object.as_bytes());
-        assert_eq!(["ab", "abcd"].map(found), [Some(1), Some(2)]);
-        assert_eq!(["", "a", "abc", "abxy", "abcdef", "cd"].map(found), [None; 6]);
+        let frame = |letter: u8| RawFrame::new(FrameHeader::default(), vec![letter]);
+        let found = |letters: &str, cut: usize| {
+            let mut object = Vec::new();
+            for letter in letters.bytes() {
+                let own = frame(letter.to_ascii_lowercase());
+                let own =
+                    if letter < b'a' { own.with_body(Frame::default()).unwrap() } else { own };
+                own.write(&mut object).unwrap();
+            }
+            leading(b"ab".iter().map(|&it| frame(it).checksum), &object[..object.len() - cut])
+        };
+        assert_eq!(["a", "ab", "Ab"].map(|it| found(it, 0)), [Some(1), Some(2), Some(2)]);
+        assert_eq!(["", "ax", "abc", "b"].map(|it| found(it, 0)), [None; 4]);
+        assert_eq!(found("ab", 1), None);
     }
 }

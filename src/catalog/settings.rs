@@ -1,12 +1,14 @@
 //! A table's settings: from the configuration, the command line and the messages at first, and
 //! stored with the table from then on.
 
+use std::sync::Arc;
+
 use anyhow::{Result, bail};
 
 use super::hints::Hints;
 pub use super::lineage::{SOURCE_COLUMN, same_name};
-use super::secrecy;
 use super::{Catalog, TableState};
+use super::{secrecy, secrecy_checks};
 use crate::config::{Config, TableConfig};
 use crate::model::time::{Micros, SECOND, Zone};
 use crate::proto::{DeclaredType, Grain, Key, Layout, Settings, Spec, TableOptions};
@@ -59,6 +61,12 @@ pub fn snapshot_closes_keys(config: &Config, state: &TableState) -> bool {
 /// For how long the changes that no version depends on are kept. `None` is for ever.
 pub fn keep_changes(config: &Config, table: &str) -> Option<Micros> {
     section(config, table).keep_changes.or(config.history.keep_changes).map(|it| it.micros())
+}
+
+/// For how long a version is kept after it has ended. Tables that share rows go by the shortest.
+pub fn keep_history(config: &Config, relatives: &[Arc<TableState>]) -> Option<Micros> {
+    let own = relatives.iter().filter_map(|it| config.tables.get(it.table.name())?.keep_history);
+    own.map(|it| it.micros()).min().or(config.history.keep_history.map(|it| it.micros()))
 }
 
 /// The settings of a table that has no rows, and so no key yet. Where the configuration is silent,
@@ -157,7 +165,7 @@ pub fn reconfigured(config: &Config, catalog: &Catalog) -> Vec<Settings> {
         let (spec, stored) = (&state.table.spec, state.table.options());
         let options = options(config, spec, Some(stored));
         // `check_config` goes on to refuse such a one, which must leave the table as it was.
-        let is_allowed = secrecy::check(config, spec, state).is_ok();
+        let is_allowed = secrecy_checks::check(config, spec, state).is_ok();
         (is_allowed && options != *stored).then(|| Settings { spec: spec.clone(), options })
     });
     changed.collect()
@@ -166,7 +174,7 @@ pub fn reconfigured(config: &Config, catalog: &Catalog) -> Vec<Settings> {
 /// Refuses a configuration that contradicts a stored table.
 pub fn check_config(config: &Config, catalog: &Catalog) -> Result<()> {
     catalog.with_rows().try_for_each(|state| {
-        secrecy::check(config, &state.table.spec, state)?;
+        secrecy_checks::check(config, &state.table.spec, state)?;
         check_spec(config, &state.table.spec, Some(state))
     })
 }
@@ -190,7 +198,9 @@ pub fn check_spec(config: &Config, spec: &Spec, stored: Option<&TableState>) -> 
     let key = key.filter(|key| !same_key(key, &spec.key) && !is_renamed(key) && !is_later(key));
     let (grain, zone) = (configured_grain(config, name), configured_zone(config, name));
     contradiction(spec, "the configuration", key.as_deref(), grain, zone.as_deref())?;
-    stored.map_or(Ok(()), |state| secrecy::check_key(config, spec, Some(&state.writing().columns)))
+    stored.map_or(Ok(()), |state| {
+        secrecy_checks::check_key(config, spec, Some(&state.writing().columns))
+    })
 }
 
 /// Refuses a command line that contradicts the table which rows of this layout go to.

@@ -5,13 +5,14 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, ensure};
 
+use super::erased::{Erased, Hints};
 use super::lineage::{Givers, Lineage};
 use super::secrecy::Secrecy;
 use crate::config::nearest;
 use crate::model::time::Micros;
 use crate::proto::table_event::Kind;
 use crate::proto::{Count, Counters, FORMAT, Noted, Progress, Settings, Table, TableEvent};
-use crate::store::{Store, keys};
+use crate::store::{Snapshot, Store, keys};
 use crate::zip::table_view::TableView;
 
 #[derive(Clone, Default)]
@@ -21,6 +22,8 @@ pub struct Catalog {
     pub tables: BTreeMap<String, Arc<TableState>>,
     pub givers: Arc<Givers>,
     pub shelf: Arc<Shelf>,
+    /// Loaded when they are first needed.
+    pub erased_hints: Arc<OnceLock<Hints>>,
 }
 
 /// The dropped tables that `undo` can bring back, by id.
@@ -115,7 +118,14 @@ impl Catalog {
         let shelf = Arc::new(shelf.map(|table| (table.id, Arc::new(table.clone()))).collect());
         let named = stored.into_iter().filter(|table| !table.is_dropped());
         let tables = named.map(|table| (table.name().to_owned(), TableState::new(table, &givers)));
-        Ok(Catalog { progress, tables: tables.collect(), givers, shelf })
+        Ok(Catalog { progress, tables: tables.collect(), givers, shelf, ..Catalog::default() })
+    }
+
+    /// `snapshot` must be no older than the catalog.
+    pub fn erased<'a>(&'a self, snapshot: &'a Snapshot<'a>) -> Result<Erased<'a>> {
+        let loaded =
+            self.erased_hints.get().is_none().then(|| Hints::load(snapshot)).transpose()?;
+        Ok(Erased { hints: self.erased_hints.get_or_init(|| loaded.unwrap_or_default()), snapshot })
     }
 
     /// Of the tables whose timelines are needed.

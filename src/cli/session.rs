@@ -206,6 +206,9 @@ impl Session {
             Command::Compare(compare) => {
                 (&compare.table, &compare.file, &compare.options, &[][..], &compare.dating)
             }
+            Command::Erase(erase) if erase.keys.is_some() => {
+                (&erase.table, &command.files()[0], &erase.options, &[][..], &Dating::default())
+            }
             Command::Ingest(ingest) => {
                 let failure = Arc::new(Mutex::new(None));
                 let input = Watched {

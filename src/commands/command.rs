@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use super::out::{Format, Out};
 use super::tables::Tables;
 use super::{
-    Call, Consent, changes, checkpoints, compare, dead_letters, diff, gaps, holds, ingest, load,
-    query, redefine, revert, snapshots, status, undo, verify,
+    Call, Consent, changes, checkpoints, compare, dead_letters, diff, forget, gaps, holds, ingest,
+    load, query, redefine, revert, snapshots, status, undo, verify,
 };
 use crate::catalog::settings;
 use crate::engine::Mode;
@@ -58,7 +58,12 @@ impl Instance {
             return done;
         }
         // Without a service to do it, a command that writes also keeps the directory in order.
-        let kept = if self.watch.is_none() { self.keep_up_if_due() } else { Ok(()) };
+        let kept = match command {
+            _ if self.watch.is_some() => Ok(()),
+            // It has said why it could not finish.
+            Command::Erase(_) | Command::Purge(_) if self.has_cleaning() => return done,
+            _ => self.finish_cleaning().and_then(|()| self.keep_up_if_due()),
+        };
         let copied =
             self.back_up(self.watch.is_none() || matches!(command, Command::Checkpoint(_)));
         let copied = copied
@@ -166,6 +171,13 @@ pub enum Command {
     /// Remove tables and all their history, after a time in which `undo` brings them back
     #[command(after_help = "Example:\n  zipper drop shop.scratch")]
     Drop(redefine::Drop),
+    /// Remove some keys' whole past from every file, for good
+    #[command(after_help = "Examples:\n  zipper erase shop.users --key 7\n  \
+                            zipper erase shop.users --keys requests.csv --yes")]
+    Erase(forget::Erase),
+    /// Remove the old values of excluded and hashed columns from every file, for good
+    #[command(after_help = "Example:\n  zipper purge shop.users")]
+    Purge(forget::Purge),
     /// Carry on after Kafka has lost records that were not read yet
     #[command(
         after_help = "Example:\n  zipper accept-gap --topic cdc.shop.users --reason \"retention was too short\""
@@ -250,6 +262,7 @@ impl Command {
         match self {
             Command::Ingest(ingest) => &ingest.files,
             Command::Load(load) => load.file.as_slice(),
+            Command::Erase(erase) => erase.keys.as_slice(),
             Command::Compare(compare) => std::slice::from_ref(&compare.file),
             _ => &[],
         }
@@ -276,6 +289,8 @@ impl Command {
             Command::Snapshot(Accept(decision) | Ignore(decision)) => &mut decision.consent,
             Command::Rebuild(rebuild) => &mut rebuild.consent,
             Command::Drop(drop) => &mut drop.consent,
+            Command::Erase(erase) => &mut erase.consent,
+            Command::Purge(purge) => &mut purge.consent,
             Command::AcceptGap(accept) => &mut accept.consent,
             Command::DeadLetters(dead_letters::DeadLetters::Discard { consent, .. }) => consent,
             _ => return None,
@@ -283,9 +298,9 @@ impl Command {
     }
 
     pub(super) fn run(&self, call: &mut Call) -> Result<()> {
-        // A load can take as long as its file does, and must not keep a rewind waiting.
-        let plans =
-            self.consent().is_some() && !matches!(self, Command::Load(_) | Command::Audit(_));
+        // What can take as long as its file does must not keep a rewind waiting meanwhile.
+        let is_slow = matches!(self, Command::Load(_) | Command::Audit(_) | Command::Erase(_));
+        let plans = self.consent().is_some() && !is_slow;
         // Nor may a plan that is only looked at.
         let _operating = (plans && !self.is_plain_read()).then(|| call.instance.operating.lock());
         match self {
@@ -314,6 +329,8 @@ impl Command {
             Command::Snapshot(snapshot) => snapshot.run(call),
             Command::Rebuild(rebuild) => rebuild.run(call),
             Command::Drop(drop) => drop.run(call),
+            Command::Erase(erase) => erase.run(call),
+            Command::Purge(purge) => purge.run(call),
             Command::AcceptGap(accept) => accept.run(call),
             Command::KeyColumns(columns) => columns.run(call),
         }

@@ -12,6 +12,7 @@ mod dead_letters;
 mod diff;
 mod doubts;
 mod export;
+mod forget;
 mod gaps;
 mod holds;
 mod ingest;

@@ -10,7 +10,7 @@ use crate::proto::{Action, Grain, Operation, Step, Table, action, step};
 use crate::read::changed::Reach;
 use crate::read::plan::{Effect, Planner, Proposal};
 use crate::read::{Added, View};
-use crate::zip::visibility::holds;
+use crate::zip::visibility::{holds, open_hold};
 
 /// What an operation will do to one table.
 pub struct Plan {
@@ -50,6 +50,9 @@ fn propose<'a>(view: &'a View, table: &'a Table, kind: &action::Kind) -> Result<
         action::Kind::Rewind(rewind) => after.steps.push(step(step::Kind::Rewind(*rewind))),
         action::Kind::Resume(resume) => after.steps.push(step(step::Kind::Resume(resume.clone()))),
         _ => drop(after.steps.pop()),
+    }
+    if let Some((hold, state)) = open_hold(&after).zip(view.catalog.tables.get(table.name())) {
+        state.writing().check_reach(hold.to)?;
     }
     let longer = if after.steps.len() > table.steps.len() { &after } else { table };
     let hold = holds(&longer.steps).pop().context("the table has no rewind")?;

@@ -117,7 +117,7 @@ impl KeyColumns {
     pub fn run(&self, call: &mut Call) -> Result<()> {
         let node = &call.instance.node;
         let catalog = node.catalog();
-        let key = match catalog.table(&self.table) {
+        let key = match catalog.table_or_dropped(&self.table) {
             Ok(state) => {
                 let columns = &state.writing().columns;
                 let today = |name: &String| {

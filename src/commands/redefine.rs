@@ -7,7 +7,7 @@ use super::plans::called;
 use super::tables::{Tables, required};
 use super::{Call, Consent};
 use crate::catalog::settings::{self, Overrides, SOURCE_COLUMN};
-use crate::catalog::{TableState, secrecy};
+use crate::catalog::{TableState, secrecy_checks};
 use crate::config::nearest;
 use crate::engine::Node;
 use crate::model::key;
@@ -83,7 +83,7 @@ impl Rebuild {
         let (node, name) = (&call.instance.node, state.table.name());
         check_reach(state)?;
         let settings = Settings { spec: self.spec(call, state)?, ..state.settings() };
-        secrecy::check(&node.config, &settings.spec, state)?;
+        secrecy_checks::check(&node.config, &settings.spec, state)?;
         settings::check_spec(&node.config, &settings.spec, None).map_err(|_| {
             anyhow::anyhow!("the configuration says otherwise of {name}\nhint: change it there, restart `zipper run` if it is running, and leave the flags out")
         })?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::holds::{Method, Rewind};
 use super::out::Out;
@@ -62,6 +62,8 @@ impl Restore {
         instance
             .back_up(true)
             .map_err(|error| anyhow!("the restore is done, but the backup is behind: {error:#}"))?;
+        // What was being erased when the backup was written may be in what has been restored.
+        instance.finish_cleaning().context("the restore is done, but an erasure is unfinished")?;
         let tables = counted(instance.node.catalog().with_rows().count() as u64, "table");
         out.say(format!("Restored {tables}. `zipper run` carries on from the offsets that were stored with them."))?;
         out.finish()

@@ -1,5 +1,7 @@
 //! How every command is told which tables to work on.
 
+use std::sync::Arc;
+
 use anyhow::{Result, ensure};
 use regex::Regex;
 use serde::{Deserialize, Serialize};
@@ -86,6 +88,21 @@ impl Tables {
         states.dedup_by_key(|state| state.table.id);
         ensure!(!states.is_empty(), "there are no tables\nhint: check --data-dir");
         Ok(states)
+    }
+
+    /// The same, but a table that has been dropped can be asked for by its name.
+    pub fn select_or_dropped(&self, catalog: &Catalog) -> Result<Vec<Arc<TableState>>> {
+        let is_dropped =
+            |word: &&str| catalog.table(word).is_err() && catalog.table_or_dropped(word).is_ok();
+        let (dropped, others): (Vec<_>, Vec<_>) = self.words().partition(is_dropped);
+        let live = match dropped.is_empty() || !others.is_empty() {
+            true => {
+                Tables::named(others.into_iter().map(String::from).collect()).select(catalog)?
+            }
+            false => Vec::new(),
+        };
+        let names = live.into_iter().map(|state| state.table.name()).chain(dropped);
+        names.map(|name| catalog.table_or_dropped(name)).collect()
     }
 
     /// The same, but with no names it is every table that is stored, if any, listed or not.

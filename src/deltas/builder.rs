@@ -71,12 +71,8 @@ impl FrameBuilder {
     pub fn change(&mut self, feed: u32, origin: u32, offset: i64, key: &[u8], change: &Change) {
         self.scratch.clear();
         change.pack(&mut self.scratch);
-        let out = &mut self.frame.changes;
-        put_uint(out, feed.into());
-        put_uint(out, origin.into());
-        put_int(out, offset.wrapping_sub(self.last_offset));
-        put_bytes(out, key);
-        put_bytes(out, &self.scratch);
+        let from = (feed.into(), origin.into(), offset.wrapping_sub(self.last_offset));
+        put_change(&mut self.frame.changes, from, key, &self.scratch);
         self.last_offset = offset;
         self.frame.change_count += 1;
         let table = self.frame.feeds[feed as usize].table;
@@ -165,9 +161,26 @@ impl FrameBuilder {
     }
 }
 
+/// `step` is how far its offset is past that of the change before.
+#[inline]
+pub(super) fn put_change(
+    out: &mut Vec<u8>,
+    (feed, origin, step): (u64, u64, i64),
+    key: &[u8],
+    change: &[u8],
+) {
+    put_uint(out, feed);
+    put_uint(out, origin);
+    put_int(out, step);
+    put_bytes(out, key);
+    put_bytes(out, change);
+}
+
 /// A row change as a frame holds it.
 #[derive(Clone, Copy)]
 pub struct Logged<'a> {
+    /// Its place in the frame.
+    pub nth: u64,
     /// Indexes into the frame's feeds and origins.
     pub feed: usize,
     pub origin: usize,
@@ -186,13 +199,24 @@ pub fn key_and_change(keyed: &[u8]) -> (&[u8], &[u8]) {
 }
 
 pub fn logged(frame: &Frame) -> impl Iterator<Item = Result<Logged<'_>, Malformed>> {
+    logged_or_blank(frame).filter(|it| !it.as_ref().is_ok_and(Logged::is_blank))
+}
+
+impl Logged<'_> {
+    /// It only keeps the place of a change that was erased.
+    pub fn is_blank(&self) -> bool {
+        self.key.is_empty()
+    }
+}
+
+pub fn logged_or_blank(frame: &Frame) -> impl Iterator<Item = Result<Logged<'_>, Malformed>> {
     let (mut packed, mut offset) = (Unpacker(&frame.changes), 0i64);
-    (0..frame.change_count).map(move |_| {
+    (0..frame.change_count).map(move |nth| {
         let (feed, origin) = (packed.uint()? as usize, packed.uint()? as usize);
         offset = offset.wrapping_add(packed.int()?);
         let keyed = packed.span(|packed| packed.bytes().and_then(|_| packed.bytes()))?;
         let (key, change) = key_and_change(keyed);
         let known = feed < frame.feeds.len() && origin < frame.origins.len();
-        known.then_some(Logged { feed, origin, offset, key, change, keyed }).ok_or(Malformed)
+        known.then_some(Logged { nth, feed, origin, offset, key, change, keyed }).ok_or(Malformed)
     })
 }

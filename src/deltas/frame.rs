@@ -27,6 +27,16 @@ pub struct Packed {
     pub body: Vec<u8>,
 }
 
+impl Packed {
+    pub fn unpack(self) -> Result<Sealed> {
+        Ok(Sealed { frame: decode(&self.body)?, packed: self })
+    }
+}
+
+fn decode(body: &[u8]) -> Result<Frame> {
+    Ok(Frame::decode(bytes::Bytes::from(zstd::decode_all(body)?))?)
+}
+
 /// A frame, and its body packed by whichever thread built it.
 pub struct Sealed {
     pub frame: Frame,
@@ -52,7 +62,10 @@ impl Sealed {
 
 pub struct RawFrame {
     pub header: FrameHeader,
+    /// What it is known by, which stays the same when values are taken out of it.
     pub checksum: u64,
+    /// That of its bytes.
+    sum: u64,
     format: u8,
     header_bytes: Vec<u8>,
     body: Vec<u8>,
@@ -75,13 +88,21 @@ fn checksum(header: &[u8], body: &[u8]) -> u64 {
 impl RawFrame {
     pub fn new(header: FrameHeader, body: Vec<u8>) -> RawFrame {
         let header_bytes = header.encode_to_vec();
+        let (sum, format) = (checksum(&header_bytes, &body), FORMAT as u8);
         RawFrame {
-            checksum: checksum(&header_bytes, &body),
+            checksum: header.original.unwrap_or(sum),
+            sum,
             header,
-            format: FORMAT as u8,
+            format,
             header_bytes,
             body,
         }
+    }
+
+    /// The same frame of the log, with less in it.
+    pub fn with_body(self, frame: Frame) -> Result<RawFrame> {
+        let header = FrameHeader { original: Some(self.checksum), ..self.header };
+        Ok(RawFrame::new(header, Sealed::new(frame, Vec::new())?.packed.body))
     }
 
     pub fn size(&self) -> u64 {
@@ -94,7 +115,7 @@ impl RawFrame {
         for part in [&self.header_bytes, &self.body] {
             out.write_all(&u32::try_from(part.len()).map_err(io::Error::other)?.to_le_bytes())?;
         }
-        out.write_all(&self.checksum.to_le_bytes())?;
+        out.write_all(&self.sum.to_le_bytes())?;
         out.write_all(&self.header_bytes)?;
         out.write_all(&self.body)
     }
@@ -123,17 +144,18 @@ impl RawFrame {
         if (header_bytes.len(), body.len()) != lengths {
             return Err(Unreadable::Torn);
         }
-        let checksum = checksum(&header_bytes, &body);
+        let sum = checksum(&header_bytes, &body);
         match FrameHeader::decode(&header_bytes[..]) {
-            Ok(header) if checksum == number(12, 20) => {
-                Ok(Some(RawFrame { header, checksum, format, header_bytes, body }))
+            Ok(header) if sum == number(12, 20) => {
+                let checksum = header.original.unwrap_or(sum);
+                Ok(Some(RawFrame { header, checksum, sum, format, header_bytes, body }))
             }
             _ => Err(Unreadable::Corrupt),
         }
     }
 
     pub fn frame(&self) -> Result<Frame> {
-        Ok(Frame::decode(&zstd::decode_all(&self.body[..])?[..])?)
+        decode(&self.body)
     }
 
     pub fn into_packed(self) -> Packed {

@@ -175,6 +175,7 @@ fn following(tip: Tip, packed: Packed, arrived: Micros, continued: bool) -> RawF
         arrived,
         spans: packed.spans,
         continued,
+        original: None,
     };
     RawFrame::new(header, packed.body)
 }

@@ -8,12 +8,14 @@ mod frame;
 mod head;
 mod log;
 mod read;
+mod rewrite;
 mod tip;
 
-pub use builder::{FrameBuilder, Logged, Savepoint, key_and_change, logged};
+pub use builder::{FrameBuilder, Logged, Savepoint, key_and_change, logged, logged_or_blank};
 pub use frame::{Packed, RawFrame, Sealed, Unreadable};
 pub use log::Log;
 pub use read::Segments;
+pub use rewrite::{Fate, Scrub, rewrite_changes};
 pub use tip::Tip;
 
 use crate::proto::TableSpan;

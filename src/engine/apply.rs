@@ -1,6 +1,7 @@
 //! Applies frames to the state. Commits, restarts, replays and restores all come through here.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
@@ -8,9 +9,10 @@ use prost::Message;
 
 use super::late_reverts::LateReverts;
 use super::timelines::{self, Arrival, Route};
+use super::trimming::Trimmer;
 use crate::catalog::tables::Tables;
 use crate::catalog::{Catalog, add_counts};
-use crate::deltas::{Segments, Tip, logged};
+use crate::deltas::{Segments, Tip, logged_or_blank};
 use crate::failpoint::step;
 use crate::model::change::{Change, Op};
 use crate::model::packed::Malformed;
@@ -21,7 +23,7 @@ use crate::proto::{
     Counters, Cursor, DeadLetter, Feed, Frame, FrameHeader, Origin, Progress, Sign, Text, action,
     origin, sign,
 };
-use crate::store::{Store, keys};
+use crate::store::{Records, Store, keys};
 use crate::zip::entry::{self, FILES, FIRST_DUMP, FIRST_PARTITION, NO_STREAM, Stream};
 
 /// From this many changes or bytes on, a commit is written as table files.
@@ -132,11 +134,20 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
         timelines::write(store, &tables, &routes, &mut arrivals, large)?;
     // Files of their own would pile up, and count towards a compaction of everything else.
     let last = edits.last_mut().ok_or(Malformed)?;
+    let mut erased_hints = Arc::clone(&catalog.erased_hints);
     for action in frames.iter().flat_map(|f| &f.frame.operation).flat_map(|op| &op.actions) {
-        if let (Some(action::Kind::Thin(thin)), Some(state)) =
-            (&action.kind, tables.get(&action.table))
-        {
-            super::compaction::thin_keys(store, state, thin, last)?;
+        match (&action.kind, tables.get(&action.table)) {
+            (Some(action::Kind::Thin(thin)), Some(state)) => {
+                super::compaction::thin_keys(store, state, thin, last)?
+            }
+            (Some(action::Kind::Trim(trim)), Some(state)) => {
+                Trimmer::new(catalog, state).write(&store.snapshot(), &trim.keys, &mut records)?
+            }
+            (Some(action::Kind::Erase(erase)), _) => {
+                super::erasing::erase(store, catalog, erase, progress.sequence, &mut records)?;
+                erased_hints = Arc::default();
+            }
+            _ => {}
         }
     }
     let mut ids: Vec<u32> = tables.values().map(|state| state.table.id).collect();
@@ -157,7 +168,7 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
         last.set(key, value.as_deref())?;
     }
     store.commit(edits)?;
-    *catalog = Catalog { progress, tables, givers, shelf };
+    *catalog = Catalog { progress, tables, givers, shelf, erased_hints };
     Ok(())
 }
 
@@ -178,7 +189,7 @@ struct Run<'a, 'c> {
     /// Each partition's place in `progress.cursors`.
     streams: HashMap<(&'c str, i32), usize>,
     /// The writes other than to timelines.
-    records: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    records: Records,
     routes: Vec<Route>,
     arrivals: Vec<Arrival<'a>>,
 }
@@ -222,7 +233,7 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
         let (first_route, mut last) = (self.routes.len(), None);
         let mut spans: Vec<Span> = Vec::new();
         let first_serial = header.first_serial;
-        for (nth, change) in (0..).zip(logged(frame)) {
+        for (nth, change) in (0..).zip(logged_or_blank(frame)) {
             let change = change?;
             let Change { op, time, position, .. } = Change::unpack(change.change)?;
             let way = (change.feed, change.origin, position.map_or(0, |position| position.server));
@@ -239,7 +250,7 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
             let span = &mut spans[route as usize - first_route];
             span.oldest = span.oldest.min(time);
             span.newest = span.newest.max((op != Op::Snapshot).then_some(time));
-            self.arrivals.push(Arrival::new(&change, route, nth));
+            self.arrivals.extend((!change.is_blank()).then(|| Arrival::new(&change, route, nth)));
         }
         for (route, span) in self.routes[first_route..].iter_mut().zip(spans) {
             let Span { way: (feed, origin, server), serial, oldest, newest } = span;

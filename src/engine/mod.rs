@@ -4,12 +4,16 @@ mod alarms;
 pub mod apply;
 mod compaction;
 mod data_dir;
+mod erasing;
 mod late_reverts;
 mod node;
 mod open;
 pub mod replay;
+mod retention;
+mod sieve;
 mod spool;
 mod timelines;
+mod trimming;
 pub mod upkeep;
 mod writer;
 

@@ -292,7 +292,11 @@ mod tests {
             let keyed: Vec<Vec<u8>> = (0..[0, 3, 300, 900, 1][threads % 5]).map(key).collect();
             let arrivals = keyed.iter().map(|keyed| {
                 let (key, change) = key_and_change(keyed);
-                Arrival::new(&Logged { feed: 0, origin: 0, offset: 0, key, change, keyed }, 0, 0)
+                Arrival::new(
+                    &Logged { nth: 0, feed: 0, origin: 0, offset: 0, key, change, keyed },
+                    0,
+                    0,
+                )
             });
             let mut arrivals: Vec<Arrival> = arrivals.collect();
             let mut expected: Vec<&[u8]> = arrivals.iter().map(Arrival::key).collect();

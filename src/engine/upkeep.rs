@@ -40,6 +40,12 @@ pub fn checkpoint(node: &Node) -> Result<Manifest> {
     Checkpoints::new(node.dir.checkpoints()).add(&linked, tip)
 }
 
+pub fn remove_checkpoints_before(node: &Node, sequence: u64) -> Result<()> {
+    let (_upkeep, checkpoints) = (node.upkeep.lock(), Checkpoints::new(node.dir.checkpoints()));
+    checkpoints
+        .remove(&Vec::from_iter(checkpoints.sequences()?.into_iter().filter(|&at| at < sequence)))
+}
+
 /// Whether changes have gone without a checkpoint for longer than `checkpoint_every`.
 pub fn checkpoint_is_due(node: &Node) -> Result<bool> {
     let (segments, tip) = node.segments();
@@ -70,12 +76,16 @@ pub fn prune(node: &Node, copied: u64) -> Result<Pruned> {
     let cutoff = now() - retain;
     let is_kept = |segment: &&SegmentSummary| segment.arrived >= cutoff || segment.last > copied;
     let needed_from = segments.all().find(is_kept).map_or(u64::MAX, |segment| segment.first);
-    let expiring =
-        |base: &Manifest| segments.all().filter(|s| s.last <= base.sequence).collect::<Vec<_>>();
-    let mut candidates = manifests
-        .iter()
-        .rev()
-        .filter(|base| base.sequence < needed_from && !expiring(base).is_empty());
+    let expiring = |base: &Manifest| {
+        Vec::from_iter(segments.all().filter(|s| s.last <= base.sequence && s.last < needed_from))
+    };
+    // An erasure leaves only a new checkpoint, and with one a day none would ever be old enough.
+    let is_early = |base: &Manifest| {
+        base.sequence < needed_from
+            || (!catalog.progress.forgotten.is_empty() && base.sequence == manifests[0].sequence)
+    };
+    let mut candidates =
+        manifests.iter().rev().filter(|base| is_early(base) && !expiring(base).is_empty());
     let base = candidates.find(|base| {
         checkpoints.verify(base).inspect_err(|damage| tracing::warn!("{damage:#}")).is_ok()
     });
@@ -83,6 +93,7 @@ pub fn prune(node: &Node, copied: u64) -> Result<Pruned> {
     expire(node, &catalog, &expired)?;
     forget_dropped(node, cutoff)?;
     node.catalog().with_rows().try_for_each(|state| thin(node, state))?;
+    super::retention::keep_history(node)?;
 
     // An upload is waited for. A command that reads for longer goes first, until the next round.
     let Some(_files) = node.files.try_write_for(PATIENCE) else { return Ok(Pruned::default()) };
@@ -126,7 +137,7 @@ fn expire(node: &Node, catalog: &Catalog, segments: &[&SegmentSummary]) -> Resul
             expiries.insert(table.name(), (table, expiry));
         }
     }
-    act(node, expiries.into_values().map(|(table, expiry)| (table, action::Kind::Expire(expiry))))
+    node.act(expiries.into_values().map(|(table, expiry)| (table, action::Kind::Expire(expiry))))
 }
 
 /// Removes for good the tables that were dropped before `cutoff`.
@@ -142,21 +153,6 @@ fn forget_dropped(node: &Node, cutoff: Micros) -> Result<()> {
     }
 }
 
-/// Leaves out a table that has been rebuilt or dropped since it was looked at.
-fn act<'t>(
-    node: &Node,
-    actions: impl IntoIterator<Item = (&'t Table, action::Kind)>,
-) -> Result<()> {
-    let mut writer = node.writer()?;
-    let catalog = node.catalog();
-    let actions = actions.into_iter().filter_map(|(table, kind)| {
-        catalog.tables.get(table.name()).filter(|now| now.table.id == table.id)?;
-        Some(Action::on(table.name(), kind))
-    });
-    let operation = Operation { actions: actions.collect(), entry: None };
-    if operation.actions.is_empty() { Ok(()) } else { writer.operate(operation) }
-}
-
 /// Forgets the changes that no version depends on, as far as `keep_changes` allows.
 fn thin(node: &Node, state: &TableState) -> Result<()> {
     let table = &state.table;
@@ -167,7 +163,7 @@ fn thin(node: &Node, state: &TableState) -> Result<()> {
     let Some(&Expiry { before_serial, newest, .. }) = table.expiries.iter().rfind(is_due) else {
         return Ok(());
     };
-    act(node, [(table, action::Kind::ThinThrough(newest))])?;
+    node.act([(table, action::Kind::ThinThrough(newest))])?;
     node.read(|view| {
         let mut cursor = view.snapshot.timelines(table.id);
         let (mut expired, mut keys) = (Expired::default(), Vec::new());
@@ -177,7 +173,7 @@ fn thin(node: &Node, state: &TableState) -> Result<()> {
             keys.extend(expired.thinned(state, before_serial)?.map(|_| key));
             if keys.len() >= THIN_AT_ONCE || (!keys.is_empty() && cursor.key()?.is_none()) {
                 let keys = std::mem::take(&mut keys);
-                act(node, [(table, action::Kind::Thin(Thin { before_serial, keys }))])?;
+                node.act([(table, action::Kind::Thin(Thin { before_serial, keys }))])?;
             }
         }
         Ok(())

@@ -9,11 +9,12 @@ use parking_lot::MutexGuard;
 use super::apply::{Committed, apply, catch_up};
 use super::node::{Live, Node, Tail};
 use super::replay::{self, Replayed};
+use super::sieve::Sieve;
 use super::spool::Spool;
 use crate::catalog::Catalog;
 use crate::deltas::{Log, Sealed};
 use crate::failpoint::step;
-use crate::proto::{Frame, Operation, Settings};
+use crate::proto::{Action, Frame, Operation, Settings, Table, action};
 use crate::store::Store;
 
 pub struct Writer<'a> {
@@ -35,6 +36,21 @@ impl Node {
         let log =
             self.log.as_ref().ok_or_else(|| anyhow!("the data directory is open for reading"))?;
         Writer::new(self, log.lock())
+    }
+
+    /// Leaves out a table that has been rebuilt or dropped since it was looked at.
+    pub(super) fn act<'t>(
+        &self,
+        actions: impl IntoIterator<Item = (&'t Table, action::Kind)>,
+    ) -> Result<()> {
+        let mut writer = self.writer()?;
+        let catalog = self.catalog();
+        let actions = actions.into_iter().filter_map(|(table, kind)| {
+            catalog.tables.get(table.name()).filter(|now| now.table.id == table.id)?;
+            Some(Action::on(table.name(), kind))
+        });
+        let operation = Operation { actions: actions.collect(), entry: None };
+        if operation.actions.is_empty() { Ok(()) } else { writer.operate(operation) }
     }
 
     /// Leaves the state in order, for a command that nobody is waiting to restart.
@@ -66,9 +82,13 @@ impl<'a> Writer<'a> {
 
     pub fn commit(&mut self, frames: Vec<Sealed>) -> Result<()> {
         self.check(frames.iter().flat_map(|sealed| &sealed.frame.tables))?;
-        let (frames, packed): (Vec<_>, Vec<_>) =
-            frames.into_iter().map(|s| (s.frame, s.packed)).unzip();
         self.write(|log, store, catalog| {
+            let frames = sieved(store, catalog, |sieve| match sieve {
+                Some(mut sieve) => frames.into_iter().map(|it| sieve.pass(it)).collect(),
+                None => Ok(frames),
+            })?;
+            let (frames, packed): (Vec<_>, Vec<_>) =
+                frames.into_iter().map(|s| (s.frame, s.packed)).unzip();
             let written = log.append(packed.into_iter().map(Ok), false)?.into_iter().zip(frames);
             let committed = written.map(|((header, tip), frame)| Committed { header, tip, frame });
             apply(store, catalog, &committed.collect::<Vec<_>>())
@@ -87,7 +107,13 @@ impl<'a> Writer<'a> {
     pub fn commit_together(&mut self, spool: Spool) -> Result<()> {
         let memory = self.node.config.memory;
         self.write(|log, store, catalog| {
-            log.append(spool.frames()?, true)?;
+            sieved(store, catalog, |mut sieve| {
+                let frames = spool.frames()?.map(|packed| match &mut sieve {
+                    Some(sieve) => Ok(sieve.pass(packed?.unpack()?)?.packed),
+                    None => packed,
+                });
+                log.append(frames, true)
+            })?;
             catch_up(store, catalog, &log.segments, log.tip.sequence, memory)
         })
     }
@@ -157,4 +183,17 @@ impl<'a> Writer<'a> {
         }
         Ok(())
     }
+}
+
+/// There is no sieve until something has been erased.
+fn sieved<T>(
+    store: &Store,
+    catalog: &Catalog,
+    pass: impl FnOnce(Option<Sieve>) -> Result<T>,
+) -> Result<T> {
+    if catalog.progress.forgotten.iter().all(|it| it.specs.is_empty()) {
+        return pass(None);
+    }
+    let snapshot = store.snapshot();
+    pass(Some(Sieve::new(catalog, catalog.erased(&snapshot)?)))
 }

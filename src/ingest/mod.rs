@@ -5,6 +5,7 @@ mod encoder;
 mod exclusions;
 pub mod extract;
 mod habits;
+pub mod key_file;
 mod keying;
 pub mod pipeline;
 pub mod report;

@@ -1,9 +1,11 @@
 //! One change to one row, in the form that both the deltas and the timelines hold.
 
-use super::cell::{Cells, Differences};
+use super::cell::{Cell, Cells, Differences};
 use super::packed::{Malformed, Unpacker, put_bytes, put_int, put_uint};
+use super::row::KeptValue;
 use super::time::{Micros, SECOND};
 use super::transaction::{Marks, Transaction};
+use super::value::Value;
 use crate::proto::Position;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -106,6 +108,30 @@ impl<'a> Change<'a> {
             _ => Some(Differences(packed.bytes()?)),
         };
         Ok(Change { op, time, position, transaction, row: Cells(packed.0), before })
+    }
+
+    /// Packs it with the cells that `replace` gives, by their places, in both its images.
+    pub fn with_cells(&self, replace: impl Fn(usize, Cell) -> Option<KeptValue>) -> Vec<u8> {
+        let (mut row, mut before, mut packed) = (Vec::new(), Vec::new(), Vec::new());
+        let olds = self.before.unwrap_or_default().over(self.row);
+        for (place, (new, old)) in self.row.iter().zip(olds).enumerate() {
+            let replaced = [new, old].map(|cell| replace(place, cell));
+            let [new, old] = [(&replaced[0], new), (&replaced[1], old)]
+                .map(|(value, cell)| value.as_ref().map_or(cell, |value| value.get().cell()));
+            new.pack(&mut row);
+            if old != new {
+                Differences::push(&mut before, place, old);
+            }
+        }
+        let before = self.before.map(|_| Differences(&before));
+        Change { row: Cells(&row), before, ..*self }.pack(&mut packed);
+        packed
+    }
+
+    /// Packs it with only the cells that `is_kept` picks, and no before image.
+    pub fn bare(&self, is_kept: impl Fn(usize) -> bool) -> Vec<u8> {
+        let change = Change { before: None, ..*self };
+        change.with_cells(|place, _| (!is_kept(place)).then(|| Value::ABSENT.into()))
     }
 
     /// Its transaction, or none if that holds nothing but numbers that no order or text hangs on.

@@ -60,10 +60,15 @@ pub fn parts(mut key: &[u8]) -> Vec<String> {
     parts
 }
 
+/// Those of its parts that are columns' values.
+pub fn values(key: &[u8]) -> Vec<String> {
+    let mut parts = parts(key);
+    parts.split_off(usize::from(parts.len() > 1 && parts[0].starts_with(LATER)))
+}
+
 /// The key as messages show it.
 pub fn show(key: &[u8]) -> String {
-    let parts = parts(key);
-    match &parts[usize::from(parts.len() > 1 && parts[0].starts_with(LATER))..] {
+    match &values(key)[..] {
         [only] => only.clone(),
         several => format!("({})", several.join(", ")),
     }

@@ -10,6 +10,11 @@ pub fn text_hash(text: &str) -> u64 {
     xxh3_64(text.as_bytes())
 }
 
+/// Whether a stored text is SQL, and not the source of a GTID.
+pub fn is_statement(text: &str) -> bool {
+    !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":-_".contains(&byte))
+}
+
 impl Gtid {
     /// Takes MySQL's `uuid:7` or `uuid:tag:7`, or MariaDB's `0-1-7`. Also gives all but the number.
     #[inline]

@@ -1,6 +1,7 @@
 //! The operations that change a history: what each may do, what it would do, and doing it.
 
 pub mod audit;
+pub mod forget;
 pub mod holds;
 pub mod implied;
 mod link;

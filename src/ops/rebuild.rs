@@ -251,10 +251,15 @@ pub(super) fn relog(
         progress(name, changes);
         spool.push(rewritten)
     })?;
-    // Only the repeats may be missing, as the timelines never held them.
-    let counters = catalog.counters(table);
-    let may_lack = if table.expired().is_some() { counters.repeats } else { 0 };
-    ensure!(changes + may_lack >= counters.changes(), segments.missing(table.created));
+    // Only what was forgotten may be missing, and the repeats, as the timelines never held them.
+    let (counters, forgotten) = (catalog.counters(table), catalog.progress.forgotten_in(name));
+    let repeats =
+        if table.expired().is_some() || forgotten.is_some() { counters.repeats } else { 0 };
+    let may_lack = repeats + forgotten.map_or(0, |it| it.changes);
+    ensure!(
+        changes + may_lack >= counters.changes() || table.horizon.is_some(),
+        segments.missing(table.created)
+    );
     steps.try_for_each(|step| spool.push(redo(step)?))?;
     let verdicts =
         state.table.tombstones.iter().filter(|noted| noted.verdict() != Verdict::Unreviewed);
@@ -271,6 +276,7 @@ pub(super) fn relog(
     let dismissal = Dismissal { ids: table.dismissed.clone(), lost_events: 0 };
     let rest = doubts.chain(table.loading.iter().cloned().map(action::Kind::Loading));
     let rest = rest.chain((!dismissal.ids.is_empty()).then_some(action::Kind::Dismiss(dismissal)));
+    let rest = rest.chain(table.horizon.map(action::Kind::Horizon));
     let reverts = table
         .reverts
         .iter()
@@ -334,9 +340,9 @@ impl Rewriter<'_> {
                 builder.notice(settings, notice.origin, notice.offset, event);
             }
         };
-        for (index, stored) in (0..).zip(logged(frame)) {
+        for stored in logged(frame) {
             let stored = stored?;
-            note_up_to(&mut builder, index);
+            note_up_to(&mut builder, stored.nth);
             let Some((feed, encoder)) = &mut encoders[stored.feed] else { continue };
             let change @ Change { op, time, position, row, before, .. } =
                 Change::unpack(stored.change)?;

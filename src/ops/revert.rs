@@ -254,6 +254,9 @@ impl<'a> Selection<'a> {
         is_hit: bool,
         report: &mut dyn FnMut(String),
     ) -> Result<()> {
+        if is_hit || !self.is_every_table {
+            state.writing().check_reach(span.from)?;
+        }
         let Some(thinned) = state.table.thinned.filter(|&thinned| thinned >= span.from) else {
             return Ok(());
         };

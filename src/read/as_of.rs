@@ -31,6 +31,7 @@ impl Cut {
     /// `grain` is the one that the reader would like.
     pub fn at(table_view: &TableView, grain: Grain, moment: Moment) -> Result<Cut> {
         let time = moment.end(&table_view.zone);
+        table_view.check_reach(time)?;
         let is_mid_day = table_view.same_day(time, time + 1);
         let thinned = table_view.thinned.filter(|_| is_mid_day && table_view.grain == Grain::Day);
         ensure!(

@@ -93,7 +93,7 @@ impl<'a> Scan<'a> {
         self.view.segments.matching(first, is_wanted, |raw| {
             let owns = |&place: &usize| self.tables[place].table.owns_frame(raw.header.sequence);
             let place = |name: &str| places.get(name).copied().filter(owns);
-            self.frame(&raw.frame()?, raw.header.first_serial, place, visit)
+            self.frame(&self.view.frame(&raw)?, raw.header.first_serial, place, visit)
         })
     }
 
@@ -135,13 +135,15 @@ impl<'a> Scan<'a> {
         };
         let mut notices = frame.notices.iter().filter(|it| is_shown(&it.event)).peekable();
         let mut changes = logged(frame);
-        for index in 0.. {
+        loop {
+            let stored = changes.next().transpose()?;
+            let index = stored.map_or(u64::MAX, |it| it.nth);
             while let Some(notice) = notices.next_if(|notice| notice.after <= index) {
                 let Some(table) = place(notice.table) else { continue };
                 let from = (notice.origin as usize, notice.offset);
                 visit(table, notice.event.time, from, What::Event(&notice.event))?;
             }
-            let Some(stored) = changes.next().transpose()? else { break };
+            let Some(stored) = stored else { break };
             let Some((table, layout)) = layouts[stored.feed] else { continue };
             let entry = Entry::new(stored.change, layout as u32, NO_STREAM, first_serial + index)?;
             let from = (stored.origin, stored.offset);

@@ -40,7 +40,7 @@ impl Frames<'_> {
             |span: &TableSpan| span.is_of(table.name()) && span.oldest <= to && span.newest >= from;
         self.view.segments.matching(table.created, wanted, |raw| {
             match table.owns_frame(raw.header.sequence) {
-                true => visit(&raw.frame()?, raw.header.first_serial),
+                true => visit(&self.view.frame(&raw)?, raw.header.first_serial),
                 false => Ok(()),
             }
         })

@@ -13,5 +13,5 @@ mod view;
 
 pub use as_of::{AsOf, Cut};
 pub use keys::key_prefixes;
-pub use versions::{Added, KeptVersion, Reader, grain_of};
+pub use versions::{Added, KeptVersion, Reader, digest, grain_of};
 pub use view::View;

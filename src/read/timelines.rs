@@ -39,6 +39,14 @@ impl<'a> Folds<'a> {
         Folds { own: Fold::new(table_view, grain, horizon), relay }
     }
 
+    /// Folds one key, given all its entries under each member of the lineage.
+    pub fn whole(&mut self, timelines: &[Vec<u8>], emit: &mut Emit) -> Result<()> {
+        match &mut self.relay {
+            Some(relay) => relay.key(&mut self.own, timelines, emit),
+            None => self.own.page(&timelines[0], emit).and_then(|()| self.own.finish(emit)),
+        }
+    }
+
     /// How many changes have been held, applied and taken out so far.
     pub fn counts(&self) -> [u64; 3] {
         let givers = self.relay.iter().flat_map(|relay| &relay.givers);
@@ -96,9 +104,7 @@ impl<'a> Timelines<'a> {
                 })?;
             }
         }
-        ways.iter_mut().try_for_each(|(Folds { own, relay }, emit)| {
-            relay.iter_mut().try_for_each(|relay| relay.key(own, &self.entries, emit))
-        })
+        ways.iter_mut().try_for_each(|(folds, emit)| folds.whole(&self.entries, emit))
     }
 
     /// The same for a key whose own tail has been looked up, which may spare a seek. The fold

@@ -87,7 +87,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub(super) fn digest(row: &Row) -> u64 {
+pub fn digest(row: &Row) -> u64 {
     let values = (0..row.width()).map(|column| row.bytes(column));
     values.fold(0, |seed, (kind, text)| xxh3_64_with_seed(text, seed ^ kind as u64))
 }

@@ -3,8 +3,9 @@
 use anyhow::Result;
 
 use crate::catalog::Catalog;
-use crate::deltas::Segments;
-use crate::proto::{Table, TransactionId};
+use crate::catalog::erased::Erased;
+use crate::deltas::{RawFrame, Segments};
+use crate::proto::{Frame, Table, TransactionId};
 use crate::store::{Snapshot, keys};
 
 /// The history as of one commit. Nothing that is committed later shows in it.
@@ -13,9 +14,26 @@ pub struct View<'a> {
     pub snapshot: Snapshot<'a>,
     pub segments: &'a Segments,
 }
+
 impl View<'_> {
+    pub fn erased(&self) -> Result<Erased<'_>> {
+        self.catalog.erased(&self.snapshot)
+    }
+
+    /// Without what has been erased, even if its file still has that.
+    pub fn frame(&self, raw: &RawFrame) -> Result<Frame> {
+        let mut frame = raw.frame()?;
+        if !self.catalog.progress.cleanings.is_empty() {
+            self.erased()?.scrub(&mut frame, raw.header.sequence)?;
+        }
+        Ok(frame)
+    }
+
     /// A text that the table's changes name by its hash.
     pub fn text(&self, table: &Table, hash: u64) -> Result<Option<String>> {
+        if !self.catalog.progress.cleanings.is_empty() && self.erased()?.has_text(hash)? {
+            return Ok(None);
+        }
         self.snapshot.get(&keys::text(table.id, hash))
     }
 

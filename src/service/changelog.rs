@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail, ensure};
 
 use super::Instance;
 use crate::sink::changelog::{ChangelogStatus, Interrupted, Sender};
@@ -14,6 +14,23 @@ impl Instance {
     /// `None` without `[changelog]`.
     pub fn changelog_status(&self) -> Option<ChangelogStatus> {
         Some(self.changelog.as_ref()?.status(&self.node))
+    }
+
+    /// Returns once the topic has all that is committed now.
+    pub(super) fn send_changelog(&self) -> Result<()> {
+        let Some(changelog) = &self.changelog else { return Ok(()) };
+        if self.watch.is_none() || self.is_ending() {
+            return finish(&mut changelog.sender(&self.node)?);
+        }
+        let wanted = self.node.catalog().progress.sequence;
+        while !changelog.has_sent(wanted) {
+            if let Some(problem) = changelog.status(&self.node).problem {
+                bail!("the changelog is behind: {problem}");
+            }
+            ensure!(!self.is_ending(), "the service was stopped");
+            std::thread::sleep(STEP_EVERY / 10);
+        }
+        Ok(())
     }
 }
 

@@ -59,7 +59,7 @@ impl Exporting {
         is_stopped: &AtomicBool,
     ) -> Result<Outcome> {
         let (node, settings) = (&instance.node, &instance.node.config.export);
-        grain_of(node.catalog().table(table)?, self.grain)?;
+        grain_of(&*node.catalog().table_or_dropped(table)?, self.grain)?;
         let mut target = target::at(&self.out, table, settings)?;
         let (location, data_dir) = (target.location(), real_path(&node.dir.root)?);
         ensure!(
@@ -71,7 +71,7 @@ impl Exporting {
         // The view is taken last, so that an export that had to wait never replaces a newer one.
         let earlier = target.claim()?;
         node.read(|view| {
-            let state = view.catalog.table(table)?;
+            let state = &view.catalog.table_or_dropped(table)?;
             let by_day =
                 settings.grain.filter(|&grain| grain == Grain::Day && self.as_of.is_none());
             let (grain, zone) = (grain_of(state, self.grain.or(by_day))?, &state.reading().zone);

@@ -28,6 +28,8 @@ pub struct Instance {
     pub exports: Exports,
     /// By table, why its last scheduled audit failed.
     pub audit_problems: Mutex<BTreeMap<String, String>>,
+    /// Why the last try at finishing an erasure or a purge failed.
+    pub cleaning_problem: Mutex<Option<String>>,
     pub ending: AtomicBool,
     pub(super) meters: Meters,
     /// Held for reading by each command that the service is running.
@@ -51,6 +53,7 @@ impl Instance {
             operating: Mutex::new(()),
             exports: Exports::default(),
             audit_problems: Mutex::default(),
+            cleaning_problem: Mutex::default(),
             ending: AtomicBool::new(false),
             meters: Meters::new()?,
             commands: RwLock::new(()),

@@ -3,6 +3,7 @@
 mod audits;
 mod changelog;
 pub mod export;
+mod forget;
 mod instance;
 mod life;
 mod meters;

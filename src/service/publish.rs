@@ -106,6 +106,21 @@ impl Instance {
         done
     }
 
+    /// Replaces a table's scheduled export at once, and returns its place if it has one.
+    pub(super) fn republish(&self, table: &str) -> Result<Option<String>> {
+        let (catalog, Ok(place)) = (self.node.catalog(), self.export_place(table)) else {
+            return Ok(None);
+        };
+        let mut target = target::at(&place, table, &self.node.config.export)?;
+        // An export that began earlier may still have the values.
+        drop(self.exports.turn.lock());
+        let state = catalog.table_or_dropped(table).ok();
+        let Some(state) = target.manifest()?.and(state) else { return Ok(None) };
+        self.publish(&state, &AtomicBool::new(false))?;
+        let _turn = self.exports.turn.lock();
+        target.remove_others().map(|()| Some(place))
+    }
+
     fn is_due(&self, catalog: &Catalog, state: &TableState) -> bool {
         let record = self.exports.records.lock().get(state.table.name()).cloned();
         let Some(record) = record.filter(|r| r.operations == Basis::operations(&state.table))

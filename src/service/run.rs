@@ -75,6 +75,7 @@ impl<'a> Service<'a> {
             scope.spawn(|| service.keep_up());
             scope.spawn(|| service.keep_copying());
             scope.spawn(|| service.keep_implying());
+            scope.spawn(|| service.keep_cleaning(until_caught_up));
             scope.spawn(|| {
                 let mut auditor = Auditor::default();
                 while !until_caught_up && service.pause(Duration::from_secs(1)) {
@@ -117,6 +118,7 @@ impl<'a> Service<'a> {
             .map_err(|error| anyhow::anyhow!("the backup is behind: {error:#}"));
         let sender = sender.as_mut().filter(|_| is_caught_up);
         let sent = sender.map_or(Ok(()), changelog::finish);
+        let sent = sent.and(if is_caught_up { instance.finish_cleaning() } else { Ok(()) });
         let closed = if until_caught_up { instance.node.close() } else { instance.node.flush() };
         consumed.and(reviewed).and(closed).and(copied).and(sent)?;
         let parked = instance.node.catalog().progress.last_dead_letter - parked_before;
@@ -221,6 +223,17 @@ impl<'a> Service<'a> {
                     not_before = Instant::now() + RETRY_AFTER;
                 }
             }
+        }
+    }
+
+    fn keep_cleaning(&self, until_caught_up: bool) {
+        let mut rest = Duration::ZERO;
+        while !until_caught_up && self.pause(rest.max(Duration::from_millis(250))) {
+            let done = self.instance.finish_cleaning().inspect_err(|error| {
+                tracing::warn!("an erasure or a purge is unfinished, and is tried again: {error:#}")
+            });
+            let retry_after = self.instance.node.config.backup.upload_every.0.min(RETRY_AFTER);
+            rest = done.map_or(retry_after, |()| Duration::ZERO);
         }
     }
 

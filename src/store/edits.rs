@@ -1,5 +1,6 @@
 //! One commit's writes.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -10,6 +11,9 @@ use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch, WriteOptions
 
 use super::{Store, keys};
 use crate::model::packed::{Malformed, Unpacker, put_bytes};
+
+/// Writes in any order. `None` deletes.
+pub type Records = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 /// Writes in rising order of key. A large commit is written straight into table files, which
 /// costs a fraction of inserting it into a memtable and flushing that.
@@ -38,6 +42,14 @@ impl<'a> Edits<'a> {
         let file = SstFileWriter::create(&store.options);
         file.open(&path).map_err(|error| store.explain(error))?;
         Ok(Edits { store, target: Target::File(file, path), key: Vec::new(), count: 0 })
+    }
+
+    /// The bytes that wait in memory.
+    pub fn size(&self) -> usize {
+        match &self.target {
+            Target::Batch(writes) => writes.len(),
+            Target::File(..) => 0,
+        }
     }
 
     /// Stores a value, or with `None` deletes it.

@@ -10,6 +10,7 @@
 //! 6 table hash              a text that the table's changes share
 //! 7                         Followed
 //! 8 table …                 its part of the index of implied changes
+//! 9 digest                  Erasure
 //! ```
 
 const TIMELINE: u8 = 1;
@@ -20,6 +21,7 @@ pub const PROGRESS: &[u8] = &[5];
 const TEXT: u8 = 6;
 pub const FOLLOWED: &[u8] = &[7];
 const INDEX: u8 = 8;
+pub const ERASURE: u8 = 9;
 
 const TAIL: u8 = 0xff;
 
@@ -40,6 +42,20 @@ fn of_table(kind: u8, table: u32) -> [u8; 5] {
 /// The ranges of keys that belong to a table.
 pub fn ranges(table: u32) -> [([u8; 5], [u8; 5]); 3] {
     [INDEX, TEXT, TIMELINE].map(|kind| (of_table(kind, table), of_table(kind, table + 1)))
+}
+
+pub fn texts(table: u32) -> [u8; 5] {
+    of_table(TEXT, table)
+}
+
+pub fn erasure(digest: &[u8]) -> Vec<u8> {
+    [&[ERASURE], digest].concat()
+}
+
+pub fn page(table: u32, key: &[u8], number: Option<u32>) -> Vec<u8> {
+    let mut stored = Vec::new();
+    push_page(&mut stored, table, key, number);
+    stored
 }
 
 pub fn text(table: u32, hash: u64) -> Vec<u8> {

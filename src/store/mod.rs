@@ -18,16 +18,19 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use prost::Message;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::perf::{self, PerfStatsLevel};
-use rocksdb::{ColumnFamily, ColumnFamilyDescriptor, DB, ErrorKind, Options, ReadOptions};
+use rocksdb::{
+    BottommostLevelCompaction, ColumnFamily, ColumnFamilyDescriptor, CompactOptions, DB, ErrorKind,
+    Options, ReadOptions,
+};
 
-pub use edits::Edits;
+pub use edits::{Edits, Records};
 pub use index::Index;
 pub use page_codec::{decode_page, encode_page};
-pub use pages::{Cursor, Page, Tail, paginate};
+pub use pages::{Cursor, Page, Tail, Whole, paginate};
 
 use crate::error::Damaged;
 
@@ -151,6 +154,30 @@ impl Store {
         cursor.status().map_err(|error| self.explain(error))
     }
 
+    /// Rewrites every file that holds more than the timelines of the `spared` tables, so that none
+    /// has what was deleted or replaced. No reader may have the state open.
+    pub fn rewrite_files(&self, spared: &BTreeSet<u32>) -> Result<()> {
+        self.flush()?;
+        let mut options = CompactOptions::default();
+        options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
+        let mut from = 0;
+        for &table in spared {
+            if from < table {
+                let (from, to) = (keys::timelines(from), keys::timelines(table));
+                self.db.compact_range_opt(Some(from), Some(to), &options);
+            }
+            from = table + 1;
+        }
+        self.db.compact_range_opt(Some(keys::timelines(from)), None::<&[u8]>, &options);
+        // A compaction reports a failure in no other way.
+        ensure!(
+            self.figure("rocksdb.background-errors") == 0,
+            "cannot rewrite the files in {}\nhint: the disk needs room for a second copy of the table",
+            self.dir.display()
+        );
+        Ok(())
+    }
+
     /// One of RocksDB's own figures, such as `rocksdb.is-write-stopped`.
     pub fn figure(&self, name: &str) -> u64 {
         self.db.property_int_value(name).ok().flatten().unwrap_or(0)
@@ -176,7 +203,11 @@ impl Snapshot<'_> {
         Ok(M::decode(value).map_err(|error| Damaged::state(&self.store.dir, error))?)
     }
 
-    fn each(&self, prefix: &[u8], mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+    pub fn each(
+        &self,
+        prefix: &[u8],
+        mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let mut cursor = self.snapshot.raw_iterator_opt(scan_options(prefix));
         cursor.seek(prefix);
         while let Some((key, value)) = cursor.item() {

@@ -140,9 +140,7 @@ impl Snapshot<'_> {
 
     /// One of a key's older pages, for `decode_page`. Thinning may have left none.
     pub fn older_page(&self, table: u32, key: &[u8], number: u32) -> Result<Option<Vec<u8>>> {
-        let mut stored = Vec::new();
-        keys::push_page(&mut stored, table, key, Some(number));
-        self.snapshot.get(stored).map_err(|error| self.store.explain(error))
+        self.snapshot.get(keys::page(table, key, Some(number))).map_err(|it| self.store.explain(it))
     }
 
     /// Visits the tails of some keys, which must be in order. Keys that lie close together are
@@ -195,7 +193,39 @@ impl Snapshot<'_> {
     }
 }
 
+/// All of one key's pages.
+#[derive(Clone, Default)]
+pub struct Whole {
+    pub entries: Vec<u8>,
+    /// What they are stored under.
+    pub stored: Vec<Vec<u8>>,
+}
+
 impl Cursor<'_> {
+    /// Keys must come in rising order. One that the table lacks has no pages.
+    pub fn whole(&mut self, key: &[u8]) -> Result<Whole> {
+        let (mut whole, table) = (Whole::default(), self.table);
+        self.advance_to(key);
+        if self.key()? == Some(key) {
+            self.pages(|number, page| {
+                whole.entries.extend_from_slice(page.entries);
+                whole.stored.push(keys::page(table, key, number));
+                Ok(())
+            })?;
+        }
+        Ok(whole)
+    }
+
+    /// Moves to the next timeline, leaving this one unread.
+    pub fn skip(&mut self) {
+        while let Some((_, number)) = self.cursor.key().and_then(keys::split_page) {
+            self.cursor.next();
+            if number.is_none() {
+                return;
+            }
+        }
+    }
+
     /// Moves to the first timeline whose key is not below `key`.
     pub fn seek(&mut self, key: &[u8]) {
         self.placed = true;

@@ -8,6 +8,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use anyhow::{Result, bail};
+
 use super::entry::Entry;
 use super::order::key::OrderKey;
 use super::reverts::Rule;
@@ -46,6 +48,8 @@ pub struct TableView {
     pub complete: Option<Micros>,
     /// Changes up to this source time may have been forgotten, under any of its names.
     pub thinned: Option<Micros>,
+    /// The versions that ended by this time have been removed.
+    pub horizon: Option<Micros>,
     pub tombstones: Vec<RangeTombstone>,
     /// Several source tables feed it.
     pub is_sharded: bool,
@@ -242,6 +246,7 @@ impl TableView {
             has_loads: table.layouts.iter().any(|seen| seen.layout.dialect() == Dialect::Mysql),
             complete: table.complete,
             thinned: table.thinned,
+            horizon: table.horizon,
             ignored,
             holds,
             columns,
@@ -290,6 +295,17 @@ impl TableView {
     #[inline]
     pub fn is_strangers(&self, layout: u32) -> bool {
         self.strangers.contains(&layout)
+    }
+
+    /// Refuses a time of which `keep_history` has removed versions.
+    pub fn check_reach(&self, time: Micros) -> Result<()> {
+        let Some(horizon) = self.horizon.filter(|&horizon| time < horizon) else { return Ok(()) };
+        bail!(
+            "{} has no history before {}, as `keep_history` has removed it\nhint: nothing was \
+             changed; give that day, or a later one",
+            self.name,
+            self.zone.day_of(horizon)
+        )
     }
 
     pub fn is_held(&self) -> bool {

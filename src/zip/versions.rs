@@ -62,12 +62,15 @@ pub struct Zipper<'a> {
     last_start: Option<Life>,
     /// The column that last told two rows apart, and so is likely to again.
     telling: usize,
+    /// A version that has ended by then is not shown.
+    horizon: Option<Tick>,
 }
 
 impl<'a> Zipper<'a> {
     pub fn new(table_view: &'a TableView, grain: Grain) -> Self {
         let (row, spare) = (Row::default(), Row::default());
-        Zipper { table_view, grain, row, spare, open: None, last_start: None, telling: 0 }
+        let horizon = table_view.horizon.map(|time| tick(grain, &table_view.zone, time));
+        Zipper { table_view, grain, row, spare, open: None, last_start: None, telling: 0, horizon }
     }
 
     /// Takes the state that stands for a tick. `row` is ignored if the state is a removal.
@@ -140,6 +143,9 @@ impl<'a> Zipper<'a> {
 
     fn close(&mut self, end: Option<Tick>, era: Era, emit: &mut Emit) -> Result<()> {
         let Some((life, _, opened)) = self.open.take() else { return Ok(()) };
+        if end.is_some() && end <= self.horizon {
+            return Ok(());
+        }
         for (id, column) in self.table_view.columns.all.iter().enumerate() {
             if self.row.is_absent(id) {
                 let was_gone = column.dropped.is_some_and(|dropped| dropped <= opened);

@@ -7,8 +7,8 @@ use crate::model::time::{DAY, Micros};
 use crate::model::transaction::text_hash;
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::{
-    Action, Counters, Dismissal, Expiry, FrameHeader, Noted, Progress, Rebuilt, Reverted, Shelved,
-    Stamp, Step, Table, action, step,
+    Action, Cleaning, Counters, Dismissal, Erase, Expiry, Forgotten, FrameHeader, Noted, Progress,
+    Rebuilt, Reverted, Shelved, Stamp, Step, Table, action, step,
 };
 
 impl Tables {
@@ -34,6 +34,22 @@ impl Tables {
                 all.sort_by_key(|counters| counters.table);
             }
             action::Kind::Forget(id) => return self.forget(id),
+            action::Kind::Erase(ref erase) => {
+                return forgotten(progress, &action.table, stamp).add(erase);
+            }
+            action::Kind::Clean(ref cleaning) => {
+                cleaning.tables.iter().for_each(|name| _ = forgotten(progress, name, stamp));
+                return progress
+                    .cleanings
+                    .push(Cleaning { stamp: Some(stamp), ..cleaning.clone() });
+            }
+            action::Kind::CleanedHere(last) => {
+                let done = progress.cleanings.iter_mut().filter(|it| it.sequence() <= last);
+                return done.for_each(|cleaning| cleaning.done_here = Some(header.epoch));
+            }
+            action::Kind::Cleaned(last) => {
+                return progress.cleanings.retain(|it| it.sequence() > last);
+            }
             _ => {}
         }
         let Some(table) = self.edit(&action.table) else { return };
@@ -73,6 +89,7 @@ impl Tables {
                 table.thinned = table.thinned.max(Some(*time));
                 table.expiries.retain(|expiry| expiry.newest > *time);
             }
+            action::Kind::Horizon(time) => table.horizon = table.horizon.max(Some(*time)),
             action::Kind::KeepId(id) => table.first_id = Some(*id),
             action::Kind::Warn(warning) => warn(table, warning.clone()),
             action::Kind::Doubt(event) => {
@@ -119,6 +136,11 @@ impl Tables {
             | action::Kind::Shelve(_)
             | action::Kind::Unshelve(_)
             | action::Kind::Forget(_)
+            | action::Kind::Erase(_)
+            | action::Kind::Clean(_)
+            | action::Kind::CleanedHere(_)
+            | action::Kind::Cleaned(_)
+            | action::Kind::Trim(_)
             | action::Kind::Thin(_) => {}
         }
     }
@@ -136,6 +158,33 @@ impl Table {
         if let Err(place) = self.reverts.binary_search_by_key(&new.stamp, |it| it.stamp) {
             self.reverts.insert(place, new.clone());
         }
+    }
+}
+
+/// The record of what has been forgotten under a name, with this as its last operation.
+fn forgotten<'p>(progress: &'p mut Progress, name: &str, stamp: Stamp) -> &'p mut Forgotten {
+    let all = &mut progress.forgotten;
+    let place = all.iter().position(|it| it.table == name).unwrap_or_else(|| {
+        all.push(Forgotten { table: name.into(), ..Forgotten::default() });
+        all.len() - 1
+    });
+    all[place].sequence = stamp.sequence;
+    &mut all[place]
+}
+
+impl Forgotten {
+    fn add(&mut self, erase: &Erase) {
+        if !self.specs.iter().any(|known| known.key == erase.spec.key) {
+            self.specs.push(erase.spec.clone());
+        }
+        self.changes += erase.changes;
+        self.newest = self.newest.max(erase.newest);
+    }
+}
+
+impl Cleaning {
+    pub fn sequence(&self) -> u64 {
+        self.stamp.map_or(0, |stamp| stamp.sequence)
     }
 }
 

@@ -103,7 +103,11 @@ impl Changes {
         state: &TableState,
     ) -> Result<(TimeSpan, Vec<Vec<u8>>)> {
         let (name, lineage) = (state.table.name(), state.lineage());
-        let span = TimeSpan::between(self.from, self.to, &state.writing().zone)?;
+        let mut span = TimeSpan::between(self.from, self.to, &state.writing().zone)?;
+        if let Some(horizon) = state.table.horizon.filter(|&horizon| horizon > span.from) {
+            span.from = horizon;
+            call.out.note(format!("note: {name} keeps no changes before {}", Utc(horizon)))?;
+        }
         if let Some(thinned) = state.table.thinned.filter(|&thinned| thinned >= span.from) {
             call.out.note(format!(
                 "note: the changes up to {} have been thinned in {name}",

@@ -13,9 +13,10 @@ use super::warnings::warnings;
 use crate::catalog::settings::check_config;
 use crate::catalog::{Catalog, TableState};
 use crate::disk;
-use crate::model::time::{Micros, SECOND, now};
+use crate::model::time::{Micros, SECOND, Utc, now};
+use crate::ops::forget::PURGE;
 use crate::progress::counted;
-use crate::proto::LogEntry;
+use crate::proto::{Cleaning, LogEntry};
 use crate::service::Instance;
 use crate::service::watermark::{Letters, Partitions};
 use crate::source::kafka::{PartitionView, Watch};
@@ -111,6 +112,13 @@ pub fn status(call: &mut Call, wanted: &Tables) -> Result<()> {
             [("table", name.into()), (kind, text.into())].into_iter().chain(more).collect(),
         )),
     };
+    for cleaning in &catalog.progress.cleanings {
+        let is_wanted = wanted.matcher(|_| false);
+        let name = cleaning.tables.iter().find(|name| is_wanted(name));
+        name.map_or(Ok(()), |name| {
+            tell("unfinished", name, unfinished(instance, cleaning), Vec::new())
+        })?;
+    }
     for (state, health) in tables {
         let name = state.table.name();
         // People have read above, once for all the tables, that the service is not running.
@@ -139,6 +147,21 @@ pub fn status(call: &mut Call, wanted: &Tables) -> Result<()> {
         tell("waiting", name, text, vec![("parked", count.into())])?;
     }
     Ok(())
+}
+
+fn unfinished(instance: &Instance, cleaning: &Cleaning) -> String {
+    let what = if cleaning.command == PURGE { PURGE } else { "erasure" };
+    let next = match (instance.cleaning_problem.lock().clone(), &instance.watch) {
+        (Some(problem), _) => {
+            format!("it is tried again by itself; the last try ended so: {problem}")
+        }
+        (None, Some(_)) => "it is under way".into(),
+        (None, None) => "`zipper run`, or any command that writes, finishes it".into(),
+    };
+    format!(
+        "the {what} of {} is unfinished: no read shows its values, but some files may still hold them\nhint: {next}",
+        Utc(cleaning.stamp.map_or(0, |stamp| stamp.time))
+    )
 }
 
 fn service(instance: &Instance) -> Result<Vec<(&'static str, Field)>> {

@@ -54,8 +54,9 @@ fn each_change(
     };
     let streams =
         Vec::from_iter(frame.origins.iter().map(|it| stream(it, || cursor(it).unwrap_or(0))));
-    for (serial, stored) in (first_serial..).zip(logged(frame)) {
+    for stored in logged(frame) {
         let stored = stored?;
+        let serial = first_serial + stored.nth;
         let Some(layout) = layouts[stored.feed] else { continue };
         let entry = Entry::new(stored.change, layout as u32, streams[stored.origin], serial)?;
         if !state.writing().is_strangers(entry.layout) {

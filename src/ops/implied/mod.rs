@@ -10,6 +10,7 @@
 
 mod causes;
 mod follow;
+pub mod forget;
 mod plan;
 mod reconcile;
 mod slots;
@@ -151,7 +152,7 @@ impl Round<'_> {
             {
                 return Ok(());
             }
-            let frame = (&raw.frame()?, raw.header.first_serial);
+            let frame = (&view.frame(&raw)?, raw.header.first_serial);
             let mut current = followers.iter_mut().filter(|it| !it.is_afresh);
             current.try_for_each(|follower| follower.frame(view, &mut self.index, frame))
         })

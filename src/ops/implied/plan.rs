@@ -29,7 +29,7 @@ pub struct Link<'c> {
     pub columns: Vec<usize>,
     pub parent: &'c TableState,
     pub parent_columns: Vec<usize>,
-    /// The parent's earlier changes may have been thinned, or dropped with a former table.
+    /// The parent's earlier changes may have been thinned, erased, or dropped with a former table.
     pub known_from: Micros,
 }
 
@@ -75,12 +75,15 @@ impl<'c> Plan<'c> {
         };
         let named =
             [&key.columns[..], &key.parent_columns, &[key.parent.clone(), constraint.child.into()]];
+        let erased = catalog.progress.forgotten_in(parent.table.name()).and_then(|it| it.newest);
         Some(Link {
             id: xxh3_64(named.concat().join("\0").as_bytes()),
             columns: ids(self.view(), &key.columns)?,
             parent_columns: ids(parent.writing(), &key.parent_columns)?,
             known_from: (parent.table.layouts.iter().map(|seen| seen.oldest).min())
-                .max(parent.table.thinned.map(|time| time + 1))
+                .max(
+                    parent.table.thinned.max(parent.table.horizon).max(erased).map(|time| time + 1),
+                )
                 .unwrap_or(Micros::MAX),
             parent,
             constraint,

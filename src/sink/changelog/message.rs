@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use serde_json::value::RawValue;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::address::{Address, row_id};
 use super::topic::Topic;
+use crate::catalog::TableState;
 use crate::model::key;
 use crate::model::to_json::json_object;
 use crate::model::value::{Kind, Value};
@@ -29,6 +31,30 @@ pub fn marked(value: &[u8]) -> Vec<u8> {
         Some(members) => [members, b":1}"].concat(),
         None => [value.strip_suffix(b"}").unwrap_or(value), br#","_deleted":1}"#].concat(),
     }
+}
+
+/// The columns by which a reader of the topic tells a table's versions apart.
+pub fn identifying(state: &TableState) -> Vec<String> {
+    let (table, view) = (&state.table, state.writing());
+    let keys = table.later_keys().into_iter().map(Some).chain([None]);
+    let ids = keys.flat_map(|key| table.key_columns(&view.columns, key)).flatten();
+    ids.map(|id| view.columns.all[id].name.clone())
+        .chain(Added::new(view, view.grain).names)
+        .collect()
+}
+
+/// A message with NULL in its other columns.
+pub fn keeping(value: &[u8], columns: &[String]) -> Result<Vec<u8>> {
+    let members: BTreeMap<String, &RawValue> = serde_json::from_slice(value)?;
+    let mut members = Vec::from_iter(members);
+    // Its last members are zipper's own, which `marked` relies on.
+    members.sort_by_key(|(_, value)| value.get().as_ptr());
+    let own = members.iter().rposition(|(name, _)| name.trim_start_matches('_') == "table");
+    let members = members.iter().enumerate().map(|(nth, (name, value))| {
+        let is_kept = columns.contains(name) || own.is_some_and(|own| own <= nth);
+        format!("{}:{}", serde_json::json!(name), if is_kept { value.get() } else { "null" })
+    });
+    Ok(format!("{{{}}}", Vec::from_iter(members).join(",")).into())
 }
 
 /// Reads a table as messages, as it was before the serial `horizon`.
@@ -105,6 +131,15 @@ impl<'a> Messages<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_erased_version_is_marked_without_its_values() {
+        let value = br#"{"v":"x","id":12345678901234567890123,"a":1,"_table":"a.b","_deleted":0}"#;
+        assert_eq!(
+            String::from_utf8(marked(&keeping(value, &["id".into()]).unwrap())).unwrap(),
+            r#"{"v":null,"id":12345678901234567890123,"a":null,"_table":"a.b","_deleted":1}"#
+        );
+    }
 
     #[test]
     fn a_mark_is_set_once_whatever_the_message_had() {

@@ -83,6 +83,10 @@ impl Changelog {
         self.standing.lock().needless.unwrap_or(u64::MAX)
     }
 
+    pub fn has_sent(&self, sequence: u64) -> bool {
+        self.standing.lock().sent.is_some_and(|(sent, _)| sent >= sequence)
+    }
+
     pub fn status(&self, node: &Node) -> ChangelogStatus {
         let Standing { sent, problem, .. } = self.standing.lock().clone();
         let ((sequence, time), (segments, tip)) = (sent.unwrap_or_default(), node.segments());

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Result, bail};
 
 use super::address::{Address, partition_of, row_id};
-use super::message::{Digests, Messages, digest, marked};
+use super::message::{Digests, Messages, digest, identifying, keeping, marked};
 use super::topic::Topic;
 use crate::config::Changelog;
 use crate::engine::Node;
@@ -67,6 +67,7 @@ pub fn send(
         open: tables.next(),
         tables: &mut tables,
         topic,
+        view,
         row: Vec::new(),
         digests: Digests::new(),
         values: BTreeMap::new(),
@@ -76,12 +77,30 @@ pub fn send(
     merge.send_through(None)
 }
 
+/// A removed version's last message with only its key and dates, if its row has been erased.
+fn if_erased(view: &View, address: &[u8], value: &[u8]) -> Result<Option<Vec<u8>>> {
+    let Some(address) = Address::parse(address) else { return Ok(None) };
+    let (catalog, row) = (view.catalog, address.row());
+    let (key, erased) = (&row[row_id(&address.table, &[]).len()..], view.erased()?);
+    for spec in catalog.progress.forgotten_in(&address.table).iter().flat_map(|it| &it.specs) {
+        if erased.key(spec, key)?.is_some() {
+            let state = catalog.table_or_dropped(&address.table).ok();
+            return Ok(Some(keeping(
+                value,
+                &state.map_or(spec.key.clone(), |it| identifying(&it)),
+            )?));
+        }
+    }
+    Ok(None)
+}
+
 /// Walks the topic's rows and the tables' side by side.
 struct Merge<'a, 'm, 't> {
     /// The tables still to come, each with the start of its rows' ids.
     tables: &'m mut dyn Iterator<Item = (&'a [u8], Messages<'a>)>,
     open: Option<(&'a [u8], Messages<'a>)>,
     topic: &'m mut Topic<'t>,
+    view: &'m View<'m>,
     /// The row being read from the topic, and what the topic holds of it so far.
     row: Vec<u8>,
     digests: Digests,
@@ -111,7 +130,8 @@ impl Merge<'_, '_, '_> {
         self.send_through(Some(&row))?;
         for address in std::mem::take(&mut self.digests).keys() {
             if let Some(value) = self.values.get(address) {
-                self.topic.send(&row, address, Some(&marked(value)))?;
+                let value = if_erased(self.view, address, value)?.unwrap_or_else(|| value.clone());
+                self.topic.send(&row, address, Some(&marked(&value)))?;
             }
             self.topic.send(&row, address, None)?;
         }

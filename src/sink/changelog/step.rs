@@ -65,6 +65,9 @@ impl<'a> Step<'a> {
         if let Some(table) = gone.or(from.tables.iter().chain(&to.tables).find(is_gone)) {
             return Err(unknown(format!("{} was dropped or rebuilt", table.name().escape_debug())));
         }
+        if view.catalog.progress.forgotten.iter().any(|it| it.sequence > from.sequence) {
+            return Err(unknown("values that it was made from have been erased"));
+        }
         let last = view.catalog.progress.sequence;
         if from.sequence >= to.sequence || to.sequence > last {
             return Err(unknown("it is ahead of the deltas"));
@@ -113,12 +116,16 @@ impl<'a> Step<'a> {
         let kin = |table: &TableStep<'a>| Lineage::of(table.after, &givers[1]).members;
         // Thinning keeps the versions of the table as it is now, and of expired changes only.
         let thins_too_much = |action: &Action| {
-            let Some(action::Kind::Thin(thin)) = &action.kind else { return false };
+            let before_serial = match &action.kind {
+                Some(action::Kind::Thin(thin)) => thin.before_serial,
+                Some(action::Kind::Trim(_)) => u64::MAX,
+                _ => return false,
+            };
             let live = view.catalog.tables.get(&action.table);
             let is_giver = givers[1].values().any(|giver| giver.name() == action.table);
             is_giver
                 || tables.get(action.table.as_str()).zip(live).is_some_and(|(table, live)| {
-                    thin.before_serial > from.next_serial
+                    before_serial > from.next_serial
                         || table.is_whole
                         || table.before.is_some_and(|it| it.reverts != table.after.reverts)
                         || !folds_alike((table.after, &givers[1]), (&live.table, &live.givers))

@@ -8,7 +8,7 @@ use std::io::Write;
 use anyhow::Result;
 
 use super::columnar::{self, Cells};
-use super::job::{Job, in_parallel};
+use super::job::Job;
 use super::layout::{Layout, Part};
 use super::manifest::Partition;
 use super::spool::Spool;
@@ -16,6 +16,7 @@ use super::target::Target;
 use super::text;
 use crate::config::FileFormat;
 use crate::failpoint::step;
+use crate::parallel::in_parallel;
 
 /// A partition with this many rows is written as a file for each thread.
 const ROWS_WORTH_SHARING: u64 = 200_000;

@@ -1,7 +1,7 @@
 //! What an export is asked for, and the threads that it may use.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
 
@@ -41,25 +41,4 @@ impl Job<'_> {
 /// How many threads an export uses, each of which needs buffers of its own.
 pub fn threads(memory: usize) -> usize {
     std::thread::available_parallelism().map_or(1, usize::from).min(memory >> 24).clamp(1, 16)
-}
-
-/// Does the tasks numbered below `tasks`, each worker taking the next when it is free.
-pub fn in_parallel<W: Send>(
-    workers: &mut [W],
-    tasks: usize,
-    work: impl Fn(&mut W, usize) -> Result<()> + Sync,
-) -> Result<()> {
-    let next = AtomicUsize::new(0);
-    let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&task| task < tasks);
-    let run = |worker: &mut W| {
-        let done = std::iter::from_fn(take).try_for_each(|task| work(worker, task));
-        done.inspect_err(|_| next.store(tasks, Ordering::Relaxed))
-    };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            workers.iter_mut().map(|worker| scope.spawn(|| run(worker))).collect();
-        threads.into_iter().try_for_each(|thread| {
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        })
-    })
 }

@@ -67,6 +67,8 @@ impl Basis {
         let kin = state.lineage().members;
         let mut definition = env!("CARGO_PKG_VERSION").as_bytes().to_vec();
         kin.iter().for_each(|table| definition.extend(table.essence().encode_to_vec()));
+        let forgotten = kin.iter().filter_map(|table| progress.forgotten_in(table.name()));
+        forgotten.for_each(|it| definition.extend(it.sequence.to_le_bytes()));
         Basis {
             frame: progress.sequence,
             checksum: progress.checksum,

@@ -12,12 +12,13 @@ use anyhow::{Context, Result, ensure};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 
 use super::columnar;
-use super::job::{Job, in_parallel};
+use super::job::Job;
 use super::layout::{Encoder, Finding, Layout, Part};
 use super::manifest::{Basis, Manifest};
 use super::spool::{Digest, Spool};
 use super::target::Target;
 use crate::deltas::Tip;
+use crate::parallel::in_parallel;
 use crate::proto::{Action, action};
 use crate::read::changed::ChangedKeys;
 use crate::read::timelines::{Folds, Timelines};

@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
-use super::job::{Job, in_parallel};
+use super::job::Job;
 use super::layout::{Encoder, Layout};
 use super::spool::{Digest, Spool};
+use crate::parallel::in_parallel;
 use crate::read::Reader;
 use crate::read::timelines::Timelines;
 

@@ -104,16 +104,22 @@ impl Bucket {
         for version in self.versions()? {
             if !is_replaced {
                 is_replaced = version <= limit.min(self.newest) && self.has(version, SUCCESS)?;
-            } else if self.has(version, STARTED)? {
-                self.remote.delete(&within(version, SUCCESS))?;
-                step("old export withdrawn");
-                let files = self.remote.sizes(&within(version, ""))?.into_keys();
-                for path in files.filter(|path| path != STARTED).chain([STARTED.into()]) {
-                    self.remote.delete(&within(version, &path))?;
-                }
+            } else {
+                self.remove(version)?;
             }
         }
         Ok(())
+    }
+
+    fn remove(&self, version: Version) -> Result<()> {
+        if !self.has(version, STARTED)? {
+            return Ok(());
+        }
+        self.remote.delete(&within(version, SUCCESS))?;
+        step("old export withdrawn");
+        let files = self.remote.sizes(&within(version, ""))?.into_keys();
+        let mut paths = files.filter(|path| path != STARTED).chain([STARTED.into()]);
+        paths.try_for_each(|path| self.remote.delete(&within(version, &path)))
     }
 }
 
@@ -198,6 +204,16 @@ impl Target for Bucket {
     fn confirm(&mut self, manifest: &Manifest, statements: &str) -> Result<()> {
         self.describe(manifest, statements)?;
         self.announce()
+    }
+
+    fn remove_others(&mut self) -> Result<()> {
+        let published = self.published()?.map(|(version, _)| version);
+        let mut others = self.versions()?.into_iter().filter(|&it| Some(it) != published);
+        others.try_for_each(|version| self.remove(version))?;
+        if let Err(error) = self.remote.remove_unfinished(|_| Ok(true)) {
+            tracing::warn!("{error:#}");
+        }
+        Ok(())
     }
 
     fn location(&self) -> String {

@@ -45,6 +45,11 @@ pub trait Target: Sync {
     /// Replaces only the earlier export's manifest and statements.
     fn confirm(&mut self, manifest: &Manifest, statements: &str) -> Result<()>;
 
+    /// Removes all but the published export, even if readers may still be in the others.
+    fn remove_others(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// The URL of the newest export, finished or not.
     fn location(&self) -> String;
 

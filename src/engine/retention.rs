@@ -1,0 +1,71 @@
+//! Moves each table's horizon on as `keep_history` says, and finds the keys that it has passed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::Node;
+use super::trimming::Trimmer;
+use crate::catalog::{TableState, settings};
+use crate::model::time::{Micros, now};
+use crate::progress::{Ticker, counted};
+use crate::proto::{Trim, action};
+use crate::zip::visibility::open_hold;
+
+/// The bytes of the timelines that one frame trims, which bound how long ingestion waits.
+const AT_ONCE: usize = 1 << 20;
+
+pub fn keep_history(node: &Node) -> Result<()> {
+    let catalog = node.catalog();
+    let horizons = catalog.with_rows().filter_map(|state| {
+        let keep = settings::keep_history(&node.config, &catalog.relatives(state))?;
+        // A held table is read as of its hold.
+        let held = open_hold(&state.table).map_or(Micros::MAX, |hold| hold.to);
+        let zone = &state.writing().zone;
+        Some((&state.table, zone.start_of(zone.day_of((now() - keep).min(held).max(0)))))
+    });
+    let horizons = Vec::from_iter(horizons);
+    let moved = horizons.iter().filter(|(table, time)| table.horizon < Some(*time));
+    node.act(moved.map(|&(table, time)| (table, action::Kind::Horizon(time))))?;
+    let catalog = node.catalog();
+    let mut states = horizons.iter().filter_map(|(table, _)| catalog.tables.get(table.name()));
+    states.try_for_each(|state| trim(node, state))
+}
+
+fn trim(node: &Node, state: &Arc<TableState>) -> Result<()> {
+    node.read(|view| {
+        let trimmer = Trimmer::new(view.catalog, state);
+        let (mut ticker, mut seen) = (Ticker::default(), 0_u64);
+        for table in trimmer.tables() {
+            let others = trimmer.tables().filter(|&other| other != table);
+            let mut others = Vec::from_iter(others.map(|id| (id, view.snapshot.timelines(id))));
+            let (mut cursor, mut keys, mut bytes) = (view.snapshot.timelines(table), Vec::new(), 0);
+            cursor.seek(&[]);
+            while let Some(key) = cursor.key()?.map(<[u8]>::to_vec) {
+                let own = cursor.whole(&key)?.entries;
+                if trimmer.may_trim(&own) {
+                    let (size, mut timelines) = (own.len(), BTreeMap::from([(table, own)]));
+                    for (id, other) in &mut others {
+                        timelines.insert(*id, other.whole(&key)?.entries);
+                    }
+                    if trimmer.trim(timelines.clone())? != timelines {
+                        keys.push(key);
+                        bytes += size;
+                    }
+                }
+                if bytes >= AT_ONCE || (bytes > 0 && cursor.key()?.is_none()) {
+                    let trim = Trim { keys: std::mem::take(&mut keys) };
+                    node.act([(&state.table, action::Kind::Trim(trim))])?;
+                    bytes = 0;
+                }
+                seen += 1;
+                if seen.is_multiple_of(4096) && ticker.is_due() {
+                    let (name, keys) = (state.table.name(), counted(seen, "key"));
+                    tracing::info!("{name}: removing old versions, {keys} so far");
+                }
+            }
+        }
+        Ok(())
+    })
+}

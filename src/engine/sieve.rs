@@ -1,0 +1,165 @@
+//! Keeps erased keys' old changes out of the deltas, however they come again.
+//!
+//! ```text
+//! ── its changes ──┤ through ── still on their way ──┤ until: the erasure ── later ──▶
+//!    none is kept              only a new life is kept                      kept, without old values
+//! ```
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use crate::catalog::erased::Erased;
+use crate::catalog::lineage::same_name;
+use crate::catalog::{Catalog, TableState};
+use crate::decode::{RowChange, Shape};
+use crate::deltas::{Fate, Logged, Sealed, rewrite_changes};
+use crate::ingest::RowEncoder;
+use crate::model::change::{Change, Op};
+use crate::model::packed::Malformed;
+use crate::model::time::Micros;
+use crate::model::transaction::text_hash;
+use crate::proto::{Erasure, Feed, Frame, Layout, Settings, Spec};
+use crate::zip::entry::entries;
+
+/// For one commit.
+pub struct Sieve<'a> {
+    catalog: &'a Catalog,
+    erased: Erased<'a>,
+    /// By table and key, the first change since its erasure: its time, and whether it is an insert.
+    lives: HashMap<(String, Vec<u8>), Option<(Micros, bool)>>,
+    /// By table, the columns that cascading foreign keys reference.
+    referenced: HashMap<String, Vec<String>>,
+}
+
+impl<'a> Sieve<'a> {
+    pub fn new(catalog: &'a Catalog, erased: Erased<'a>) -> Self {
+        Sieve { catalog, erased, lives: HashMap::new(), referenced: HashMap::new() }
+    }
+
+    pub fn pass(&mut self, Sealed { mut frame, packed }: Sealed) -> Result<Sealed> {
+        let former = frame.feeds.iter().map(|feed| self.former_keys(&frame, feed));
+        let (mut former, mut texts) = (former.collect::<Result<Vec<_>>>()?, Vec::new());
+        let mut has_less = rewrite_changes(&mut frame, |frame, logged| {
+            let Feed { table, layout } = &frame.feeds[logged.feed];
+            let spec = &frame.tables[*table as usize].spec;
+            let Some(erasure) = self.erasure(spec, logged, &mut former[logged.feed])? else {
+                return Ok(Fate::Kept);
+            };
+            let change = Change::unpack(logged.change)?;
+            let fate = self.fate((spec, layout), logged.key, &change, &erasure)?;
+            texts.extend(change.transaction().statement.filter(|_| !matches!(fate, Fate::Kept)));
+            Ok(fate)
+        })?;
+        frame.texts.retain(|it| !texts.contains(&text_hash(&it.text)));
+        has_less |= self.erased.drop_texts(&mut frame)?;
+        for letter in std::mem::take(&mut frame.dead_letters) {
+            let is_erased = self.erased.has_letter(&letter)?;
+            has_less |= is_erased;
+            frame.dead_letters.extend((!is_erased).then_some(letter));
+        }
+        if has_less { Sealed::new(frame, packed.spans) } else { Ok(Sealed { frame, packed }) }
+    }
+
+    fn known(&self, name: &str) -> Option<&'a TableState> {
+        self.catalog.tables.get(name).filter(|state| state.is_fed()).map(|state| &**state)
+    }
+
+    /// For the keys that rows were erased by before the table was given another.
+    fn former_keys(&self, frame: &Frame, Feed { table, layout }: &Feed) -> Result<Vec<RowEncoder>> {
+        let Settings { spec, options } = frame.tables.get(*table as usize).ok_or(Malformed)?;
+        let specs =
+            self.catalog.progress.forgotten_in(&spec.name).into_iter().flat_map(|it| &it.specs);
+        let encoders = specs.filter(|former| former.key != spec.key).flat_map(|former| {
+            let settings = Settings { spec: former.clone(), options: options.clone() };
+            let shape = Shape { layout: Layout { key: None, ..layout.clone() }, key: Vec::new() };
+            let columns = self.known(&spec.name).map(|state| &state.writing().columns);
+            RowEncoder::new(settings, &shape, columns).map(RowEncoder::trusting)
+        });
+        Ok(encoders.collect())
+    }
+
+    #[inline]
+    fn erasure(
+        &self,
+        spec: &Spec,
+        logged: &Logged,
+        former: &mut [RowEncoder],
+    ) -> Result<Option<Erasure>> {
+        let mut found = self.erased.key(spec, logged.key)?;
+        for encoder in former {
+            let Change { op, time, row, .. } = Change::unpack(logged.change)?;
+            let (cells, mut key) = (Vec::from_iter(row.iter()), Vec::new());
+            // A row that has no value for that key cannot have been erased by it.
+            let _ =
+                encoder.feed(RowChange::bare(op, time, &cells), |own, _| own.clone_into(&mut key));
+            found = found.or(self.erased.key(&encoder.settings.spec, &key)?);
+        }
+        Ok(found)
+    }
+
+    fn fate(
+        &mut self,
+        (spec, layout): (&Spec, &Layout),
+        key: &[u8],
+        change: &Change,
+        erasure: &Erasure,
+    ) -> Result<Fate> {
+        let Change { op, time, .. } = *change;
+        if time <= erasure.through {
+            return Ok(Fate::Blanked);
+        }
+        let life = self.life(&spec.name, key)?.filter(|&(since, _)| since <= time);
+        if life.is_some_and(|(since, is_inserted)| is_inserted || since < time) {
+            return Ok(Fate::Kept);
+        }
+        let is_old = life.is_none() && op != Op::Insert && time <= erasure.until;
+        if op.removes() {
+            // Its children must still go, and a late insert must still find its end.
+            let referenced = self.referenced(&spec.name);
+            let names = [&spec.under(layout.key.as_ref()).key[..], &referenced].concat();
+            let names = self
+                .known(&spec.name)
+                .map_or(names.clone(), |it| it.writing().columns.all_names(&names));
+            let is_kept =
+                |place: usize| names.iter().any(|it| same_name(it, &layout.columns[place].name));
+            let is_needless = is_old && referenced.is_empty();
+            return Ok(if is_needless {
+                Fate::Blanked
+            } else {
+                Fate::Replaced(change.bare(is_kept))
+            });
+        }
+        if is_old {
+            return Ok(Fate::Blanked);
+        }
+        self.lives.insert((spec.name.clone(), key.into()), Some((time, op == Op::Insert)));
+        Ok(if change.before.is_some() { Fate::Replaced(change.bare(|_| true)) } else { Fate::Kept })
+    }
+
+    fn life(&mut self, name: &str, key: &[u8]) -> Result<Option<(Micros, bool)>> {
+        let id = (name.to_owned(), key.to_vec());
+        if let Some(&life) = self.lives.get(&id) {
+            return Ok(life);
+        }
+        let (state, mut firsts) = (self.catalog.tables.get(name), Vec::new());
+        for table in state.iter().flat_map(|state| self.catalog.kin(&state.table)) {
+            let timeline = self.erased.snapshot.timelines(table.id).whole(key)?.entries;
+            let first = entries(&timeline).flatten().find(|it| !it.change.op.removes());
+            firsts.extend(first.map(|it| (it.change.time, it.change.op == Op::Insert)));
+        }
+        Ok(*self.lives.entry(id).or_insert(firsts.into_iter().min()))
+    }
+
+    fn referenced(&mut self, name: &str) -> Vec<String> {
+        let catalog = self.catalog;
+        let find = || {
+            let all = catalog.with_rows().flat_map(|child| catalog.cascades(&child.table));
+            let own = all.filter(|it| {
+                catalog.fed_by(&it.key.parent).is_some_and(|it| it.0.table.name() == name)
+            });
+            own.flat_map(|it| it.key.parent_columns).collect()
+        };
+        self.referenced.entry(name.into()).or_insert_with(find).clone()
+    }
+}

@@ -1,0 +1,90 @@
+//! Takes what has been erased or purged out of the data directory and the backup.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::frames::Scrubber;
+use super::state;
+use crate::backup::{Checkpoints, Copy};
+use crate::engine::{Node, upkeep};
+use crate::failpoint::step;
+use crate::parallel::in_parallel;
+use crate::proto::{Action, Operation, action};
+
+/// How long the readers of the old state are given, before its files go from under them.
+const READERS_PATIENCE: Duration = Duration::from_secs(30);
+const GLANCE: Duration = Duration::from_millis(100);
+
+/// No other operation may run meanwhile.
+pub struct Cleaner<'a> {
+    pub node: &'a Node,
+    /// Is told what is being done, and may stop it.
+    pub go_on: &'a (dyn Fn(&'static str) -> Result<()> + Sync),
+}
+
+impl Cleaner<'_> {
+    pub fn data_directory(&self) -> Result<()> {
+        let (node, catalog) = (self.node, self.node.catalog());
+        let cleanings = &catalog.progress.cleanings;
+        let due = cleanings.iter().rfind(|it| it.done_here != Some(catalog.progress.epoch));
+        let Some(last) = due.map(|cleaning| cleaning.sequence()) else { return Ok(()) };
+
+        let old = node.store();
+        (self.go_on)("rewriting the state")?;
+        state::replace(node, &|| (self.go_on)("rewriting the state"))?;
+        let replaced = Instant::now();
+        (self.go_on)("making a checkpoint")?;
+        // A checkpoint is known by its frame, and there may be one of the old state at this.
+        node.writer()?.operate(Operation::default())?;
+        let kept = upkeep::checkpoint(node)?.sequence;
+        while Arc::strong_count(&old) > 1 && replaced.elapsed() < READERS_PATIENCE {
+            (self.go_on)("waiting for a command that is reading")?;
+            std::thread::sleep(GLANCE);
+        }
+        drop(old);
+        self.remove_older(kept)?;
+
+        node.read(|view| {
+            let (scrubber, tmp) = (Scrubber::new(&node.config, view)?, node.dir.tmp());
+            let segments = Vec::from_iter(view.segments.all().filter(|it| it.first <= last));
+            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            in_parallel(&mut vec![(); cores.min(4)], segments.len(), |(), nth| {
+                (self.go_on)("rewriting the deltas")?;
+                view.segments.rewrite(segments[nth], &tmp, &|frame| scrubber.scrub(frame))
+            })
+        })?;
+        self.record(action::Kind::CleanedHere(last))
+    }
+
+    fn remove_older(&self, kept: u64) -> Result<()> {
+        let node = self.node;
+        let _files = loop {
+            match node.files.try_write_for(GLANCE) {
+                Some(files) => break files,
+                None => (self.go_on)("waiting for a command that is reading")?,
+            }
+        };
+        node.dir.remove_states(|path| path != node.store().dir)?;
+        upkeep::remove_checkpoints_before(node, kept)?;
+        step("old checkpoints removed");
+        Ok(())
+    }
+
+    pub fn backup(&self, backup: &Copy) -> Result<()> {
+        let (node, go_on) = (self.node, || (self.go_on)("rewriting the backup"));
+        let _files = node.files.read_recursive();
+        go_on()?;
+        backup.upload_deltas(|| node.segments())?;
+        backup.mirror_checkpoints(&Checkpoints::new(node.dir.checkpoints()), &node.segments().0)?;
+        node.read(|view| {
+            let scrubber = Scrubber::new(&node.config, view)?;
+            backup.rewrite_deltas(scrubber.last, &|frame| scrubber.scrub(frame), &go_on)
+        })
+    }
+
+    pub fn record(&self, done: action::Kind) -> Result<()> {
+        self.node.writer()?.operate(Operation { actions: vec![Action::on("", done)], entry: None })
+    }
+}

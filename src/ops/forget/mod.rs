@@ -1,0 +1,16 @@
+//! `erase` and `purge`. One frame makes the values unreadable, and records a *cleaning* that then
+//! takes them out of the files. Each of its steps can be done again.
+//!
+//! ```text
+//! the frame ─▶ a clean copy of the state ─▶ one new checkpoint ─▶ the deltas ─▶ backup, exports, changelog
+//! ```
+
+pub mod cleaner;
+pub mod erasure;
+mod frames;
+mod keys;
+mod letters;
+mod purger;
+mod state;
+
+pub use purger::{PURGE, secrets_of};
