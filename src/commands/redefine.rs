@@ -247,8 +247,7 @@ impl Drop {
         }
         details.dedup();
         let names = || states.iter().map(|state| state.table.name());
-        let (which, kept) =
-            (called(names()), humantime::format_duration(node.config.backup.retain.0));
+        let (which, kept) = (called(names()), node.config.backup.retain);
         let question =
             format!("Drop {which}, with all the history? `undo` can take this back for {kept}.");
         if !call.confirm(&self.consent, question)? {

@@ -1,6 +1,6 @@
 //! `zipper revert` and `zipper repair`, which select changes in one way.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::{Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,7 @@ use super::plans::{Plan, called, either_way};
 use super::tables::Tables;
 use super::{Call, Consent};
 use crate::catalog::TableState;
+use crate::catalog::lineage::same_name;
 use crate::model::key;
 use crate::model::time::Moment;
 use crate::ops::repair::{self, Tally};
@@ -21,6 +22,7 @@ use crate::read::hits::Outlook;
 use crate::read::plan::Effect;
 use crate::sorter::Sorter;
 use crate::zip::condition::Condition;
+use crate::zip::entry::Half;
 use crate::zip::fold::Findings;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
@@ -118,6 +120,9 @@ struct Survey<'v> {
     view: &'v View<'v>,
     tolls: BTreeMap<&'v str, Toll>,
     listed: Sorter,
+    /// The changes of key that have taken a row away, each with its table, and that have brought one back.
+    departures: HashMap<Half, &'v str>,
+    returns: HashSet<Half>,
     ticker: Ticker,
 }
 
@@ -125,7 +130,15 @@ impl<'v> Survey<'v> {
     fn new(call: &Call, view: &'v View) -> Self {
         let listed =
             Sorter::new(&call.instance.node.dir.tmp(), call.instance.node.config.memory / 8);
-        Survey { view, tolls: BTreeMap::new(), listed, ticker: Ticker::default() }
+        let (departures, returns) = Default::default();
+        Survey {
+            view,
+            tolls: BTreeMap::new(),
+            listed,
+            departures,
+            returns,
+            ticker: Ticker::default(),
+        }
     }
 
     fn add(
@@ -147,8 +160,20 @@ impl<'v> Survey<'v> {
                 table.name()
             ))?;
         }
+        let restated = damage.restated.filter(|_| damage.is_in_source());
+        let note = match restated {
+            _ if damage.is_blind => {
+                Some("its earlier values were never sent, so it stays as it is")
+            }
+            _ if damage.has_left => Some("it has left this key since, so it is not mended"),
+            Some(_) => Some(
+                "a snapshot or a load has stated it since, so it is wrong until MySQL is repaired",
+            ),
+            None => None,
+        };
+        self.returns.extend(damage.moved_back);
         // A former name's rows are listed under the one that they have now.
-        if (damage.since.is_none() && !damage.is_blind) || state.renamed_away().is_some() {
+        if (damage.since.is_none() && note.is_none()) || state.renamed_away().is_some() {
             return Ok(());
         }
         toll.changed_afterwards += u64::from(damage.since.is_some());
@@ -159,17 +184,20 @@ impl<'v> Survey<'v> {
             ("table", table.name().into()),
             ("key", key::show(key).into()),
             ("changed_afterwards", Field::list(changed.map(|&id| &columns.all[id].name))),
-            ("at", Field::time(spot.map(|spot| spot.time))),
+            ("at", Field::time(spot.map(|spot| spot.time).or(restated))),
             ("by", by.into()),
-            (
-                "note",
-                damage
-                    .is_blind
-                    .then_some("its earlier values were never sent, so it stays as it is")
-                    .into(),
-            ),
+            ("note", note.into()),
         ];
-        self.listed.push(table.name().as_bytes(), &serde_json::to_vec(&fields)?)
+        let departure = spot.filter(|_| damage.has_left).and_then(|spot| spot.half);
+        self.departures.extend(departure.map(|half| (half, table.name())));
+        self.listed.push(table.name().as_bytes(), &serde_json::to_vec(&(departure, fields))?)
+    }
+
+    /// A row that has gone back to its key is as it should be.
+    fn finish(&mut self) {
+        for name in self.returns.iter().filter_map(|half| self.departures.get(half)) {
+            self.tolls.entry(name).or_default().changed_afterwards -= 1;
+        }
     }
 
     fn total(&self, count: fn(&Toll) -> u64) -> u64 {
@@ -212,6 +240,7 @@ impl Revert {
             }
             Ok(())
         })?;
+        survey.finish();
         let [changes, new_changes, rows, changed_afterwards] = [
             |it: &Toll| it.changes,
             |it: &Toll| it.new_changes,
@@ -251,8 +280,12 @@ impl Revert {
         }
         let mut is_listing = false;
         survey.listed.visit(|_, line| {
+            let (departure, fields): (Option<Half>, Vec<_>) = serde_json::from_slice(line)?;
+            if departure.is_some_and(|half| survey.returns.contains(&half)) {
+                return Ok(());
+            }
             is_listing = true;
-            call.out.fields(&serde_json::from_slice::<Vec<_>>(line)?)
+            call.out.fields(&fields)
         })?;
         if is_listing {
             call.out.say("")?;
@@ -292,6 +325,17 @@ impl Repair {
                 })
             })?;
             ensure!(!survey.tolls.is_empty(), NOTHING);
+            survey.finish();
+            let is_known = |name: &&String| {
+                let mut hit = survey.tolls.keys().map(|&table| &view.catalog.tables[table]);
+                hit.any(|state| {
+                    !state.writing().columns.named(name).is_empty()
+                        || state.secrecy().names().any(|it| same_name(it, name))
+                })
+            };
+            if let Some(name) = self.leave_out.iter().find(|name| !is_known(name)) {
+                bail!("--leave-out: no table that was hit has a column {name}\nhint: `zipper names` lists them");
+            }
             let tallies = repair.write(|line| call.out.script(line))?;
             self.summarise(call, &survey, &tallies)
         })
@@ -323,7 +367,12 @@ impl Repair {
                 "note: later changes to {rows} stay; `zipper revert --dry-run` lists them"
             ))?;
         }
+        let is_secret =
+            |&name: &&str| !survey.view.catalog.tables[name].secrecy().excluded.is_empty();
+        let is_partial =
+            listed > 0 || !self.leave_out.is_empty() || survey.tolls.keys().any(is_secret);
         call.out.note(match tallies.is_empty() {
+            true if is_partial => "There is nothing to repair, apart from what is left out.",
             true => "There is nothing to repair: as far as its changes have arrived, MySQL has none of the bad values.",
             false => "Run this with `mysql < FILE`. It is one transaction, and prints the rows that it leaves alone.",
         })

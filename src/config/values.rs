@@ -41,9 +41,19 @@ impl TryFrom<String> for Period {
     }
 }
 
+impl fmt::Display for Period {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        // A month is no whole number of days.
+        match self.0.as_secs() {
+            seconds @ 1.. if seconds.is_multiple_of(86_400) => write!(f, "{}d", seconds / 86_400),
+            _ => humantime::format_duration(self.0).fmt(f),
+        }
+    }
+}
+
 impl From<Period> for String {
     fn from(period: Period) -> String {
-        humantime::format_duration(period.0).to_string()
+        period.to_string()
     }
 }
 

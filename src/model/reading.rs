@@ -414,7 +414,9 @@ impl Reading {
             }
             _ => "if that is not the column's type, give the right one in `types`",
         };
-        format!("column {:?}: {shown:?} is not a valid {}\nhint: {hint}", self.column, of.name)
+        let column = Some(&self.column).filter(|name| !name.is_empty());
+        let column = column.map_or(String::new(), |name| format!("column {name:?}: "));
+        format!("{column}{shown:?} is not a valid {}\nhint: {hint}", of.name)
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub mod audit;
 pub mod forget;
+mod halves;
 pub mod holds;
 pub mod implied;
 mod link;

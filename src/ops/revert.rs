@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+use super::halves::Halves;
 use crate::catalog::TableState;
 use crate::model::time::{Micros, Moment, Utc, now};
 use crate::model::transaction_id::Named;
@@ -42,6 +43,7 @@ struct Search<'a, 'r> {
     /// By table id.
     spans: BTreeMap<u32, TimeSpan>,
     occurrences: Vec<Occurrence>,
+    halves: Halves,
     seen: u64,
     ticker: Ticker,
     report: &'r mut dyn FnMut(String),
@@ -59,6 +61,7 @@ impl Search<'_, '_> {
         let at = TimeSpan::at(found.time);
         let span = self.spans.entry(found.table_view.table).or_insert(at);
         *span = span.with(at);
+        self.halves.add(found)?;
         self.hits.add(found)
     }
 
@@ -79,12 +82,14 @@ impl<'a> Selection<'a> {
         report: &mut dyn FnMut(String),
     ) -> Result<Selected<'a>> {
         let mut spans = self.spans(view)?;
+        let asked = self.tables.clone();
         self.keep_those_with_the_columns(&mut spans)?;
         let (hits, ticker) = (Hits::new(view.catalog, room), Ticker::default());
         let mut search = Search {
             hits,
             spans: BTreeMap::new(),
             occurrences: Vec::new(),
+            halves: Halves::new(&self.tables, self.condition),
             seen: 0,
             ticker,
             report,
@@ -100,7 +105,7 @@ impl<'a> Selection<'a> {
         } else {
             self.find_transactions(scan, &spans, &mut search)?;
         }
-        let Search { hits, spans: found, occurrences, report, .. } = search;
+        let Search { hits, spans: found, occurrences, mut halves, report, .. } = search;
         let span = found.values().copied().reduce(TimeSpan::with).context(NOTHING)?;
 
         let is_hit = |state: &TableState| found.contains_key(&state.table.id);
@@ -116,11 +121,35 @@ impl<'a> Selection<'a> {
                     (self.columns.to_vec(), self.condition.map(ToString::to_string));
                 reverts.insert(
                     state.table.name(),
-                    Revert { transactions, span, columns, condition, given_to },
+                    Revert {
+                        transactions,
+                        span,
+                        columns,
+                        condition,
+                        given_to,
+                        halves: halves.of(state),
+                    },
                 );
             }
         }
         self.warn_of_cascades(view, &found, report);
+        if self.condition.is_some() {
+            let passed = asked
+                .into_iter()
+                .filter(|it| self.tables.iter().all(|own| own.table.id != it.table.id));
+            let (passed, mut names) = (Vec::from_iter(passed), BTreeSet::new());
+            let span = if occurrences.is_empty() { times } else { span };
+            let revert = Revert { transactions: occurrences, span, ..Revert::default() };
+            Scan::new(view, &passed, room).selected(&revert, &mut |found| {
+                names.insert(passed[found.table].table.name());
+                Ok(())
+            })?;
+            for name in names {
+                report(format!(
+                    "warning: {name} cannot be tested by --where, so its changes all stay"
+                ));
+            }
+        }
         let dropped = view.catalog.shelf.values().chain(view.catalog.givers.values());
         let dropped = dropped
             .filter(|it| it.is_dropped() && it.layouts.iter().any(|seen| seen.oldest <= span.to));
@@ -218,7 +247,8 @@ impl<'a> Selection<'a> {
             ensure!(
                 !is_missing(search, id),
                 "no change of the transaction {text} is stored\nhint: `zipper changes --all --by \
-                 transaction` lists them, and `zipper status` shows how far Kafka has been read"
+                 transaction` lists them, and `zipper status` shows how far Kafka has been read. \
+                 Schema changes are never reverted"
             );
             let uses = search.occurrences.iter().filter(|it| it.id == id);
             let times = Vec::from_iter(uses.map(|it| Utc(it.span.from).to_string()));
@@ -281,16 +311,19 @@ impl<'a> Selection<'a> {
     ) {
         let is_left_out =
             |state: &&TableState| !self.tables.iter().any(|it| it.table.id == state.table.id);
-        for child in view.catalog.with_rows().map(|it| &**it).filter(is_left_out) {
+        let is_apart = |state: &&TableState| self.condition.is_some() || is_left_out(state);
+        for child in view.catalog.with_rows().map(|it| &**it).filter(is_apart) {
+            let why = match is_left_out(&child) {
+                true => "which is not selected",
+                false => "whose rows --where tests by their own values",
+            };
             let parents = view.catalog.cascades(&child.table).into_iter();
             let parents =
                 parents.filter_map(|it| Some(&view.catalog.fed_by(&it.key.parent)?.0.table));
             let hit = parents.filter(|parent| found.contains_key(&parent.id));
             for parent in BTreeSet::from_iter(hit.map(Table::name)) {
                 let child = child.table.name();
-                report(format!(
-                    "warning: changes to {parent} cascade to {child}, which is not selected"
-                ));
+                report(format!("warning: changes to {parent} cascade to {child}, {why}"));
             }
         }
     }
@@ -299,7 +332,8 @@ impl<'a> Selection<'a> {
 const BY_POSITION: &str = "warning: the producer named no transaction, so this is one binlog \
     event, and a statement of many rows has several. `zipper changes --by transaction` lists them";
 pub const NOTHING: &str = "no insert, update or delete is selected\nhint: `zipper changes` lists \
-    them with their times. Loads and snapshots are taken back by `zipper rewind`";
+    them with their times. --column selects only updates that keep their key. Loads and snapshots \
+    are taken back by `zipper rewind`";
 
 impl Selected<'_> {
     /// Gives a table its revert, if it has one.

@@ -208,7 +208,9 @@ impl Found<'_> {
     /// Whether a revert takes out any of it, as far as its own images tell.
     pub fn is_reverted(&self) -> bool {
         let applies = |rule: &Rule| match (self.what, self.images()) {
-            (What::Row(..), Ok([before, after])) => rule.applies(before.as_ref(), after.as_ref()),
+            (What::Row(_, entry), Ok([before, after])) => {
+                rule.applies(Some(entry), before.as_ref(), after.as_ref())
+            }
             _ => true,
         };
         self.table_view.reverts.iter().any(|rule| self.is_selected(&rule.revert) && applies(rule))

@@ -6,6 +6,7 @@
 //! since                                       balance
 //! ```
 
+use super::entry::Half;
 use super::overlay::{Overlay, Turn};
 use crate::model::row::Row;
 use crate::model::time::Micros;
@@ -21,6 +22,7 @@ pub struct Spot {
     pub serial: u64,
     pub marks: Marks,
     pub transaction: Option<Named>,
+    pub half: Option<Half>,
 }
 
 #[derive(Clone, Default)]
@@ -40,6 +42,14 @@ pub struct Damage {
     pub since: Option<(Spot, Vec<bool>)>,
     /// An update came with nothing that tells the row before it, so it stays in.
     pub is_blind: bool,
+    /// The last change of key among them.
+    pub half: Option<Half>,
+    /// The change of key that has brought the row back as it was, as a repair does.
+    pub moved_back: Option<Half>,
+    /// `since` took the row away, with what they did: to another key, or from one that they gave it.
+    pub has_left: bool,
+    /// When a snapshot or a load first stated the row again, which ends a revert.
+    pub restated: Option<Micros>,
 }
 
 impl Damage {
@@ -49,6 +59,7 @@ impl Damage {
             self.first = spot;
         }
         (self.last, self.left) = (spot, turn.new.cloned());
+        self.half = spot.half.or(self.half);
         self.changes += 1;
         self.new_changes += u64::from(is_new);
         let is_whole = turn.old.is_none() || turn.new.is_none();
@@ -62,6 +73,10 @@ impl Damage {
     /// Notes a change that stays, before `overlay` follows it.
     pub fn outlive(&mut self, spot: Spot, turn: Turn, overlay: &Overlay) {
         let Some(new) = turn.new else {
+            let is_moved = spot.half.is_some() || (self.is_whole && self.half.is_some());
+            if is_moved && self.is_in_source() && !overlay.equals(turn.old) {
+                (self.since, self.has_left) = (Some((spot, self.hit.clone())), true);
+            }
             self.hit.fill(false);
             self.is_whole = false;
             return;
@@ -77,6 +92,14 @@ impl Damage {
             }
             self.hit[column] = false;
         }
+        if turn.old.is_none() && self.since.is_none() {
+            self.moved_back = self.moved_back.or(spot.half);
+        }
         self.is_whole &= turn.old.is_some();
+    }
+
+    /// Whether the source still has any of it.
+    pub fn is_in_source(&self) -> bool {
+        self.is_whole || self.hit.contains(&true)
     }
 }

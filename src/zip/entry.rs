@@ -28,6 +28,8 @@ pub fn partition(stream: Stream) -> Option<u32> {
     stream.checked_sub(FIRST_PARTITION).filter(|_| stream < FIRST_DUMP)
 }
 
+pub type Half = (Micros, u64, u64, u64);
+
 #[derive(Clone, Copy, Debug)]
 pub struct Entry<'a> {
     pub change: Change<'a>,
@@ -141,6 +143,20 @@ impl<'a> Entry<'a> {
         let Change { op, time, position, row, .. } = self.change;
         let seed = position.map_or(0, |at| at.offset.rotate_left(32) ^ at.row);
         xxh3_64_with_seed(row.0, seed ^ (time as u64) << 3 ^ op as u64)
+    }
+
+    /// What it has in common with the other half, if it is the delete or the insert of a change of key.
+    pub fn half(&self) -> Option<Half> {
+        let (change, marks) = (&self.change, self.change.marks());
+        (marks.has(Marks::MOVES_KEY) && !marks.has(Marks::IMPLIED)).then(|| {
+            match change.position.filter(|at| at.file > 0) {
+                // With `total_order`, each has a number of its own, and their row is in the transaction.
+                Some(at) => {
+                    (change.time, at.file, at.offset, change.transaction().row.unwrap_or(at.row))
+                }
+                None => (change.time, 0, 0, self.serial + u64::from(change.op == Op::Delete)),
+            }
+        })
     }
 
     /// It takes effect at another time than its own.

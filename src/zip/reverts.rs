@@ -2,6 +2,7 @@
 //! that every fold applies, so it can be undone, and it reaches repeats and late changes.
 
 use super::condition::{Bound, Condition};
+use super::entry::Entry;
 use crate::catalog::columns::Columns;
 use crate::model::change::Change;
 use crate::model::row::Row;
@@ -79,14 +80,23 @@ impl Rule {
     }
 
     /// Whether it takes out anything of a change that it selects, given the rows on both sides.
-    pub fn applies(&self, before: Option<&Row>, after: Option<&Row>) -> bool {
+    pub fn applies(
+        &self,
+        entry: Option<&Entry>,
+        before: Option<&Row>,
+        after: Option<&Row>,
+    ) -> bool {
         let alters = |columns: &Vec<bool>| {
             before.zip(after).is_some_and(|(before, after)| {
                 (0..columns.len()).any(|id| columns[id] && !before.get(id).same(after.get(id)))
             })
         };
         let meets = |condition: &Bound| {
-            before.into_iter().chain(after).any(|row| condition.holds(&|id| row.get(id)))
+            let halves = &self.revert.halves;
+            condition.holds_in([before, after])
+                || entry.is_some_and(|it| {
+                    !halves.is_empty() && halves.binary_search(&it.anchor()).is_ok()
+                })
         };
         self.columns.as_ref().is_none_or(alters) && self.condition.as_ref().is_none_or(meets)
     }

@@ -7,11 +7,10 @@ use anyhow::{Context, Result};
 
 use crate::catalog::TableState;
 use crate::model::change::Op;
-use crate::model::time::Micros;
 use crate::model::transaction::Marks;
 use crate::read::View;
 use crate::read::keys::pack_key;
-use crate::zip::entry::{Entry, entries};
+use crate::zip::entry::{Entry, Half, entries};
 
 #[derive(Default)]
 pub struct Keys {
@@ -21,20 +20,6 @@ pub struct Keys {
     pub moved: BTreeSet<Vec<u8>>,
     /// The same, but other rows have had them too, so they stay.
     pub shared: BTreeSet<Vec<u8>>,
-}
-
-/// What the delete and the insert of a change of key have in common.
-type Place = (Micros, (u64, u64, u64));
-
-/// `None` for any other change.
-fn place(Entry { change, serial, .. }: &Entry) -> Option<Place> {
-    let place = match change.position.filter(|at| at.file > 0) {
-        // With `total_order`, each has a number of its own, and their row is in the transaction.
-        Some(at) => (at.file, at.offset, change.transaction().row.unwrap_or(at.row)),
-        None => (0, 0, serial + u64::from(change.op == Op::Delete)),
-    };
-    let marks = change.marks();
-    (marks.has(Marks::MOVES_KEY) && !marks.has(Marks::IMPLIED)).then_some((change.time, place))
 }
 
 fn standing(timelines: &[Vec<u8>]) -> Vec<Entry<'_>> {
@@ -103,7 +88,7 @@ impl Finder<'_> {
                 // Earlier rows that had the key may be other people's, who have moved on.
                 for entry in &all[last_life(&all)..] {
                     partners.extend(entry.change.other_key().map(<[u8]>::to_vec));
-                    halves.extend(place(entry).map(|place| (place, entry.change.op)));
+                    halves.extend(entry.half().map(|place| (place, entry.change.op)));
                 }
             }
             partners.extend(self.other_halves(&halves)?);
@@ -123,14 +108,14 @@ impl Finder<'_> {
     }
 
     /// A half does not name the other's key, so this takes a pass over the tables.
-    fn other_halves(&self, halves: &HashMap<Place, Op>) -> Result<Vec<Vec<u8>>> {
+    fn other_halves(&self, halves: &HashMap<Half, Op>) -> Result<Vec<Vec<u8>>> {
         let mut found = Vec::new();
         for state in self.family.iter().filter(|_| !halves.is_empty()) {
             let mut cursor = self.view.snapshot.timelines(state.table.id);
             cursor.seek(&[]);
             while let Some(key) = cursor.key()?.map(<[u8]>::to_vec) {
                 let is_other = |entry: Entry| {
-                    let own = place(&entry).and_then(|place| halves.get(&place));
+                    let own = entry.half().and_then(|place| halves.get(&place));
                     own.is_some_and(|&op| op != entry.change.op)
                 };
                 let mut has_half = false;

@@ -6,7 +6,7 @@
 mod sql;
 mod target;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::path::Path;
@@ -23,6 +23,7 @@ use crate::model::transaction::Marks;
 use crate::proto::Position;
 use crate::sorter::Sorter;
 use crate::zip::damage::Spot;
+use crate::zip::entry::Half;
 use crate::zip::fold::Findings;
 use crate::zip::overlay::blend;
 
@@ -38,6 +39,8 @@ pub struct Repair<'a> {
     targets: Vec<(Target<'a>, u8)>,
     /// In the order of their statements.
     mends: Sorter,
+    /// The changes of key of which a later change has undone one half.
+    broken: HashSet<Half>,
 }
 
 /// What one row needs.
@@ -51,6 +54,7 @@ struct Mend {
     is_in_use: bool,
     /// If it is one half of a change of key: its serial, and its place in the log.
     half: Option<(u64, Option<Place>)>,
+    other_half: Option<Half>,
 }
 
 type Place = (u64, u64, u64);
@@ -70,7 +74,7 @@ impl<'a> Repair<'a> {
         (tmp, memory): (&'a Path, usize),
     ) -> Self {
         let (places, targets, mends) = (BTreeMap::new(), Vec::new(), Sorter::new(tmp, memory / 4));
-        Repair { catalog, left_out, tmp, places, targets, mends }
+        Repair { catalog, left_out, tmp, places, targets, mends, broken: HashSet::new() }
     }
 
     /// Refuses a table whose rows cannot be followed from `since` to now.
@@ -92,6 +96,7 @@ impl<'a> Repair<'a> {
         state: &'a TableState,
         Findings { damage, source, shown, holder }: Findings,
     ) -> Result<()> {
+        self.broken.extend(damage.half.filter(|_| damage.since.is_some() && !damage.is_whole));
         let (bad, good) = match (source, shown) {
             (Some(bad), Some(good)) => (Some(bad), Some(good)),
             (Some(bad), None) if damage.is_whole => {
@@ -115,6 +120,7 @@ impl<'a> Repair<'a> {
             good: good.map(kept),
             hit: damage.hit,
             half: is_half.then_some((spot.serial, place)),
+            other_half: spot.half.filter(|_| is_half),
         };
         self.mends.push(&order, &serde_json::to_vec(&mend)?)
     }
@@ -157,6 +163,10 @@ impl<'a> Repair<'a> {
         let mut waiting: Option<Mend> = None;
         self.mends.visit(|_, mend| {
             let mend: Mend = serde_json::from_slice(mend)?;
+            // Alone, it would delete the row's only copy, or make a second.
+            if mend.other_half.is_some_and(|half| self.broken.contains(&half)) {
+                return Ok(());
+            }
             match waiting.take() {
                 Some(other) if other.moved_to(&mend) => script.add(Mend::joined(other, mend)),
                 Some(other) if mend.moved_to(&other) => script.add(Mend::joined(mend, other)),

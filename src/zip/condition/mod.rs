@@ -17,7 +17,7 @@ use crate::catalog::columns::Columns;
 use crate::model::cell::Cell;
 use crate::model::hashing::{Hasher, is_digest};
 use crate::model::reading::Reading;
-use crate::model::row::KeptValue;
+use crate::model::row::{KeptValue, Row};
 use crate::model::sql_type::{Family, SqlType};
 use crate::model::time::Zone;
 use crate::model::value::{Kind, Value};
@@ -134,6 +134,11 @@ fn read(constant: &Constant, tested: &Tested, zone: &Zone) -> Result<KeptValue, 
 impl Bound {
     pub fn holds<'v>(&self, value: &impl Fn(usize) -> Value<'v>) -> bool {
         holds(&self.0, value)
+    }
+
+    /// Before a change or after it.
+    pub fn holds_in(&self, images: [Option<&Row>; 2]) -> bool {
+        images.into_iter().flatten().any(|row| self.holds(&|id| row.get(id)))
     }
 }
 

@@ -100,7 +100,8 @@ impl<'a> Fold<'a> {
         // What it did itself, and what has happened since the last change that was applied.
         let [own, since] = [&by_image, &by_row].map(|old| Turn { old: old.as_ref(), ..turn });
         let mut places = Vec::from_iter(self.selecting(cause));
-        places.retain(|&place| view.reverts[place].applies(own.old, own.new));
+        let entry = if let Cause::Entry(entry) = cause { Some(entry) } else { None };
+        places.retain(|&place| view.reverts[place].applies(entry, own.old, own.new));
         let rules = Vec::from_iter(places.iter().map(|&place| &view.reverts[place]));
         let watched = rules.iter().find(|rule| Some(rule.sequence) == view.watched);
         if own.old.is_none() && matches!(cause, Cause::Entry(it) if it.change.op == Op::Update) {
@@ -129,7 +130,7 @@ impl<'a> Fold<'a> {
             let is_new = !rules.iter().any(|it| it.sequence != rule.sequence && it.covers(rule));
             self.damage.get_or_insert_default().note(spot(cause), own, |it| rule.takes(it), is_new);
         }
-        if let Cause::Entry(entry) = cause {
+        if let Some(entry) = entry {
             self.reverted.extend(places.iter().map(|&place| (entry.serial, place)));
         }
         self.taken_out += rules.len() as u64;
@@ -168,6 +169,11 @@ impl<'a> Fold<'a> {
             Cause::Entry(entry) => {
                 let is_asked = !entry.change.marks().has(Marks::FILLS.and(Marks::UNASKED));
                 let states_row = may_state && is_asked && !entry.is_logged();
+                if let Some(damage) =
+                    self.damage.as_mut().filter(|_| is_asked && !entry.is_logged())
+                {
+                    damage.restated.get_or_insert(entry.effective);
+                }
                 (states_row, states_row || entry.change.marks().has(Marks::NEW_KEY))
             }
             Cause::Passed(passed, takeover) => {
@@ -206,6 +212,7 @@ fn spot(cause: Cause) -> Spot {
             serial: entry.serial,
             marks: entry.change.marks(),
             transaction: entry.change.transaction_id(),
+            half: entry.half(),
         },
         Cause::Tombstone(it) => {
             let at = it.order_key;

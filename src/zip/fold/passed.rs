@@ -29,13 +29,15 @@ impl Passed {
         for given in self.rows() {
             let mut row = Row::default();
             row.reset(width);
-            columns.iter().for_each(|&(from, to)| row.set(to, given.get(from)));
+            // Two of the giver's columns may become one.
+            let sent = columns.iter().filter(|&&(from, _)| !given.is_absent(from));
+            sent.for_each(|&(from, to)| row.set(to, given.get(from)));
             *given = row;
         }
         let Some(Damage { hit, since, .. }) = self.damage.as_deref_mut() else { return };
         for given in [Some(hit), since.as_mut().map(|it| &mut it.1)].into_iter().flatten() {
             let mut own = vec![false; width];
-            columns.iter().for_each(|&(from, to)| own[to] = given.get(from) == Some(&true));
+            columns.iter().for_each(|&(from, to)| own[to] |= given.get(from) == Some(&true));
             *given = own;
         }
     }
