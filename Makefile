@@ -33,7 +33,7 @@ test-spark:
 lint:
 	$(RUN) scripts/lint
 
-# make bench BENCH="peers spark service stress revert cliffs scale"
+# make bench BENCH="peers spark service stress revert erase cliffs scale"
 BENCH ?= peers service stress revert
 bench:
 	ZIPPER_BENCH_PYTHON="$$(scripts/tool $(if $(filter spark,$(BENCH)),pyspark,python))" \

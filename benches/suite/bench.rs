@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use crate::workload::{Event, Workload};
+use tempfile::NamedTempFile;
+
+use crate::workload::{Event, LARGE, Workload};
 
 pub struct Bench {
     dir: tempfile::TempDir,
@@ -87,6 +89,14 @@ impl Bench {
             out.write_all(line.as_bytes()).unwrap();
         }
         out.into_inner().unwrap().sync_all().unwrap();
+    }
+
+    /// Where the disk cannot read its 17 GB as fast as zipper takes them, they can be kept elsewhere.
+    pub fn large_input(&self) -> NamedTempFile {
+        let place = std::env::var_os("ZIPPER_BENCH_LARGE_INPUT").map_or(self.path(""), Into::into);
+        let input = NamedTempFile::new_in(place).unwrap();
+        self.generate(input.path().to_str().unwrap(), LARGE, LARGE.events());
+        input
     }
 
     /// `line` is split at spaces.

@@ -1,7 +1,8 @@
 //! Benchmarks of the built binary. `cargo bench --bench suite -- PART...` runs the parts named:
-//! `reference` (the default), `peers`, `spark`, `service`, `stress`, `revert`, `scale` and `cliffs`.
+//! `reference` (the default), `peers`, `spark`, `service`, `stress`, `revert`, `erase`, `scale` and `cliffs`.
 
 mod bench;
+mod erase;
 mod peers;
 mod revert;
 mod service;
@@ -10,7 +11,7 @@ mod workload;
 
 use bench::{Bench, Taken, heading, row, size_of};
 use serde_json::Value;
-use workload::{Event, Producer, REFERENCE, State, Workload};
+use workload::{Event, LARGE, Producer, REFERENCE, State, Workload};
 
 fn main() {
     let parts: Vec<String> =
@@ -18,13 +19,10 @@ fn main() {
     let wanted = |part: &str| parts.iter().any(|asked| asked == part);
     let bench = Bench::new(env!("CARGO_BIN_EXE_zipper").into());
     // These have no use for the reference workload.
-    if wanted("revert") {
-        revert::run(&bench);
-    }
-    if wanted("stress") {
-        stress::run(&bench);
-    }
-    if !parts.is_empty() && parts.iter().all(|part| part == "revert" || part == "stress") {
+    let apart: [(_, fn(&Bench)); 3] =
+        [("revert", revert::run), ("erase", erase::run), ("stress", stress::run)];
+    apart.iter().filter(|(name, _)| wanted(name)).for_each(|(_, run)| run(&bench));
+    if !parts.is_empty() && parts.iter().all(|part| apart.iter().any(|(name, _)| part == name)) {
         return;
     }
     bench.generate("events", REFERENCE, REFERENCE.events());
@@ -156,21 +154,16 @@ fn rewind(bench: &Bench, data_dir: &str, to: &str) -> Taken {
 }
 
 fn scale(bench: &Bench) {
-    let large =
-        Workload { keys: REFERENCE.keys * 10, updates: REFERENCE.updates * 10, ..REFERENCE };
-    // Where the disk cannot read 17 GB as fast as zipper takes them, they can be kept elsewhere.
-    let place = std::env::var_os("ZIPPER_BENCH_LARGE_INPUT").map_or(bench.path(""), Into::into);
-    let input = tempfile::NamedTempFile::new_in(place).unwrap();
+    let input = bench.large_input();
     let file = input.path().to_str().unwrap();
-    bench.generate(file, large, large.events());
     let reference = || bench.repeat(|| bench.ingest("events", "data", "")).seconds;
     let before = reference();
     let taken = bench.ingest(file, "scaled", "");
     let reference = (before + reference()) / 2.0;
     throughput_heading("Ten times the keys and events");
-    throughput(bench, "`ingest`, one run", large.count(), taken, file, "scaled");
+    throughput(bench, "`ingest`, one run", LARGE.count(), taken, file, "scaled");
     drop(input);
-    check_counts(bench, large, false, "scaled");
+    check_counts(bench, LARGE, false, "scaled");
     println!(
         "\nThat is {:.2} of the reference's throughput, measured before and after.",
         reference * 10.0 / taken.seconds

@@ -11,7 +11,7 @@ use zipper::source::kafka::embedded::{Embedded, Publisher};
 use crate::bench::{Bench, Taken, heading, row};
 use crate::workload::{Event, REFERENCE, State};
 
-const TOPIC: &str = "cdc.shop.users";
+pub const TOPIC: &str = "cdc.shop.users";
 /// The embedded broker keeps only 5 MiB a partition.
 const PARTITIONS: i32 = 64;
 /// The live load goes to only these. The embedded broker walks all of a partition's batches for
@@ -21,13 +21,13 @@ const RATE: u64 = 20_000;
 /// For each run.
 const SECONDS: u64 = 15;
 
-fn message(event: Event) -> String {
+pub fn message(event: Event) -> String {
     let mut message = String::new();
     REFERENCE.write(event, &mut message);
     message
 }
 
-fn publish(publisher: &Publisher, event: Event, message: &str) {
+pub fn publish(publisher: &Publisher, event: Event, message: &str) {
     let is_live = event.number >= REFERENCE.count();
     let partition = is_live.then_some((event.key % LIVE_PARTITIONS) as i32);
     let key = format!(r#"{{"id":{}}}"#, event.key + 1);
@@ -51,7 +51,7 @@ fn history(client: &Client, key: u64) -> String {
     String::from_utf8(text).unwrap()
 }
 
-fn start(bench: &Bench, line: &str) -> (Child, Client) {
+pub fn start(bench: &Bench, line: &str) -> (Child, Client) {
     let mut child = bench.zipper(line).spawn().unwrap();
     loop {
         if let Some(client) = Client::find(&bench.path("served")).unwrap() {
@@ -63,7 +63,7 @@ fn start(bench: &Bench, line: &str) -> (Child, Client) {
 }
 
 /// Waits until the key's open row is the event's, or a later one, which may replace it within a day.
-fn wait_for(client: &Client, event: Event) {
+pub fn wait_for(client: &Client, event: Event) {
     let updated_at = (REFERENCE.start + u64::from(event.after.second)) * 1000;
     let has_come = |line: &str| {
         let version: serde_json::Value = serde_json::from_str(line).unwrap();

@@ -44,6 +44,9 @@ pub const REFERENCE: Workload = Workload {
     producer: Producer::Debezium,
 };
 
+pub const LARGE: Workload =
+    Workload { keys: REFERENCE.keys * 10, updates: REFERENCE.updates * 10, ..REFERENCE };
+
 /// A row as some change left it.
 #[derive(Clone, Copy, Default)]
 pub struct State {

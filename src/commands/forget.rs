@@ -68,8 +68,8 @@ impl Erase {
         call.out.card(&described("plan", &plan))?;
         if !plan.keys.shared.is_empty() {
             call.out.note(format!(
-                "warning: an erased row has also had the key {}, and so have other rows, so that is \
-                 left as it is\nhint: `zipper query --key` shows its versions; erase it too if they may all go",
+                "warning: an erased row may also have had the key {}, but so may other rows, so that \
+                 is left as it is\nhint: `zipper query --key` shows its versions; erase it too if they may all go",
                 Vec::from_iter(plan.keys.shared.iter().map(|it| key::show(it))).join(", ")
             ))?;
         }
@@ -86,7 +86,7 @@ impl Erase {
         let mut out_of_reach = out_of_reach(call, &plan.family);
         if !plan.keys.shared.is_empty() {
             out_of_reach.push(
-                counted(plan.keys.shared.len() as u64, "key") + " that other rows have had too",
+                counted(plan.keys.shared.len() as u64, "key") + " that may be other rows' too",
             );
         }
         receipt(call, described("receipt", &plan), places, out_of_reach)?;

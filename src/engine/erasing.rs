@@ -35,9 +35,11 @@ pub fn erase(
         if erase.keys.is_empty() {
             cursor.seek(&[]);
             while let Some(key) = cursor.key()? {
-                match hints.may_have(key) && digests.contains(&key_digest(&erase.spec, key)) {
-                    true => remove(cursor.whole(&key.to_vec())?.stored),
-                    false => cursor.skip(),
+                let is_erased =
+                    hints.may_have(key) && digests.contains(&key_digest(&erase.spec, key));
+                match is_erased.then(|| key.to_vec()) {
+                    Some(key) => remove(cursor.whole(&key)?.stored),
+                    None => cursor.skip(),
                 }
             }
         }

@@ -22,12 +22,15 @@ use crate::model::transaction::text_hash;
 use crate::proto::{Erasure, Feed, Frame, Layout, Settings, Spec};
 use crate::zip::entry::entries;
 
+/// A key's first change since its erasure: its time, and whether it is an insert.
+type Birth = (Micros, bool);
+
 /// For one commit.
 pub struct Sieve<'a> {
     catalog: &'a Catalog,
     erased: Erased<'a>,
-    /// By table and key, the first change since its erasure: its time, and whether it is an insert.
-    lives: HashMap<(String, Vec<u8>), Option<(Micros, bool)>>,
+    /// By table and key.
+    lives: HashMap<(String, Vec<u8>), Option<Birth>>,
     /// By table, the columns that cascading foreign keys reference.
     referenced: HashMap<String, Vec<String>>,
 }
@@ -137,7 +140,7 @@ impl<'a> Sieve<'a> {
         Ok(if change.before.is_some() { Fate::Replaced(change.bare(|_| true)) } else { Fate::Kept })
     }
 
-    fn life(&mut self, name: &str, key: &[u8]) -> Result<Option<(Micros, bool)>> {
+    fn life(&mut self, name: &str, key: &[u8]) -> Result<Option<Birth>> {
         let id = (name.to_owned(), key.to_vec());
         if let Some(&life) = self.lives.get(&id) {
             return Ok(life);

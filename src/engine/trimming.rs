@@ -35,6 +35,8 @@ pub struct Trimmer {
 
 /// One key's entries, by table.
 type Timelines = BTreeMap<u32, Vec<u8>>;
+/// Each with the digest of its row.
+type Versions = Vec<(Life, u64)>;
 
 impl Trimmer {
     pub fn new(catalog: &Catalog, state: &Arc<TableState>) -> Trimmer {
@@ -151,7 +153,7 @@ impl Trimmer {
     }
 
     /// For each view, the versions at its own grain and at the finest.
-    fn fold(&self, timelines: &Timelines) -> Result<Vec<[Vec<(Life, u64)>; 2]>> {
+    fn fold(&self, timelines: &Timelines) -> Result<Vec<[Versions; 2]>> {
         let fold = |view: &TableView, grain| {
             let own =
                 view.members().map(|it| timelines.get(&it.table).cloned().unwrap_or_default());

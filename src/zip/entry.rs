@@ -12,6 +12,7 @@ use crate::model::change::{Change, Op};
 use crate::model::packed::{Malformed, Unpacker, put_int, put_uint};
 use crate::model::time::Micros;
 use crate::model::transaction::Marks;
+use crate::proto::Dialect;
 
 /// Changes from one stream arrive in the source's order: a Kafka partition, its dump, or all
 /// other ingested files.
@@ -147,16 +148,30 @@ impl<'a> Entry<'a> {
 
     /// What it has in common with the other half, if it is the delete or the insert of a change of key.
     pub fn half(&self) -> Option<Half> {
-        let (change, marks) = (&self.change, self.change.marks());
-        (marks.has(Marks::MOVES_KEY) && !marks.has(Marks::IMPLIED)).then(|| {
-            match change.position.filter(|at| at.file > 0) {
-                // With `total_order`, each has a number of its own, and their row is in the transaction.
-                Some(at) => {
-                    (change.time, at.file, at.offset, change.transaction().row.unwrap_or(at.row))
-                }
-                None => (change.time, 0, 0, self.serial + u64::from(change.op == Op::Delete)),
+        let marks = self.change.marks();
+        (marks.has(Marks::MOVES_KEY) && !marks.has(Marks::IMPLIED)).then(|| self.as_half())
+    }
+
+    /// The same, if it could be one that lacks the mark: a file of Debezium's messages has no headers.
+    pub fn unmarked_half(&self, dialect: impl FnOnce() -> Option<Dialect>) -> Option<Half> {
+        let could_be = matches!(self.change.op, Op::Insert | Op::Delete)
+            && partition(self.stream).is_none()
+            && self.change.position.is_some_and(|at| at.file > 0)
+            && !self.change.marks().has(Marks::MOVES_KEY)
+            && !self.is_implied()
+            && dialect() == Some(Dialect::Debezium);
+        could_be.then(|| self.as_half())
+    }
+
+    fn as_half(&self) -> Half {
+        let change = &self.change;
+        match change.position.filter(|at| at.file > 0) {
+            // With `total_order`, each has a number of its own, and their row is in the transaction.
+            Some(at) => {
+                (change.time, at.file, at.offset, change.transaction().row.unwrap_or(at.row))
             }
-        })
+            None => (change.time, 0, 0, self.serial + u64::from(change.op == Op::Delete)),
+        }
     }
 
     /// It takes effect at another time than its own.

@@ -4,6 +4,7 @@
 pub mod events;
 pub mod relay;
 pub mod s3;
+pub mod stored;
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
@@ -79,6 +80,20 @@ impl Home {
     pub fn ingest(&self, messages: &[Value]) {
         self.write("events.jsonl", lines(messages));
         self.ok("ingest events.jsonl --key id");
+    }
+
+    /// The files in the data directory, `backup` and `warehouse` that hold the value.
+    pub fn holders(&self, value: &str) -> Vec<String> {
+        let within = |dir| {
+            let files = stored::holders(&self.path(dir), value).into_iter();
+            files.map(move |file| format!("{dir}/{file}"))
+        };
+        ["zipper-data", "backup", "warehouse"].into_iter().flat_map(within).collect()
+    }
+
+    #[track_caller]
+    pub fn assert_gone(&self, value: &str) {
+        assert_eq!(self.holders(value), [""; 0], "{value} is still stored");
     }
 
     /// Starts `zipper run` on a free port, and waits until it answers.

@@ -270,3 +270,18 @@ fn a_topic_that_is_missing_consumed_or_anothers_is_refused() {
     rig.publish("versions", 1, &[json!({"id": 1})]);
     assert!(rig.home.refused(CATCH_UP).contains("not zipper's, in partition 1"));
 }
+
+#[test]
+fn an_erased_key_is_left_with_tombstones_alone() {
+    for settings in [PLAIN, MARKED] {
+        let rig = rig(settings);
+        rig.publish("cdc", 0, &[travels(1), travels(2)].concat());
+        converge(&rig);
+        let sent = messages(&rig.broker);
+        rig.home.ok("erase db.t --key 1 --yes");
+        assert_eq!(replica(&rig.broker), table(&rig));
+        assert_eq!(table(&rig).len(), 3);
+        let mut new = messages(&rig.broker).into_iter().filter(|it| !sent.contains(it));
+        assert!(new.all(|(_, value)| value.is_none_or(|row| row["city"].is_null())));
+    }
+}

@@ -7,11 +7,10 @@ use std::path::Path;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
-use crate::common::{Home, data, lines};
+use crate::common::{Home, data, lines, stored};
 use crate::producers::{avro_insert, protobuf};
 use crate::rig::*;
 
-/// Compression leaves its first copy in a file whole, as no four of its bytes repeat.
 const SECRET: &str = "Zq8Xw3Jk7Vy1";
 const EXCLUDE: &str = "[backup]\nurl = 'backup'\n[tables.'db.t']\nexclude = ['pin']\n";
 
@@ -19,18 +18,8 @@ fn holds(bytes: &[u8], secret: &[u8]) -> bool {
     memchr::memmem::find(bytes, secret).is_some()
 }
 
-/// Looks in each file as it is, and in each zstd frame inside it.
 fn is_stored(dir: &Path, secret: &[u8]) -> bool {
-    let files = walkdir::WalkDir::new(dir).into_iter().flatten();
-    files.filter_map(|entry| std::fs::read(entry.path()).ok()).any(|bytes| {
-        let mut frames = memchr::memmem::find_iter(&bytes, b"\x28\xb5\x2f\xfd").map(|at| {
-            let mut frame = Vec::new();
-            let mut reader = zstd::Decoder::new(&bytes[at..]).unwrap().single_frame();
-            let _ = std::io::copy(&mut reader, &mut frame);
-            frame
-        });
-        holds(&bytes, secret) || frames.any(|frame| holds(&frame, secret))
-    })
+    !stored::holders(dir, secret).is_empty()
 }
 
 /// All that `list` and `show` print, with base64 undone.

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::common::Home;
+use crate::common::events::Change;
 use crate::rig::{NONE, change, ddl, debezium, of, snapshot};
 
 const UUID: &str = "3e11fa47-71ca-11e1-9e33-c80aa9429562";
@@ -286,4 +287,54 @@ fn a_mask_outlasts_a_change_of_primary_key() {
     let values = home.rows("query db.t").into_iter().map(|it| json!([it["v"], it["w"]]));
     assert_eq!(Value::from_iter(values), json!([["a", "x"], ["a", "x"], ["a", "y"]]));
     assert!(home.refused(&format!("repair --transaction {UUID}:2")).contains("primary key"));
+}
+
+/// On day 2, an UPDATE gives row 1 the key 9, and changes row 2.
+fn change_of_key(form: fn(&Change) -> Value) -> Home {
+    let (home, [a, b]) = (Home::new(), [row(1, "a", "x"), row(2, "b", "x")]);
+    let moved = match form(&change(2, a.clone(), NONE)).get("op") {
+        Some(_) => vec![change(2, a.clone(), NONE), change(2, NONE, row(9, "a", "x"))],
+        None => vec![change(2, a.clone(), row(9, "a", "x"))],
+    };
+    let other = Change { position: 2001, ..change(2, b.clone(), row(2, "bad", "x")) };
+    let all = [vec![change(1, NONE, a), change(1, NONE, b)], moved, vec![other]].concat();
+    home.ingest(&Vec::from_iter(all.iter().map(form)));
+    home
+}
+
+#[test]
+fn a_condition_takes_both_halves_of_a_change_of_key() {
+    for form in [Change::debezium, Change::canal, Change::maxwell] {
+        for id in [1, 9] {
+            let home = change_of_key(form);
+            home.ok(&format!(
+                "revert db.t --from 2024-03-02 --to 2024-03-02 --where id={id} --yes"
+            ));
+            assert_eq!(home.versions("db.t"), ["1,a,x,01,-", "2,b,x,01,01", "2,bad,x,02,-"]);
+            home.ok("verify --deep");
+        }
+    }
+}
+
+#[test]
+fn a_row_that_moved_away_afterwards_is_listed() {
+    let (home, bad) = (Home::new(), row(1, "bad", "x"));
+    let changes = [
+        change(1, NONE, row(1, "a", "x")),
+        change(2, row(1, "a", "x"), bad.clone()),
+        change(3, bad, row(9, "bad", "x")),
+    ];
+    home.ingest(&changes.each_ref().map(Change::canal));
+    let plan = home.rows("revert db.t --from 2024-03-02 --to 2024-03-02 --dry-run");
+    assert_eq!((&plan[0]["rows_changed_afterwards"], &plan[1]["key"]), (&json!(1), &json!("1")));
+}
+
+#[test]
+fn a_table_that_a_condition_passes_over_is_named() {
+    let home = incident("");
+    home.ingest(&[did(2, "u", NONE, json!({"id": 1, "n": 1}))]);
+    let ran = home.attempt(&format!("revert --transaction {UUID}:2 --where v='bad' --yes"));
+    assert!(ran.status == Some(0) && ran.stderr.contains("db.u"), "{}", ran.stderr);
+    assert_eq!(home.versions("db.u"), ["1,1,02,-"]);
+    assert!(home.refused(&format!("repair --transaction {UUID}:2 --leave-out vv")).contains("vv"));
 }

@@ -36,6 +36,14 @@ pub enum Step {
         column: Option<usize>,
     },
     Discard,
+    /// The key has had no changes.
+    Erase(Key),
+}
+
+impl Step {
+    pub fn can_be_undone(&self) -> bool {
+        !matches!(self, Step::Arrive(..) | Step::Erase(_))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -132,6 +140,7 @@ fn effects(log: &[Event], steps: &[Step], key: Key) -> Vec<Effect> {
                     effects.extend(effect(log, event, key, fate));
                 }
             }
+            Step::Erase(of) => effects.retain(|_| of != key),
             Step::Rewind(to) => {
                 held = true;
                 for (index, time) in timed(&effects, &[Fate::Applied]) {

@@ -1,5 +1,6 @@
 //! A data directory that is open in this process. Most tests use one table of it, `db.t`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -273,6 +274,23 @@ impl Rig {
             Ok(())
         });
         counted.map(|()| count).unwrap()
+    }
+
+    /// The keys that any table has a timeline for.
+    pub fn stored_keys(&self) -> BTreeSet<Key> {
+        let mut keys = BTreeSet::new();
+        let found = self.instance().node.read(|view| {
+            for state in view.catalog.stored() {
+                let mut cursor = view.snapshot.timelines(state.table.id);
+                cursor.seek(&[]);
+                while let Some(key) = cursor.key()? {
+                    keys.insert(zipper::model::key::show(key).parse()?);
+                    cursor.skip();
+                }
+            }
+            Ok(())
+        });
+        found.map(|()| keys).unwrap()
     }
 
     pub fn history(&self) -> History {

@@ -1,6 +1,6 @@
 //! Random operations on a table that keeps receiving changes, checked after every one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
 
@@ -32,6 +32,8 @@ struct Simulation {
     /// The messages that thinning may have forgotten, and the newest time that it has reached.
     forgotten: BTreeSet<usize>,
     thinned: i64,
+    /// The keys that were erased by name, each with the time when its next row began, if one has.
+    erased: BTreeMap<Key, Option<i64>>,
 }
 
 #[test]
@@ -96,11 +98,12 @@ impl Simulation {
             into_thinned: Vec::new(),
             forgotten: BTreeSet::new(),
             thinned: i64::MIN,
+            erased: BTreeMap::new(),
         }
     }
 
     fn operate(&mut self, rng: &mut Rng) {
-        match rng.u8(..29) {
+        match rng.u8(..31) {
             0..7 => self.ingest(rng, 1),
             7..10 => self.repeat(rng),
             10 => self.load(rng),
@@ -113,6 +116,7 @@ impl Simulation {
             19..24 if !self.targets().is_empty() => self.resume(rng),
             26 | 27 => self.rebuild(),
             28 => self.rig.write_files(),
+            29 | 30 => self.erase(rng),
             _ => self.rewind(rng),
         }
         self.accept_snapshots();
@@ -163,11 +167,64 @@ impl Simulation {
         if is_indivisible(&self.log[last]) {
             end += self.messages[end..].iter().take_while(|it| it.event == last).count();
         }
-        let messages = &self.messages[std::mem::replace(&mut self.sent, end)..end];
-        self.rig.consume(rng, messages);
+        self.ingest_up_to(rng, end);
+    }
+
+    fn ingest_up_to(&mut self, rng: &mut Rng, end: usize) {
+        let messages = self.messages[std::mem::replace(&mut self.sent, end)..end].to_vec();
+        self.rig.consume(rng, &messages);
         for Message { event, keys, .. } in messages {
-            self.steps.extend(keys.iter().map(|&key| Step::Arrive(*event, key)));
+            keys.iter().for_each(|&key| self.arrive(event, key));
         }
+    }
+
+    /// The whole log is older than any erasure, so an erased key is back only with a new row.
+    fn arrive(&mut self, event: usize, key: Key) {
+        if let Some(birth) = self.erased.get_mut(&key) {
+            let Event { time, what, .. } = &self.log[event];
+            let is_own = |image: &Option<(Key, _)>| image.is_some_and(|it| it.0 == key);
+            let is_new = match what {
+                What::Change { before, after } => is_own(after) && !is_own(before),
+                What::Swap(rows) => rows.contains_key(&key),
+                _ => false,
+            };
+            *birth = birth.iter().copied().chain(is_new.then_some(*time)).min();
+            if birth.is_none_or(|birth| *time < birth) {
+                return;
+            }
+        }
+        self.steps.push(Step::Arrive(event, key));
+    }
+
+    /// It first takes in all that is no newer than what has come, as `erase` waits for Kafka.
+    fn erase(&mut self, rng: &mut Rng) {
+        let time = |message: &Message| self.log[message.event].time;
+        let (mut end, mut newest) = (self.sent, self.arrived().iter().map(|it| it.time).max());
+        while let Some(last) = self.messages[end..].iter().rposition(|it| Some(time(it)) <= newest)
+        {
+            end += last + 1;
+            newest = newest.max(self.messages[..end].iter().map(time).max());
+        }
+        self.ingest_up_to(rng, end);
+        self.accept_snapshots();
+        let (key, before) = (rng.u32(..self.rig.table.keys), self.rig.stored_keys());
+        self.rig.run(&format!("erase db.t --key {key} --yes"));
+        let after = self.rig.stored_keys();
+        assert!(!after.contains(&key));
+        let has_moved = |other: Key| {
+            self.arrived().iter().any(|it| match it.what {
+                What::Change { before: Some((a, _)), after: Some((b, _)) } => {
+                    a != b && (a == other || b == other)
+                }
+                _ => false,
+            })
+        };
+        assert!((&before - &after).into_iter().all(|other| other == key || has_moved(other)));
+        for gone in (&before - &after).into_iter().chain([key]) {
+            self.erased.remove(&gone);
+            self.steps.push(Step::Erase(gone));
+        }
+        self.erased.insert(key, None);
     }
 
     /// The producer restarts. It goes back into the thinned past only for skipped and discarded changes.
@@ -191,8 +248,8 @@ impl Simulation {
             return;
         }
         self.rig.load(&load);
-        self.steps.extend((0..self.rig.table.keys).map(|key| Step::Arrive(self.log.len(), key)));
         self.log.push(load);
+        (0..self.rig.table.keys).for_each(|key| self.arrive(self.log.len() - 1, key));
     }
 
     fn thin(&mut self) {
@@ -209,7 +266,7 @@ impl Simulation {
 
     /// Under the same settings it must change nothing, however old the changes.
     fn rebuild(&mut self) {
-        let is_operated = self.steps.iter().any(|step| !matches!(step, Step::Arrive(..)));
+        let is_operated = self.steps.iter().any(|step| step.can_be_undone());
         if !is_operated && self.thinned == i64::MIN {
             self.rig.run("rebuild db.t --key id --yes");
             self.rebuilds += 1;
@@ -226,7 +283,7 @@ impl Simulation {
 
     /// Of the rewinds that make up the open hold.
     fn targets(&self) -> Vec<i64> {
-        let operations = self.steps.iter().rev().filter(|step| !matches!(step, Step::Arrive(..)));
+        let operations = self.steps.iter().rev().filter(|step| step.can_be_undone());
         operations
             .map_while(|step| if let Step::Rewind(to) = step { Some(*to) } else { None })
             .collect()
@@ -289,7 +346,7 @@ impl Simulation {
     }
 
     fn undo(&mut self) {
-        let newest = self.steps.iter().rposition(|step| !matches!(step, Step::Arrive(..)));
+        let newest = self.steps.iter().rposition(|step| step.can_be_undone());
         let undoes_rebuild = newest.is_none() && self.rebuilds > 0 && self.thinned == i64::MIN;
         assert_eq!(self.rig.attempt("undo --yes").is_ok(), newest.is_some() || undoes_rebuild);
         self.rebuilds -= usize::from(undoes_rebuild);

@@ -139,7 +139,7 @@ pub fn status(call: &mut Call, wanted: &Tables) -> Result<()> {
             .into_iter()
             .try_for_each(|text| tell("warning", name, text, Vec::new()))?;
     }
-    for (name, count) in letters.waiting(&catalog).into_iter().filter(|_| wanted.is_every()) {
+    for (name, count) in letters.waiting(&catalog).filter(|_| wanted.is_every()) {
         let text = format!(
             "it has no known key, so {} parked\nhint: set `key` under [tables.\"{name}\"], and `zipper dead-letters retry`",
             counted(count, "record") + if count == 1 { " is" } else { " are" }

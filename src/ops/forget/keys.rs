@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::catalog::TableState;
+use crate::model::cell::Cells;
 use crate::model::change::Op;
 use crate::model::transaction::Marks;
 use crate::read::View;
@@ -18,20 +19,39 @@ pub struct Keys {
     pub named: BTreeSet<Vec<u8>>,
     /// Those that an UPDATE has moved one of their rows from or to.
     pub moved: BTreeSet<Vec<u8>>,
-    /// The same, but other rows have had them too, so they stay.
+    /// The same, but they may be other rows' too, so they stay.
     pub shared: BTreeSet<Vec<u8>>,
 }
 
-fn standing(timelines: &[Vec<u8>]) -> Vec<Entry<'_>> {
-    let all = timelines.iter().flat_map(|timeline| entries(timeline).flatten());
-    let mut all = Vec::from_iter(all.filter(|entry| entry.withdrawn.is_none()));
-    all.sort_by_key(|entry| entry.effective);
+/// With the place of its table in the family.
+type Standing<'a> = (usize, Entry<'a>);
+
+fn standing(timelines: &[Vec<u8>]) -> Vec<Standing<'_>> {
+    let all = timelines.iter().enumerate();
+    let all = all.flat_map(|(table, it)| entries(it).flatten().map(move |entry| (table, entry)));
+    let mut all = Vec::from_iter(all.filter(|(_, entry)| entry.withdrawn.is_none()));
+    all.sort_by_key(|(_, entry)| entry.effective);
     all
 }
 
+/// The delete or the insert of a change of key.
+struct Lone {
+    op: Op,
+    /// Its row, if only its position suggests that it is one.
+    unmarked: Option<Vec<u8>>,
+}
+
+/// The rows of a compressed transaction share positions too, but seldom most of their values.
+fn is_one_row(a: Cells, b: Cells, key_width: usize) -> bool {
+    let equal = a.iter().zip(b.iter()).filter(|(a, b)| a.bytes == b.bytes).count();
+    let others = a.iter().count().saturating_sub(key_width);
+    equal * 2 > others
+}
+
 /// Where the key's last row begins.
-fn last_life(all: &[Entry]) -> usize {
-    let is_reborn = |pair: &[Entry]| pair[0].change.op.removes() && !pair[1].change.op.removes();
+fn last_life(all: &[Standing]) -> usize {
+    let is_reborn =
+        |pair: &[Standing]| pair[0].1.change.op.removes() && !pair[1].1.change.op.removes();
     all.windows(2).rposition(is_reborn).map_or(0, |at| at + 1)
 }
 
@@ -79,24 +99,27 @@ impl Finder<'_> {
             while let Some(key) = unread.pop() {
                 let timelines = self.timelines(&key)?;
                 let all = standing(&timelines);
-                let rekeyed = all.iter().filter(|it| it.change.marks().has(Marks::NEW_KEY));
-                for other in rekeyed.filter_map(|entry| entry.change.other_key()) {
+                let rekeyed = all.iter().filter(|(_, it)| it.change.marks().has(Marks::NEW_KEY));
+                for other in rekeyed.filter_map(|(_, entry)| entry.change.other_key()) {
                     let own =
                         if keys.named.contains(&key) { &mut keys.named } else { &mut keys.moved };
                     unread.extend(own.insert(other.into()).then(|| other.into()));
                 }
                 // Earlier rows that had the key may be other people's, who have moved on.
-                for entry in &all[last_life(&all)..] {
-                    partners.extend(entry.change.other_key().map(<[u8]>::to_vec));
-                    halves.extend(entry.half().map(|place| (place, entry.change.op)));
+                for (table, entry) in &all[last_life(&all)..] {
+                    partners.extend(entry.change.other_key().map(|key| (key.to_vec(), true)));
+                    halves.extend(half_of(&self.family[*table], entry).map(|place| {
+                        let unmarked = entry.half().is_none().then(|| entry.change.row.0.into());
+                        (place, Lone { op: entry.change.op, unmarked })
+                    }));
                 }
             }
             partners.extend(self.other_halves(&halves)?);
-            for key in partners {
+            for (key, is_sure) in partners {
                 if keys.named.contains(&key) || keys.moved.contains(&key) {
                     continue;
                 }
-                if last_life(&standing(&self.timelines(&key)?)) > 0 {
+                if !is_sure || last_life(&standing(&self.timelines(&key)?)) > 0 {
                     keys.shared.insert(key);
                 } else {
                     keys.moved.insert(key.clone());
@@ -104,28 +127,38 @@ impl Finder<'_> {
                 }
             }
         }
+        keys.shared.retain(|key| !keys.moved.contains(key) && !keys.named.contains(key));
         Ok(keys)
     }
 
-    /// A half does not name the other's key, so this takes a pass over the tables.
-    fn other_halves(&self, halves: &HashMap<Half, Op>) -> Result<Vec<Vec<u8>>> {
+    /// Their keys, each with whether it is surely the same row's. A half does not name the other's
+    /// key, so this takes a pass over the tables.
+    fn other_halves(&self, halves: &HashMap<Half, Lone>) -> Result<Vec<(Vec<u8>, bool)>> {
         let mut found = Vec::new();
         for state in self.family.iter().filter(|_| !halves.is_empty()) {
+            let (width, mut key) = (state.table.spec.key.len(), Vec::new());
             let mut cursor = self.view.snapshot.timelines(state.table.id);
             cursor.seek(&[]);
-            while let Some(key) = cursor.key()?.map(<[u8]>::to_vec) {
-                let is_other = |entry: Entry| {
-                    let own = entry.half().and_then(|place| halves.get(&place));
-                    own.is_some_and(|&op| op != entry.change.op)
+            while let Some(next) = cursor.key()? {
+                next.clone_into(&mut key);
+                let other = |entry: Entry| {
+                    let own = halves
+                        .get(&half_of(state, &entry)?)
+                        .filter(|it| it.op != entry.change.op)?;
+                    let is_same = |row: &Vec<u8>| is_one_row(Cells(row), entry.change.row, width);
+                    Some((key.clone(), own.unmarked.as_ref().is_none_or(is_same)))
                 };
-                let mut has_half = false;
                 cursor.pages(|_, page| {
-                    has_half |= entries(page.entries).flatten().any(is_other);
+                    found.extend(entries(page.entries).flatten().filter_map(other));
                     Ok(())
                 })?;
-                found.extend(has_half.then_some(key));
             }
         }
         Ok(found)
     }
+}
+
+fn half_of(state: &TableState, entry: &Entry) -> Option<Half> {
+    let dialect = || state.writing().columns.layout(entry.layout).map(|it| it.dialect());
+    entry.half().or_else(|| entry.unmarked_half(dialect))
 }

@@ -16,11 +16,11 @@ use crate::model::packed::Malformed;
 use crate::model::row::Row;
 use crate::model::time::Micros;
 use crate::model::transaction::Marks;
-use crate::proto::{Dialect, Frame, IndexBasis, Marker, Origin, Position, Removal};
+use crate::proto::{Frame, IndexBasis, Marker, Origin, Position, Removal};
 use crate::read::View;
 use crate::sorter::Sorter;
 use crate::store::Index;
-use crate::zip::entry::{Entry, partition};
+use crate::zip::entry::Entry;
 
 pub struct Follower<'p> {
     pub plan: &'p Plan<'p>,
@@ -175,15 +175,8 @@ impl<'p> Follower<'p> {
             if !is_its || !entry.is_logged() || marks.has(Marks::NEW_KEY) {
                 return Ok(());
             }
-            // A file of Debezium's messages may lack the headers that mark the halves.
-            let may_be_half = marks.has(Marks::MOVES_KEY)
-                || (partition(entry.stream).is_none()
-                    && !entry.is_implied()
-                    && parent
-                        .columns
-                        .layout(entry.layout)
-                        .is_some_and(|it| it.dialect() == Dialect::Debezium)
-                    && change.position.is_some_and(|at| at.file > 0));
+            let dialect = || parent.columns.layout(entry.layout).map(|it| it.dialect());
+            let may_be_half = marks.has(Marks::MOVES_KEY) || entry.unmarked_half(dialect).is_some();
             let image =
                 |cells: &mut dyn Iterator<Item = Cell>| pick(mapping, &link.parent_columns, cells);
             let removal = |old: &Row, new_value| {

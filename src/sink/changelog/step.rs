@@ -102,12 +102,9 @@ impl<'a> Step<'a> {
                                 Ok(())
                             }
                         })
-                        .or_else(|error| {
-                            if is_damage(&error) {
-                                Err(unknown("its deltas are gone"))
-                            } else {
-                                Err(error)
-                            }
+                        .map_err(|error| match is_damage(&error) {
+                            true => unknown("its deltas are gone"),
+                            false => error,
                         })?;
                 }
             }
