@@ -23,6 +23,7 @@ use crate::source::rows::FileOptions;
 
 /// The longest that an erasure waits for what is in Kafka, such as the delete of its row.
 const MOST_DELAY: Duration = Duration::from_secs(10);
+const MOST_LISTED: usize = 50;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 #[command(group = clap::ArgGroup::new("which").required(true).args(["key", "keys"]))]
@@ -66,11 +67,18 @@ impl Erase {
         let _operating = instance.operating.lock();
         let mut plan = node.read(|view| Plan::new(node, view, &self.table, &values))?;
         call.out.card(&described("plan", &plan))?;
+        if !plan.unknown.is_empty() {
+            call.out.note(format!(
+                "warning: {} has no history of {}\nhint: check the spelling, unless it was erased before",
+                self.table,
+                listed(plan.unknown.iter().cloned())
+            ))?;
+        }
         if !plan.keys.shared.is_empty() {
             call.out.note(format!(
-                "warning: an erased row may also have had the key {}, but so may other rows, so that \
+                "warning: an erased row may also have had {}, but so may other rows, so that \
                  is left as it is\nhint: `zipper query --key` shows its versions; erase it too if they may all go",
-                Vec::from_iter(plan.keys.shared.iter().map(|it| key::show(it))).join(", ")
+                listed(plan.keys.shared.iter().map(|it| key::show(it)))
             ))?;
         }
         let keys = counted(plan.asked, "key");
@@ -90,7 +98,8 @@ impl Erase {
             );
         }
         receipt(call, described("receipt", &plan), places, out_of_reach)?;
-        call.out.say(format!("Erased {keys} of {}.", self.table))
+        let found = counted(plan.asked - plan.unknown.len() as u64, "key");
+        call.out.say(format!("Erased {found} of {}.", self.table))
     }
 
     /// For each key, its columns' values.
@@ -111,11 +120,20 @@ impl Erase {
     }
 }
 
+fn listed(keys: impl ExactSizeIterator<Item = String>) -> String {
+    let (count, shown) = (keys.len(), Vec::from_iter(keys.take(MOST_LISTED)).join("; "));
+    match count {
+        1 => format!("the key {shown}"),
+        ..=MOST_LISTED => format!("the keys {shown}"),
+        _ => format!("the keys {shown} and {} more", count - MOST_LISTED),
+    }
+}
+
 fn counts(plan: &Plan) -> [(&'static str, u64); 6] {
     let former = (plan.keys.named.len() + plan.keys.moved.len()) as u64 - plan.asked;
     [
         ("keys", plan.asked),
-        ("keys_found", plan.found),
+        ("keys_found", plan.asked - plan.unknown.len() as u64),
         ("former_keys", former),
         ("versions", plan.versions),
         ("changes", plan.past.changes),

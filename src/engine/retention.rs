@@ -1,6 +1,6 @@
 //! Moves each table's horizon on as `keep_history` says, and finds the keys that it has passed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -29,11 +29,20 @@ pub fn keep_history(node: &Node) -> Result<()> {
     let moved = horizons.iter().filter(|(table, time)| table.horizon < Some(*time));
     node.act(moved.map(|&(table, time)| (table, action::Kind::Horizon(time))))?;
     let catalog = node.catalog();
-    let mut states = horizons.iter().filter_map(|(table, _)| catalog.tables.get(table.name()));
-    states.try_for_each(|state| trim(node, state))
+    let mut trimmed = BTreeSet::new();
+    for state in horizons.iter().filter_map(|(table, _)| catalog.tables.get(table.name())) {
+        trim(node, state, &mut trimmed)?;
+    }
+    // Left to itself, RocksDB would keep the old values of keys that nobody writes to.
+    if trimmed.is_empty() {
+        Ok(())
+    } else {
+        node.store().rewrite_files(&(&catalog.ids() - &trimmed))
+    }
 }
 
-fn trim(node: &Node, state: &Arc<TableState>) -> Result<()> {
+/// Adds the ids of the tables that have lost anything to `trimmed`.
+fn trim(node: &Node, state: &Arc<TableState>, trimmed: &mut BTreeSet<u32>) -> Result<()> {
     node.read(|view| {
         let trimmer = Trimmer::new(view.catalog, state);
         let (mut ticker, mut seen) = (Ticker::default(), 0_u64);
@@ -57,6 +66,7 @@ fn trim(node: &Node, state: &Arc<TableState>) -> Result<()> {
                 if bytes >= AT_ONCE || (bytes > 0 && cursor.key()?.is_none()) {
                     let trim = Trim { keys: std::mem::take(&mut keys) };
                     node.act([(&state.table, action::Kind::Trim(trim))])?;
+                    trimmed.extend(trimmer.tables());
                     bytes = 0;
                 }
                 seen += 1;

@@ -2,10 +2,9 @@
 
 use super::cell::{Cell, Cells, Differences};
 use super::packed::{Malformed, Unpacker, put_bytes, put_int, put_uint};
-use super::row::KeptValue;
 use super::time::{Micros, SECOND};
 use super::transaction::{Marks, Transaction};
-use super::value::Value;
+use super::value::{KeptValue, Value};
 use crate::proto::Position;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -13,13 +13,12 @@ use num_bigint::{BigInt, Sign};
 
 use super::cell::Cell;
 use super::reading::Reading;
-use super::row::KeptValue;
 use super::spelling::binary;
 use super::spelling::number::{self, Digits};
 use super::spelling::temporal::{self, Wall};
 use super::sql_type::{Family, SqlType};
 use super::time::{Micros, SECOND, Zone};
-use super::value::{Kind, Value};
+use super::value::{KeptValue, Kind, Value};
 use crate::proto::{Column, Dialect};
 
 #[derive(Clone, Debug)]

@@ -9,14 +9,13 @@
 
 use super::cell::{Cell, Token};
 use super::hashing::Hasher;
-use super::row::KeptValue;
 use super::spelling::json::{self, Numbers};
 use super::spelling::number::{self, Digits};
 use super::spelling::temporal::{self, Wall};
 use super::spelling::{binary, dates, geometry};
 use super::sql_type::{Family, SqlType};
 use super::time::{DAY, Micros, Zone};
-use super::value::{Kind, Value};
+use super::value::{KeptValue, Kind, Value};
 use crate::proto::{Column, Dialect, Wire};
 
 #[derive(Clone, Debug)]

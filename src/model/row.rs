@@ -108,25 +108,6 @@ impl Row {
     }
 }
 
-/// A value that outlives its row.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct KeptValue {
-    pub kind: Kind,
-    pub text: String,
-}
-
-impl KeptValue {
-    pub fn get(&self) -> Value<'_> {
-        Value { kind: self.kind, text: &self.text }
-    }
-}
-
-impl From<Value<'_>> for KeptValue {
-    fn from(value: Value) -> Self {
-        KeptValue { kind: value.kind, text: value.text.into() }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -266,3 +266,22 @@ fn equal<'a, T: PartialEq>(
 ) -> bool {
     meaning(a).is_some_and(|ours| Some(ours) == meaning(b))
 }
+
+/// A value that outlives its row.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct KeptValue {
+    pub kind: Kind,
+    pub text: String,
+}
+
+impl KeptValue {
+    pub fn get(&self) -> Value<'_> {
+        Value { kind: self.kind, text: &self.text }
+    }
+}
+
+impl From<Value<'_>> for KeptValue {
+    fn from(value: Value) -> Self {
+        KeptValue { kind: value.kind, text: value.text.into() }
+    }
+}

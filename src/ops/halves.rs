@@ -7,12 +7,20 @@ use anyhow::Result;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::catalog::TableState;
+use crate::model::cell::Cells;
 use crate::model::change::Op;
+use crate::model::key;
 use crate::model::transaction::Marks;
-use crate::proto::Position;
 use crate::read::changes::{Found, What};
 use crate::zip::condition::{Bound, Condition};
 use crate::zip::entry::Half;
+
+/// Whether a delete and an insert without marks, at one position, are the halves of a change of key.
+/// The rows of a compressed transaction share positions too, but seldom most of their values.
+pub fn is_one_row(a: Cells, b: Cells, key_width: usize) -> bool {
+    let equal = a.iter().zip(b.iter()).filter(|(a, b)| a.bytes == b.bytes).count();
+    equal * 2 > a.iter().count().saturating_sub(key_width)
+}
 
 #[derive(Clone, Copy)]
 struct Seen {
@@ -26,8 +34,8 @@ pub struct Halves {
     conditions: Vec<Option<Bound>>,
     /// By table id, those whose other half has not been found yet.
     alone: HashMap<(u32, Half), Seen>,
-    /// The change before, if it is a delete.
-    previous: Option<((u32, Position), Seen)>,
+    /// The change before and its row, if it is a delete that could be a half without a mark.
+    previous: Option<((u32, Half), Seen, Vec<u8>)>,
     named: BTreeMap<u32, BTreeSet<u64>>,
 }
 
@@ -56,15 +64,18 @@ impl Halves {
             let follows = change.transaction().follows;
             (change.time, 0, 0, if own.op == Op::Delete { follows ^ xxh3_64(key) } else { follows })
         });
-        // In a file, Debezium's halves have no marks, and only their place joins them.
-        let place = change.position.filter(|at| at.file > 0).map(|at| (table, at));
-        let previous =
-            std::mem::replace(&mut self.previous, place.zip((own.op == Op::Delete).then_some(own)));
+        let dialect = || found.table_view.columns.layout(entry.layout).map(|it| it.dialect());
+        let place = entry.unmarked_half(dialect).map(|half| (table, half));
+        let deleted =
+            place.filter(|_| own.op == Op::Delete).map(|at| (at, own, change.row.0.into()));
+        let previous = std::mem::replace(&mut self.previous, deleted);
         let other = match entry.half().or(cascaded) {
             Some(half) => self.alone.insert((table, half), own).filter(|it| it.op != own.op),
-            None => {
-                previous.filter(|(at, _)| Some(*at) == place && own.op == Op::Insert).map(|it| it.1)
-            }
+            None => previous.and_then(|(at, other, row)| {
+                let is_its = own.op == Op::Insert && Some(at) == place;
+                (is_its && is_one_row(Cells(&row), change.row, key::values(key).len()))
+                    .then_some(other)
+            }),
         };
         if let Some(other) = other.filter(|other| other.meets != own.meets) {
             self.named.entry(table).or_default().insert(if own.meets {

@@ -155,7 +155,7 @@ impl Store {
     }
 
     /// Rewrites every file that holds more than the timelines of the `spared` tables, so that none
-    /// has what was deleted or replaced. No reader may have the state open.
+    /// has what was deleted or replaced, unless an open snapshot still reads that.
     pub fn rewrite_files(&self, spared: &BTreeSet<u32>) -> Result<()> {
         self.flush()?;
         let mut options = CompactOptions::default();

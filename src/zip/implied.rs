@@ -14,9 +14,10 @@ use anyhow::Result;
 use super::entry::NO_STREAM;
 use super::fold::{Told, Traced};
 use super::order::key::OrderKey;
-use crate::model::row::{KeptValue, Row};
+use crate::model::row::Row;
 use crate::model::time::Micros;
 use crate::model::transaction::Transaction;
+use crate::model::value::KeptValue;
 use crate::proto::Key;
 
 #[derive(Clone)]

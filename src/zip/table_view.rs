@@ -223,8 +223,8 @@ impl TableView {
     fn alone(table: &Table, (columns, secrecy): (Columns, Secrecy)) -> TableView {
         let ignored = table.option_history.iter().map(|since| {
             let TableOptions { ignore, exclude, .. } = &since.options;
-            let inherited = &secrecy.excluded[table.options().exclude.len()..];
-            (since.serial, columns.select(&[ignore, exclude, inherited].concat()))
+            // What is excluded now opens no version in the past either, so a purge alters no read.
+            (since.serial, columns.select(&[&ignore[..], exclude, &secrecy.excluded].concat()))
         });
         let (ignored, holds) = (ignored.collect(), visibility::holds(&table.steps));
         let strangers = strangers(table);

@@ -45,7 +45,8 @@ fn the_plan_changes_nothing_and_the_receipt_names_the_places() {
     let home = home_with("", &[]);
     let plan = home.rows("erase db.t --key 1 --key 7 --dry-run").remove(0);
     assert_eq!(["keys", "keys_found", "versions", "changes"].map(|it| &plan[it]), [2, 1, 2, 2]);
-    assert!(home.refused("erase db.t --key 1").contains("--yes"));
+    let asked = home.refused("erase db.t --key 1 --key 7");
+    assert!(asked.contains("--yes") && asked.contains("no history of the key 7"), "{asked}");
     assert_eq!(home.versions("db.t").len(), 4);
     let receipt = erase(&home, "db.t --key 1 --key 7");
     assert_eq!(receipt["versions"], 2);
@@ -261,12 +262,9 @@ fn it_goes_from_every_shard() {
 #[test]
 fn a_request_that_cannot_be_read_changes_nothing() {
     let home = home_with("", &[]);
-    for (file, cause) in [
-        ("name\nKari\n", "id"),
-        ("id,name\n1,Kari\n,Ola\n", "line 3"),
-        ("id\n", "no keys"),
-        ("id\n1\nKari\n", "Kari"),
-    ] {
+    for (file, cause) in
+        [("name\nKari\n", "id"), ("id,name\n1,Kari\n,Ola\n", "line 3"), ("id\n", "no keys")]
+    {
         home.write("keys.csv", file);
         let message = home.refused("erase db.t --keys keys.csv --yes");
         assert!(message.contains(cause), "{message}");

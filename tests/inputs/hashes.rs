@@ -112,9 +112,11 @@ fn a_later_setting_hides_the_past_at_once_and_purge_takes_it_out_of_the_files() 
 
         home.write("zipper.toml", config(&format!("{setting} = ['v']")));
         assert_eq!(home.versions("db.t"), expected);
-        for line in
-            ["changes db.t", "changes db.t --by transaction --samples 3", "dead-letters show 1"]
-        {
+        for line in [
+            "changes db.t",
+            "changes db.t --by transaction --largest 3 --samples 3",
+            "dead-letters show 1",
+        ] {
             assert!(!home.ok(&format!("{line} --format jsonl")).contains(SECRET), "{line}");
         }
         assert!(!home.holders(SECRET).is_empty());

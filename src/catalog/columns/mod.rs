@@ -12,10 +12,10 @@ pub use self::labels::{Column, Era};
 use crate::config::nearest;
 use crate::model::cell::Cell;
 use crate::model::reading::Reading;
-use crate::model::row::{KeptValue, Row};
+use crate::model::row::Row;
 use crate::model::sql_type::SqlType;
 use crate::model::time::Micros;
-use crate::model::value::{Kind, Value};
+use crate::model::value::{KeptValue, Kind, Value};
 use crate::proto::{Dialect, Layout, SeenLayout, Spec, TableOptions};
 use crate::zip::order::key::OrderKey;
 

@@ -25,9 +25,9 @@ const LOST: &str = "`erase` removed a dead letter that also held changes to othe
 pub struct Plan {
     /// The table that was named comes first.
     pub family: Vec<Arc<TableState>>,
-    /// How many keys were asked for, and how many of them have any change.
     pub asked: u64,
-    pub found: u64,
+    /// Those of them that have no change, as they were given.
+    pub unknown: Vec<String>,
     pub keys: Keys,
     all: BTreeSet<Vec<u8>>,
     pub versions: u64,
@@ -53,9 +53,9 @@ impl Plan {
     pub fn new(node: &Node, view: &View, table: &str, values: &[Vec<String>]) -> Result<Plan> {
         let family = view.catalog.family(&view.catalog.table_or_dropped(table)?);
         let finder = Finder { view, family: &family };
-        let asked =
-            values.iter().map(|values| finder.pack(values)).collect::<Result<BTreeSet<_>>>()?;
-        let keys = finder.follow(asked.clone())?;
+        let asked = values.iter().map(|values| Ok((finder.pack(values)?, values)));
+        let asked = asked.collect::<Result<BTreeMap<_, _>>>()?;
+        let keys = finder.follow(asked.keys().cloned().collect())?;
         let all = &keys.named | &keys.moved;
         let (table_view, mut versions) = (family[0].reading(), 0);
         let mut reader = Reader::new(view, table_view, table_view.grain);
@@ -67,7 +67,7 @@ impl Plan {
         let mut plan = Plan {
             family,
             asked: asked.len() as u64,
-            found: 0,
+            unknown: Vec::new(),
             keys,
             all,
             versions,
@@ -77,7 +77,8 @@ impl Plan {
             losses,
         };
         plan.catch_up(node, view)?;
-        plan.found = asked.iter().filter(|&key| plan.past.ends.contains_key(key)).count() as u64;
+        let unknown = asked.iter().filter(|(key, _)| !plan.past.ends.contains_key(*key));
+        plan.unknown = unknown.map(|(_, values)| values.join(",")).collect();
         Ok(plan)
     }
 

@@ -9,6 +9,7 @@ use crate::catalog::TableState;
 use crate::model::cell::Cells;
 use crate::model::change::Op;
 use crate::model::transaction::Marks;
+use crate::ops::halves::is_one_row;
 use crate::read::View;
 use crate::read::keys::pack_key;
 use crate::zip::entry::{Entry, Half, entries};
@@ -39,13 +40,6 @@ struct Lone {
     op: Op,
     /// Its row, if only its position suggests that it is one.
     unmarked: Option<Vec<u8>>,
-}
-
-/// The rows of a compressed transaction share positions too, but seldom most of their values.
-fn is_one_row(a: Cells, b: Cells, key_width: usize) -> bool {
-    let equal = a.iter().zip(b.iter()).filter(|(a, b)| a.bytes == b.bytes).count();
-    let others = a.iter().count().saturating_sub(key_width);
-    equal * 2 > others
 }
 
 /// Where the key's last row begins.

@@ -17,10 +17,10 @@ use crate::catalog::columns::Columns;
 use crate::model::cell::Cell;
 use crate::model::hashing::{Hasher, is_digest};
 use crate::model::reading::Reading;
-use crate::model::row::{KeptValue, Row};
+use crate::model::row::Row;
 use crate::model::sql_type::{Family, SqlType};
 use crate::model::time::Zone;
-use crate::model::value::{Kind, Value};
+use crate::model::value::{KeptValue, Kind, Value};
 use crate::proto::{Column, Dialect};
 
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
