@@ -1,6 +1,7 @@
 """The MySQL link: the first load, audits and healing, while MySQL is being written to."""
 
 import json
+import re
 import subprocess
 import time
 
@@ -81,6 +82,52 @@ def test_every_type_equals_mysqls(stack, linked, name):
     loaded = zipper.rows("query", "shop.kinds", "--data-dir", "loaded")
     for ours, theirs in zip(loaded, zipper.rows("query", "shop.kinds"), strict=True):
         assert ours | {"valid_from": 0} == theirs | {"valid_from": 0}
+
+
+def hashing(zipper, **tables):
+    settings = zipper.folder / "zipper.toml"
+    text = settings.read_text().replace("[history]", "[history]\nhash_key = 'a made-up key to test'")
+    sections = [f"[tables.'shop.{name}']\nhash = {json.dumps(it)}\n" for name, it in tables.items()]
+    settings.write_text(text + "\n" + "".join(sections))
+    return zipper
+
+
+@pytest.mark.parametrize("name", PRODUCERS)
+def test_every_types_digest_equals_that_of_mysqls_value(stack, linked, name):
+    rows = stack.workload.dump("kinds")
+    plain = linked(name)
+    plain.ok("load", "shop.kinds", "--from-mysql", "--data-dir", "plain")
+    columns = plain.rows("query", "shop.kinds", "--data-dir", "plain")[0]
+    columns = [it for it in columns if not it.startswith("valid_")]
+    zipper = hashing(plain, kinds=columns)
+
+    def has_the_rows():
+        zipper.catch_up()
+        assert zipper.count("changes") == len(rows)
+
+    eventually(has_the_rows)
+    values = [row[it] for row in zipper.rows("query", "shop.kinds") for it in columns]
+    assert all(it is None or re.fullmatch("[0-9a-f]{64}", it) for it in values)
+    assert findings(zipper, "shop.kinds") == []
+
+
+def test_an_audit_heals_a_table_whose_key_is_hashed(stack, linked):
+    unlogged = lambda *statements: stack.mysql.run("SET sql_log_bin = 0", *statements)
+    unlogged("CREATE TABLE shop.people (mail VARCHAR(40) PRIMARY KEY, phone BIGINT)")
+    fill(stack.mysql, "people", 3000, "CONCAT({n}, '@example.org'), {n}")
+    zipper = hashing(linked("debezium"), people=["mail", "phone"])
+    zipper.ok("load", "shop.people", "--from-mysql")
+    assert findings(zipper, "shop.people") == []
+    unlogged(
+        "DELETE FROM shop.people WHERE phone = 1",
+        "UPDATE shop.people SET phone = 0 WHERE phone IN (2, 3)",
+        "INSERT INTO shop.people VALUES ('new@example.org', 7)",
+    )
+    expected = [("only in MySQL", 1), ("only in the table", 1), ("different", 2)]
+    assert findings(zipper, "shop.people", "--heal") == expected
+    assert findings(zipper, "shop.people") == []
+    assert len(zipper.rows("query", "shop.people", "--key", "2@example.org")) == 2
+    assert "example.org" not in zipper.ok("query", "shop.people")
 
 
 def test_names_stay_names(stack, linked):
