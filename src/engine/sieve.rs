@@ -19,7 +19,7 @@ use crate::model::change::{Change, Op};
 use crate::model::packed::Malformed;
 use crate::model::time::Micros;
 use crate::model::transaction::text_hash;
-use crate::proto::{Erasure, Feed, Frame, Layout, Settings, Spec};
+use crate::proto::{Erasure, Feed, Frame, Layout, Notice, Settings, Spec};
 use crate::zip::entry::entries;
 
 /// A key's first change since its erasure: its time, and whether it is an insert.
@@ -29,24 +29,38 @@ type Birth = (Micros, bool);
 pub struct Sieve<'a> {
     catalog: &'a Catalog,
     erased: Erased<'a>,
-    /// By table and key.
-    lives: HashMap<(String, Vec<u8>), Option<Birth>>,
+    /// By table and key, those of this commit.
+    births: HashMap<(String, Vec<u8>), Birth>,
+    /// By table id and key, those that the state has been asked for.
+    stored: HashMap<(u32, Vec<u8>), Option<Birth>>,
+    /// By table, those that this commit renames to its name.
+    givers: HashMap<String, Vec<String>>,
     /// By table, the columns that cascading foreign keys reference.
     referenced: HashMap<String, Vec<String>>,
 }
 
 impl<'a> Sieve<'a> {
     pub fn new(catalog: &'a Catalog, erased: Erased<'a>) -> Self {
-        Sieve { catalog, erased, lives: HashMap::new(), referenced: HashMap::new() }
+        let (births, stored, givers, referenced) = Default::default();
+        Sieve { catalog, erased, births, stored, givers, referenced }
     }
 
     pub fn pass(&mut self, Sealed { mut frame, packed }: Sealed) -> Result<Sealed> {
+        for Notice { table, event, .. } in &frame.notices {
+            let taker = &frame.tables.get(*table as usize).ok_or(Malformed)?.spec.name;
+            self.givers.entry(taker.clone()).or_default().extend(event.giver_name.clone());
+        }
         let former = frame.feeds.iter().map(|feed| self.former_keys(&frame, feed));
         let (mut former, mut texts) = (former.collect::<Result<Vec<_>>>()?, Vec::new());
         let mut has_less = rewrite_changes(&mut frame, |frame, logged| {
             let Feed { table, layout } = &frame.feeds[logged.feed];
             let spec = &frame.tables[*table as usize].spec;
             let Some(erasure) = self.erasure(spec, logged, &mut former[logged.feed])? else {
+                // This table may be about to take the place of one that the key was erased from.
+                if self.erased.hints.may_have(logged.key) {
+                    let Change { op, time, .. } = Change::unpack(logged.change)?;
+                    self.note_birth(&spec.name, logged.key, op, time);
+                }
                 return Ok(Fate::Kept);
             };
             let change = Change::unpack(logged.change)?;
@@ -136,22 +150,46 @@ impl<'a> Sieve<'a> {
         if is_old {
             return Ok(Fate::Blanked);
         }
-        self.lives.insert((spec.name.clone(), key.into()), Some((time, op == Op::Insert)));
+        self.note_birth(&spec.name, key, op, time);
         Ok(if change.before.is_some() { Fate::Replaced(change.bare(|_| true)) } else { Fate::Kept })
     }
 
+    fn note_birth(&mut self, name: &str, key: &[u8], op: Op, time: Micros) {
+        if !op.removes() {
+            let birth = (time, op == Op::Insert);
+            let first = self.births.entry((name.into(), key.into())).or_insert(birth);
+            *first = birth.min(*first);
+        }
+    }
+
     fn life(&mut self, name: &str, key: &[u8]) -> Result<Option<Birth>> {
-        let id = (name.to_owned(), key.to_vec());
-        if let Some(&life) = self.lives.get(&id) {
-            return Ok(life);
+        let (mut names, mut firsts, mut next) = (vec![name.to_owned()], Vec::new(), 0);
+        while let Some(name) = names.get(next).cloned() {
+            next += 1;
+            for giver in self.givers.get(&name).into_iter().flatten() {
+                names.extend((!names.contains(giver)).then(|| giver.clone()));
+            }
+            let catalog = self.catalog;
+            let state = catalog.tables.get(&name);
+            firsts.extend(self.births.get(&(name, key.into())).copied());
+            for table in state.iter().flat_map(|state| catalog.kin(&state.table)) {
+                firsts.extend(self.stored_birth(table.id, key)?);
+            }
         }
-        let (state, mut firsts) = (self.catalog.tables.get(name), Vec::new());
-        for table in state.iter().flat_map(|state| self.catalog.kin(&state.table)) {
-            let timeline = self.erased.snapshot.timelines(table.id).whole(key)?.entries;
-            let first = entries(&timeline).flatten().find(|it| !it.change.op.removes());
-            firsts.extend(first.map(|it| (it.change.time, it.change.op == Op::Insert)));
+        Ok(firsts.into_iter().min())
+    }
+
+    fn stored_birth(&mut self, table: u32, key: &[u8]) -> Result<Option<Birth>> {
+        let id = (table, key.to_vec());
+        if let Some(&birth) = self.stored.get(&id) {
+            return Ok(birth);
         }
-        Ok(*self.lives.entry(id).or_insert(firsts.into_iter().min()))
+        let timeline = self.erased.snapshot.timelines(table).whole(key)?.entries;
+        let first = entries(&timeline).flatten().find(|it| !it.change.op.removes());
+        Ok(*self
+            .stored
+            .entry(id)
+            .or_insert(first.map(|it| (it.change.time, it.change.op == Op::Insert))))
     }
 
     fn referenced(&mut self, name: &str) -> Vec<String> {
