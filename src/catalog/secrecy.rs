@@ -65,6 +65,14 @@ impl TableOptions {
         self.hash_key = self.hash_key.or(fingerprint.filter(|_| !self.hash.is_empty()));
     }
 
+    /// The same, for as long as another table has them.
+    pub fn borrow(&mut self, secrecy: &Secrecy, key: &[String], fingerprint: Option<u64>) {
+        let own = (self.exclude.len(), self.hash.len());
+        self.inherit(secrecy, key, fingerprint);
+        (self.borrowed_exclude, self.borrowed_hash) =
+            (self.exclude[own.0..].into(), self.hash[own.1..].into());
+    }
+
     pub fn hasher(&self) -> Hasher {
         Hasher::named(self.hash_key())
     }

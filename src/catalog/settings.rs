@@ -1,12 +1,14 @@
 //! A table's settings: from the configuration, the command line and the messages at first, and
 //! stored with the table from then on.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
 use super::hints::Hints;
 pub use super::lineage::{SOURCE_COLUMN, same_name};
+use super::secrecy::Secrecy;
 use super::{Catalog, TableState};
 use super::{secrecy, secrecy_checks};
 use crate::config::{Config, TableConfig};
@@ -134,11 +136,13 @@ fn applies(key: &[String], layout: &Layout) -> bool {
 
 fn options(config: &Config, spec: &Spec, stored: Option<&TableOptions>) -> TableOptions {
     let (own, history) = (section(config, &spec.name), &config.history);
-    let stored = stored.cloned().unwrap_or_else(|| TableOptions {
+    let mut stored = stored.cloned().unwrap_or_else(|| TableOptions {
         source_time_zone: "UTC".into(),
         max_clock_skew: 300 * SECOND,
         ..TableOptions::default()
     });
+    stored.exclude.retain(|name| !stored.borrowed_exclude.contains(name));
+    stored.hash.retain(|name| !stored.borrowed_hash.contains(name));
     let is_silent = !config.tables.contains_key(&spec.name);
     let declare = |(column, sql_type)| DeclaredType { column, sql_type };
     let hash = own.hash.unwrap_or(stored.hash);
@@ -147,6 +151,8 @@ fn options(config: &Config, spec: &Spec, stored: Option<&TableOptions>) -> Table
             .hash_key
             .or_else(|| secrecy::fingerprint(config).filter(|_| !hash.is_empty())),
         hash,
+        borrowed_exclude: Vec::new(),
+        borrowed_hash: Vec::new(),
         ignore: own.ignore.unwrap_or(stored.ignore),
         exclude: own.exclude.unwrap_or(stored.exclude),
         types: own.types.map_or(stored.types, |types| types.into_iter().map(declare).collect()),
@@ -161,14 +167,35 @@ fn options(config: &Config, spec: &Spec, stored: Option<&TableOptions>) -> Table
 
 /// The tables whose changeable settings the configuration changes.
 pub fn reconfigured(config: &Config, catalog: &Catalog) -> Vec<Settings> {
+    let lent = lent_secrets(config, catalog);
     let changed = catalog.with_rows().filter_map(|state| {
         let (spec, stored) = (&state.table.spec, state.table.options());
-        let options = options(config, spec, Some(stored));
+        let mut options = options(config, spec, Some(stored));
+        if let Some(secrets) = lent.get(&state.table.id).filter(|_| state.renamed_away().is_some())
+        {
+            options.borrow(secrets, &spec.key, secrecy::fingerprint(config));
+        }
         // `check_config` goes on to refuse such a one, which must leave the table as it was.
         let is_allowed = secrecy_checks::check(config, spec, state).is_ok();
         (is_allowed && options != *stored).then(|| Settings { spec: spec.clone(), options })
     });
     changed.collect()
+}
+
+/// By table id, what the tables that took its rows over keep secret, under each name of the columns.
+fn lent_secrets(config: &Config, catalog: &Catalog) -> HashMap<u32, Secrecy> {
+    let mut lent = HashMap::<_, Secrecy>::new();
+    for heir in catalog.with_rows().filter(|state| !state.givers.is_empty()) {
+        let own = Secrecy::of(&options(config, &heir.table.spec, Some(heir.table.options())));
+        if own.is_empty() || secrecy_checks::check(config, &heir.table.spec, heir).is_err() {
+            continue;
+        }
+        let secrets = own.with(|names| heir.writing().columns.all_names(names));
+        for giver in heir.lineage().members.iter().filter(|it| it.id != heir.table.id) {
+            lent.entry(giver.id).or_default().add(&secrets, &[]);
+        }
+    }
+    lent
 }
 
 /// Refuses a configuration that contradicts a stored table.

@@ -16,7 +16,7 @@ use crate::ingest::key_file;
 use crate::model::key;
 use crate::model::time::now;
 use crate::ops::forget::erasure::{Plan, cleaning, names};
-use crate::ops::forget::{PURGE, secrets_of};
+use crate::ops::forget::purger::{self, PURGE, secrets_of};
 use crate::progress::counted;
 use crate::proto::Operation;
 use crate::source::rows::FileOptions;
@@ -56,14 +56,17 @@ impl Erase {
     pub fn run(&self, call: &mut Call) -> Result<()> {
         let (instance, node) = (call.instance, &call.instance.node);
         let values = self.values(call)?;
+        let since = now();
         if self.consent.yes && !self.consent.dry_run {
-            let (since, waiting) = (now(), Instant::now());
+            let waiting = Instant::now();
             while !instance.is_drained(since) && waiting.elapsed() < MOST_DELAY {
                 std::thread::sleep(Duration::from_millis(50));
             }
             // A parent's delete must reach its children before it is forgotten.
             instance.settle()?;
         }
+        let is_stopped = instance.watch.is_none() && !node.catalog().progress.cursors.is_empty();
+        let is_behind = is_stopped || !instance.is_drained(since);
         let _operating = instance.operating.lock();
         let mut plan = node.read(|view| Plan::new(node, view, &self.table, &values))?;
         call.out.card(&described("plan", &plan))?;
@@ -92,6 +95,11 @@ impl Erase {
         })?;
         let places = clean(call, "erasure")?;
         let mut out_of_reach = out_of_reach(call, &plan.family);
+        if is_behind {
+            out_of_reach.push(
+                "any move or copy of those rows that is still in Kafka, so erase them again once zipper has caught up".into(),
+            );
+        }
         if !plan.keys.shared.is_empty() {
             out_of_reach.push(
                 counted(plan.keys.shared.len() as u64, "key") + " that may be other rows' too",
@@ -162,17 +170,7 @@ impl Purge {
                 continue;
             }
             let family = catalog.family(&state);
-            for member in &family {
-                if let Some(column) =
-                    member.table.tested(&member.writing().columns, &secrets.excluded)
-                {
-                    return Err(anyhow!(
-                        "a revert of {} tests the values of {column}, so they cannot go\nhint: nothing was \
-                         changed; `zipper undo` the revert, and give it again with a condition on other columns",
-                        member.table.name()
-                    ));
-                }
-            }
+            purger::check(&node.config, &catalog, &family)?;
             let own = state
                 .secrecy()
                 .configured(&node.config.tables.get(name).cloned().unwrap_or_default());
@@ -235,7 +233,7 @@ fn out_of_reach(call: &Call, family: &[Arc<TableState>]) -> Vec<String> {
         ("the source's topics and files", true),
         ("one-off exports and other copies", true),
         ("a bucket's old object versions", urls.any(|url| url.starts_with("s3"))),
-        ("any backup, as backup.url is not set", config.backup.url.is_none()),
+        ("any backup, until backup.url is set", config.backup.url.is_none()),
         ("the conditions of reverts", reverts.any(|it| it.revert.condition.is_some())),
     ];
     places.into_iter().filter(|(_, applies)| *applies).map(|(place, _)| place.into()).collect()

@@ -10,6 +10,7 @@ use super::tables::Tables;
 use super::undo::undo_drop;
 use super::{Call, Consent};
 use crate::backup::{Checkpoints, Download, Remote};
+use crate::catalog::secrecy_checks;
 use crate::config::Config;
 use crate::disk;
 use crate::engine::{DataDir, Mode, Node};
@@ -84,6 +85,9 @@ impl Restore {
                 .run()?;
         let instance = Instance::around(Node::open_in(dir, config, Mode::Write)?)?;
         let catalog = instance.node.catalog();
+        for state in catalog.with_rows() {
+            secrecy_checks::check(&instance.node.config, &state.table.spec, state)?;
+        }
         let call = &mut Call { instance: &instance, user, input: &mut std::io::empty(), out };
         let consent = Consent { yes: true, dry_run: false, reason: self.reason.clone() };
 

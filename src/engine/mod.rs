@@ -6,6 +6,7 @@ mod compaction;
 mod data_dir;
 mod erasing;
 mod late_reverts;
+mod lives;
 mod node;
 mod open;
 pub mod replay;

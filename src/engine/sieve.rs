@@ -5,10 +5,11 @@
 //!    none is kept              only a new life is kept                      kept, without old values
 //! ```
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::Result;
 
+use super::lives::{Age, Lives};
 use crate::catalog::erased::Erased;
 use crate::catalog::lineage::same_name;
 use crate::catalog::{Catalog, TableState};
@@ -17,54 +18,56 @@ use crate::deltas::{Fate, Logged, Sealed, rewrite_changes};
 use crate::ingest::RowEncoder;
 use crate::model::change::{Change, Op};
 use crate::model::packed::Malformed;
-use crate::model::time::Micros;
-use crate::model::transaction::text_hash;
+use crate::model::transaction::{Marks, text_hash};
 use crate::proto::{Erasure, Feed, Frame, Layout, Notice, Settings, Spec};
-use crate::zip::entry::entries;
-
-/// A key's first change since its erasure: its time, and whether it is an insert.
-type Birth = (Micros, bool);
 
 /// For one commit.
 pub struct Sieve<'a> {
     catalog: &'a Catalog,
     erased: Erased<'a>,
-    /// By table and key, those of this commit.
-    births: HashMap<(String, Vec<u8>), Birth>,
-    /// By table id and key, those that the state has been asked for.
-    stored: HashMap<(u32, Vec<u8>), Option<Birth>>,
-    /// By table, those that this commit renames to its name.
-    givers: HashMap<String, Vec<String>>,
+    lives: Lives<'a>,
     /// By table, the columns that cascading foreign keys reference.
     referenced: HashMap<String, Vec<String>>,
+    /// By table, how many changes have been dropped.
+    pub dropped: BTreeMap<String, u64>,
+}
+
+/// Another name or key that a table's rows may have been erased by.
+struct Former {
+    spec: Spec,
+    /// `None` if the key is the same.
+    encoder: Option<RowEncoder>,
 }
 
 impl<'a> Sieve<'a> {
     pub fn new(catalog: &'a Catalog, erased: Erased<'a>) -> Self {
-        let (births, stored, givers, referenced) = Default::default();
-        Sieve { catalog, erased, births, stored, givers, referenced }
+        let (referenced, dropped) = Default::default();
+        Sieve { catalog, erased, lives: Lives::new(catalog, erased.snapshot), referenced, dropped }
     }
 
     pub fn pass(&mut self, Sealed { mut frame, packed }: Sealed) -> Result<Sealed> {
         for Notice { table, event, .. } in &frame.notices {
             let taker = &frame.tables.get(*table as usize).ok_or(Malformed)?.spec.name;
-            self.givers.entry(taker.clone()).or_default().extend(event.giver_name.clone());
+            event.giver_name.iter().for_each(|giver| self.lives.note_rename(giver, taker));
         }
         let former = frame.feeds.iter().map(|feed| self.former_keys(&frame, feed));
         let (mut former, mut texts) = (former.collect::<Result<Vec<_>>>()?, Vec::new());
         let mut has_less = rewrite_changes(&mut frame, |frame, logged| {
             let Feed { table, layout } = &frame.feeds[logged.feed];
-            let spec = &frame.tables[*table as usize].spec;
+            let settings @ Settings { spec, options } = &frame.tables[*table as usize];
             let Some(erasure) = self.erasure(spec, logged, &mut former[logged.feed])? else {
                 // This table may be about to take the place of one that the key was erased from.
                 if self.erased.hints.may_have(logged.key) {
-                    let Change { op, time, .. } = Change::unpack(logged.change)?;
-                    self.note_birth(&spec.name, logged.key, op, time);
+                    let change = Change::unpack(logged.change)?;
+                    self.lives.note(&spec.name, logged.key, &change, options.max_clock_skew);
                 }
                 return Ok(Fate::Kept);
             };
             let change = Change::unpack(logged.change)?;
-            let fate = self.fate((spec, layout), logged.key, &change, &erasure)?;
+            let fate = self.fate((settings, layout), logged.key, &change, &erasure)?;
+            if matches!(fate, Fate::Blanked) {
+                *self.dropped.entry(spec.name.clone()).or_default() += 1;
+            }
             texts.extend(change.transaction().statement.filter(|_| !matches!(fate, Fate::Kept)));
             Ok(fate)
         })?;
@@ -82,42 +85,65 @@ impl<'a> Sieve<'a> {
         self.catalog.tables.get(name).filter(|state| state.is_fed()).map(|state| &**state)
     }
 
-    /// For the keys that rows were erased by before the table was given another.
-    fn former_keys(&self, frame: &Frame, Feed { table, layout }: &Feed) -> Result<Vec<RowEncoder>> {
-        let Settings { spec, options } = frame.tables.get(*table as usize).ok_or(Malformed)?;
-        let specs =
-            self.catalog.progress.forgotten_in(&spec.name).into_iter().flat_map(|it| &it.specs);
-        let encoders = specs.filter(|former| former.key != spec.key).flat_map(|former| {
-            let settings = Settings { spec: former.clone(), options: options.clone() };
-            let shape = Shape { layout: Layout { key: None, ..layout.clone() }, key: Vec::new() };
-            let columns = self.known(&spec.name).map(|state| &state.writing().columns);
-            RowEncoder::new(settings, &shape, columns).map(RowEncoder::trusting)
-        });
-        Ok(encoders.collect())
+    fn former_keys(&self, frame: &Frame, Feed { table, layout }: &Feed) -> Result<Vec<Former>> {
+        let Settings { spec: own, options } = frame.tables.get(*table as usize).ok_or(Malformed)?;
+        let columns = self.known(&own.name).map(|state| &state.writing().columns);
+        let mut all = Vec::new();
+        for name in self.lives.names(&own.name) {
+            let later =
+                self.catalog.tables.get(&name).map_or(Vec::new(), |it| it.table.later_keys());
+            for spec in self.catalog.progress.forgotten_in(&name).iter().flat_map(|it| &it.specs) {
+                for key in later.iter().copied().map(Some).chain([None]) {
+                    if spec.key == own.key && key == layout.key.as_ref() {
+                        all.extend(
+                            (name != own.name)
+                                .then(|| Former { spec: spec.clone(), encoder: None }),
+                        );
+                        continue;
+                    }
+                    let settings = Settings { spec: spec.clone(), options: options.clone() };
+                    let layout = Layout { key: key.cloned(), ..layout.clone() };
+                    let encoder =
+                        RowEncoder::new(settings, &Shape { layout, key: Vec::new() }, columns);
+                    all.extend(
+                        encoder
+                            .map(|it| Former { spec: spec.clone(), encoder: Some(it.trusting()) }),
+                    );
+                }
+            }
+        }
+        Ok(all)
     }
 
+    /// The latest, by any name and key.
     #[inline]
     fn erasure(
         &self,
         spec: &Spec,
         logged: &Logged,
-        former: &mut [RowEncoder],
+        former: &mut [Former],
     ) -> Result<Option<Erasure>> {
-        let mut found = self.erased.key(spec, logged.key)?;
-        for encoder in former {
+        let mut all = Vec::from_iter(self.erased.key(spec, logged.key)?);
+        for Former { spec: then, encoder } in former {
+            let Some(encoder) = encoder else {
+                all.extend(self.erased.key(then, logged.key)?);
+                continue;
+            };
             let Change { op, time, row, .. } = Change::unpack(logged.change)?;
             let (cells, mut key) = (Vec::from_iter(row.iter()), Vec::new());
             // A row that has no value for that key cannot have been erased by it.
             let _ =
                 encoder.feed(RowChange::bare(op, time, &cells), |own, _| own.clone_into(&mut key));
-            found = found.or(self.erased.key(&encoder.settings.spec, &key)?);
+            // Once the source has another key, other rows may share the values of the former.
+            let is_its = |erasure: &Erasure| then.key != spec.key || erasure.through < time;
+            all.extend(self.erased.key(then, &key)?.filter(is_its));
         }
-        Ok(found)
+        Ok(all.into_iter().max_by_key(|erasure| erasure.sequence))
     }
 
     fn fate(
         &mut self,
-        (spec, layout): (&Spec, &Layout),
+        (Settings { spec, options }, layout): (&Settings, &Layout),
         key: &[u8],
         change: &Change,
         erasure: &Erasure,
@@ -126,13 +152,14 @@ impl<'a> Sieve<'a> {
         if time <= erasure.through {
             return Ok(Fate::Blanked);
         }
-        let life = self.life(&spec.name, key)?.filter(|&(since, _)| since <= time);
-        if life.is_some_and(|(since, is_inserted)| is_inserted || since < time) {
+        let life = self.lives.since_birth(&spec.name, key, change, options.max_clock_skew)?;
+        if life == Some(Age::Grown) {
             return Ok(Fate::Kept);
         }
         let is_old = life.is_none() && op != Op::Insert && time <= erasure.until;
         if op.removes() {
-            // Its children must still go, and a late insert must still find its end.
+            // Its children must still go, a late insert must still find its end, and the next
+            // erasure the key that it has moved to.
             let referenced = self.referenced(&spec.name);
             let names = [&spec.under(layout.key.as_ref()).key[..], &referenced].concat();
             let names = self
@@ -140,7 +167,8 @@ impl<'a> Sieve<'a> {
                 .map_or(names.clone(), |it| it.writing().columns.all_names(&names));
             let is_kept =
                 |place: usize| names.iter().any(|it| same_name(it, &layout.columns[place].name));
-            let is_needless = is_old && referenced.is_empty();
+            let is_needless =
+                is_old && referenced.is_empty() && !change.marks().has(Marks::MOVES_KEY);
             return Ok(if is_needless {
                 Fate::Blanked
             } else {
@@ -150,46 +178,8 @@ impl<'a> Sieve<'a> {
         if is_old {
             return Ok(Fate::Blanked);
         }
-        self.note_birth(&spec.name, key, op, time);
+        self.lives.note(&spec.name, key, change, options.max_clock_skew);
         Ok(if change.before.is_some() { Fate::Replaced(change.bare(|_| true)) } else { Fate::Kept })
-    }
-
-    fn note_birth(&mut self, name: &str, key: &[u8], op: Op, time: Micros) {
-        if !op.removes() {
-            let birth = (time, op == Op::Insert);
-            let first = self.births.entry((name.into(), key.into())).or_insert(birth);
-            *first = birth.min(*first);
-        }
-    }
-
-    fn life(&mut self, name: &str, key: &[u8]) -> Result<Option<Birth>> {
-        let (mut names, mut firsts, mut next) = (vec![name.to_owned()], Vec::new(), 0);
-        while let Some(name) = names.get(next).cloned() {
-            next += 1;
-            for giver in self.givers.get(&name).into_iter().flatten() {
-                names.extend((!names.contains(giver)).then(|| giver.clone()));
-            }
-            let catalog = self.catalog;
-            let state = catalog.tables.get(&name);
-            firsts.extend(self.births.get(&(name, key.into())).copied());
-            for table in state.iter().flat_map(|state| catalog.kin(&state.table)) {
-                firsts.extend(self.stored_birth(table.id, key)?);
-            }
-        }
-        Ok(firsts.into_iter().min())
-    }
-
-    fn stored_birth(&mut self, table: u32, key: &[u8]) -> Result<Option<Birth>> {
-        let id = (table, key.to_vec());
-        if let Some(&birth) = self.stored.get(&id) {
-            return Ok(birth);
-        }
-        let timeline = self.erased.snapshot.timelines(table).whole(key)?.entries;
-        let first = entries(&timeline).flatten().find(|it| !it.change.op.removes());
-        Ok(*self
-            .stored
-            .entry(id)
-            .or_insert(first.map(|it| (it.change.time, it.change.op == Op::Insert))))
     }
 
     fn referenced(&mut self, name: &str) -> Vec<String> {

@@ -14,6 +14,7 @@ use super::spool::Spool;
 use crate::catalog::Catalog;
 use crate::deltas::{Log, Sealed};
 use crate::failpoint::step;
+use crate::progress::counted;
 use crate::proto::{Action, Frame, Operation, Settings, Table, action};
 use crate::store::Store;
 
@@ -84,7 +85,7 @@ impl<'a> Writer<'a> {
         self.check(frames.iter().flat_map(|sealed| &sealed.frame.tables))?;
         self.write(|log, store, catalog| {
             let frames = sieved(store, catalog, |sieve| match sieve {
-                Some(mut sieve) => frames.into_iter().map(|it| sieve.pass(it)).collect(),
+                Some(sieve) => frames.into_iter().map(|it| sieve.pass(it)).collect(),
                 None => Ok(frames),
             })?;
             let (frames, packed): (Vec<_>, Vec<_>) =
@@ -189,11 +190,16 @@ impl<'a> Writer<'a> {
 fn sieved<T>(
     store: &Store,
     catalog: &Catalog,
-    pass: impl FnOnce(Option<Sieve>) -> Result<T>,
+    pass: impl FnOnce(Option<&mut Sieve>) -> Result<T>,
 ) -> Result<T> {
     if catalog.progress.forgotten.iter().all(|it| it.specs.is_empty()) {
         return pass(None);
     }
     let snapshot = store.snapshot();
-    pass(Some(Sieve::new(catalog, catalog.erased(&snapshot)?)))
+    let mut sieve = Sieve::new(catalog, catalog.erased(&snapshot)?);
+    let passed = pass(Some(&mut sieve))?;
+    for (table, &count) in &sieve.dropped {
+        tracing::info!("{table}: left out {} of erased keys", counted(count, "old change"));
+    }
+    Ok(passed)
 }

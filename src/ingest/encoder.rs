@@ -16,6 +16,8 @@ use crate::model::transaction::Marks;
 use crate::model::value::Value;
 use crate::proto::{Column, Dialect, Layout, Settings, Spec};
 
+type RowTest = dyn FnMut(RowChange) -> bool + Send + Sync;
+
 pub struct RowEncoder {
     pub settings: Settings,
     /// The shape's layout, less the excluded columns.
@@ -31,6 +33,8 @@ pub struct RowEncoder {
     key_prefix: Vec<u8>,
     /// Its rows may lack columns that the table has.
     pub is_partial: bool,
+    /// Is asked before any value is hashed.
+    pub is_left_out: Option<Box<RowTest>>,
     scratch: Scratch,
 }
 
@@ -161,6 +165,7 @@ impl RowEncoder {
             rivals,
             key_prefix,
             is_partial,
+            is_left_out: None,
             scratch,
         })
     }
@@ -189,6 +194,9 @@ impl RowEncoder {
     ) -> Result<(), String> {
         if self.hashed.is_empty() {
             return self.pack(sent, take);
+        }
+        if self.is_left_out.as_mut().is_some_and(|test| test(sent)) {
+            return Ok(());
         }
         let images = [sent.row, sent.before.unwrap_or_default()];
         let digests = images.map(|image| {

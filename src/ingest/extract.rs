@@ -6,10 +6,10 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::habits::Habits;
+use super::plain_keys::leave_out_erased;
 use super::{RowEncoder, row_stream};
 use crate::catalog::Catalog;
 use crate::catalog::settings::{self, Overrides, same_name};
-use crate::config::Config;
 use crate::decode::{RowChange, Shape};
 use crate::engine::Node;
 use crate::model::cell::{Cell, Cells};
@@ -80,7 +80,7 @@ pub struct Item<'a> {
 }
 
 struct Gatherer<'a> {
-    config: &'a Config,
+    node: &'a Node,
     report: &'a mut dyn FnMut(String) -> Result<()>,
     catalog: &'a Catalog,
     table: &'a str,
@@ -128,7 +128,7 @@ impl Extract {
         };
         let (zone, ticker) = (Zone::UTC, Ticker::default());
         let mut gatherer = Gatherer {
-            config: &node.config,
+            node,
             report,
             catalog,
             table,
@@ -229,7 +229,7 @@ impl RowSink for Gatherer<'_> {
             key: self.key.clone(),
             ..Layout::default()
         };
-        let config = self.config;
+        let config = &self.node.config;
         let settings = match self.extract.settings.take() {
             Some(settings) => settings::check_overrides(
                 (&settings.spec, self.key.as_slice()),
@@ -253,8 +253,10 @@ impl RowSink for Gatherer<'_> {
         };
         self.zone = Zone::named(&settings.spec.time_zone)?;
         let known = self.catalog.table(self.table).ok().map(|state| &state.writing().columns);
-        let encoder = RowEncoder::new(settings.clone(), &Shape { layout, key: Vec::new() }, known);
-        let encoder = encoder.map_err(|cause| anyhow!("{file}: {cause}"))?;
+        let shape = Shape { layout, key: Vec::new() };
+        let encoder = RowEncoder::new(settings.clone(), &shape, known);
+        let mut encoder = encoder.map_err(|cause| anyhow!("{file}: {cause}"))?;
+        leave_out_erased(&mut encoder, self.node, &shape)?;
         self.extract.settings = Some(settings);
         self.extract.parts.push(Part { file: file.into(), layout: encoder.layout.clone() });
         self.current = Some((encoder, dates));
@@ -270,7 +272,7 @@ impl Gatherer<'_> {
     /// Notes which columns can be spelt in two ways. Their bytes are then stored in base64.
     fn learn_habits(&mut self, columns: &[Column], dates: Option<&Dates>) -> Vec<Column> {
         let (state, hints) = (self.catalog.table(self.table).ok(), self.catalog.hints(self.table));
-        let configured = self.config.tables.get(self.table).and_then(|it| it.types.as_ref());
+        let configured = self.node.config.tables.get(self.table).and_then(|it| it.types.as_ref());
         let family = |name: &str| {
             let mut configured = configured.into_iter().flatten();
             let written = configured.find(|(own, _)| same_name(own, name)).map(|(_, it)| it);
@@ -350,6 +352,10 @@ impl Gatherer<'_> {
         };
         let (order, value) =
             take().with_context(|| format!("{} line {line}", extract.parts[part].file))?;
+        // Its key has been erased.
+        if order.is_empty() {
+            return Ok(());
+        }
         extract.sorted.push(&order, &value)?;
         extract.rows += 1;
         if extract.rows.is_multiple_of(4096) && self.ticker.is_due() {
@@ -379,8 +385,11 @@ impl Gatherer<'_> {
         let end = pick(&self.dating.end_column, "--end-column", ["end_date", "valid_to"])?;
         ensure!(start != end, "--start-column and --end-column name one column");
         let stored = self.extract.settings.as_ref().map(|settings| settings.spec.grain());
-        let asked =
-            self.overrides.grain.or(stored).or(settings::configured_grain(self.config, self.table));
+        let asked = self
+            .overrides
+            .grain
+            .or(stored)
+            .or(settings::configured_grain(&self.node.config, self.table));
         let grain = match (usual("start_date") == Some(start), usual("valid_from") == Some(start)) {
             (true, _) => Grain::Day,
             (_, true) if usual("valid_seq").is_some() => Grain::Change,

@@ -8,6 +8,7 @@ mod habits;
 pub mod key_file;
 mod keying;
 pub mod pipeline;
+mod plain_keys;
 pub mod report;
 mod router;
 pub mod row_stream;

@@ -9,11 +9,12 @@ use super::Instance;
 use crate::failpoint::step;
 use crate::ops::forget::cleaner::Cleaner;
 use crate::progress::Ticker;
-use crate::proto::action;
+use crate::proto::{Action, Operation, action};
 
 impl Instance {
     pub fn has_cleaning(&self) -> bool {
-        !self.node.catalog().progress.cleanings.is_empty()
+        let progress = &self.node.catalog().progress;
+        !progress.cleanings.is_empty() || (self.backup.is_some() && !progress.unbacked.is_empty())
     }
 
     pub fn finish_cleaning(&self) -> Result<()> {
@@ -36,6 +37,11 @@ impl Instance {
     }
 
     fn clean_everywhere(&self, report: &(dyn Fn(&str) + Sync)) -> Result<Vec<String>> {
+        let unbacked = self.node.catalog().progress.unbacked.clone();
+        if self.backup.is_some() && !unbacked.is_empty() {
+            let again = unbacked.into_iter().map(|it| Action::on("", action::Kind::Clean(it)));
+            self.node.writer()?.operate(Operation { actions: again.collect(), entry: None })?;
+        }
         let (node, catalog, ticker) =
             (&self.node, self.node.catalog(), Mutex::new(Ticker::default()));
         let Some(last) = catalog.progress.cleanings.last() else { return Ok(Vec::new()) };
@@ -72,7 +78,10 @@ impl Instance {
                 .map(|it| format!("the topic {}, once Kafka has compacted it", it.topic)),
         );
         step("all places cleaned");
-        cleaner.record(action::Kind::Cleaned(last.sequence()))?;
+        cleaner.record(match self.backup {
+            Some(_) => action::Kind::Cleaned(last.sequence()),
+            None => action::Kind::CleanedUnbacked(last.sequence()),
+        })?;
         Ok(places)
     }
 }

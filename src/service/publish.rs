@@ -108,7 +108,9 @@ impl Instance {
 
     /// Replaces a table's scheduled export at once, and returns its place if it has one.
     pub(super) fn republish(&self, table: &str) -> Result<Option<String>> {
-        let (catalog, Ok(place)) = (self.node.catalog(), self.export_place(table)) else {
+        // It may have been published before `export.tables` left it out.
+        let Some(url) = &self.node.config.export.url else { return Ok(None) };
+        let (catalog, Ok(place)) = (self.node.catalog(), folder(url, table)) else {
             return Ok(None);
         };
         let mut target = target::at(&place, table, &self.node.config.export)?;
@@ -116,7 +118,7 @@ impl Instance {
         drop(self.exports.turn.lock());
         let state = catalog.table_or_dropped(table).ok();
         let Some(state) = target.manifest()?.and(state) else { return Ok(None) };
-        self.publish(&state, &AtomicBool::new(false))?;
+        self.publish_to(Ok(place.clone()), &state, &AtomicBool::new(false))?;
         let _turn = self.exports.turn.lock();
         target.remove_others().map(|()| Some(place))
     }
@@ -136,8 +138,17 @@ impl Instance {
     }
 
     fn publish(&self, state: &TableState, is_stopped: &AtomicBool) -> Result<()> {
+        self.publish_to(self.export_place(state.table.name()), state, is_stopped)
+    }
+
+    fn publish_to(
+        &self,
+        place: Result<String>,
+        state: &TableState,
+        is_stopped: &AtomicBool,
+    ) -> Result<()> {
         let (table, began) = (state.table.name(), Instant::now());
-        let outcome = self.export_place(table).and_then(|out| {
+        let outcome = place.and_then(|out| {
             let (as_of, grain, file_format) = Default::default();
             Exporting { out, as_of, grain, file_format }.write(self, table, is_stopped)
         });

@@ -272,3 +272,55 @@ fn a_request_that_cannot_be_read_changes_nothing() {
     assert!(home.refused("erase db.tt --key 1 --yes").contains("db.t?"));
     assert_eq!(home.versions("db.t").len(), 4);
 }
+
+#[test]
+fn it_stays_out_of_a_name_or_a_key_that_the_table_is_given_later() {
+    let late = |day, after| debezium(day, row(1, SECRET), after);
+    let rekey = ddl(3, "ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (v)");
+    for (table, column, statement) in
+        [("u", "id", ddl(3, "RENAME TABLE t TO u")), ("t", "v", rekey)]
+    {
+        for is_one_commit in [true, false] {
+            let home = Home::new();
+            home.feed(&Vec::from_iter(
+                two_rows().iter().map(|it| keyed("cdc", "id", it.debezium())),
+            ));
+            erase(&home, "db.t --key 1");
+            let rows = [late(4, row(1, SECRET)), late(5, NONE)]
+                .map(|it| keyed("cdc", column, of(table, it)));
+            let all = [&[keyed("cdc", "databaseName", statement.clone())][..], &rows].concat();
+            all.chunks(if is_one_commit { 3 } else { 1 }).for_each(|it| home.feed(it));
+            home.assert_gone(SECRET);
+            assert!(home.rows(&format!("query db.{table}")).iter().all(|it| it["id"] == 2));
+        }
+    }
+}
+
+#[test]
+fn a_row_that_lives_on_under_the_former_name_is_not_erased_unasked() {
+    let rotation = [ddl(3, "RENAME TABLE t TO u"), ddl(4, "CREATE TABLE t LIKE u")];
+    let home = home_with("", &[&rotation[..], &[debezium(5, NONE, row(1, "another"))]].concat());
+    assert!(home.refused("erase db.u --key 1 --yes").contains("erase it from db.t"));
+    home.write("zipper.toml", format!("{BACKUP}[tables.'db.u']\nexclude = ['v']"));
+    assert!(home.refused("purge db.u --yes").contains("db.t, which keeps the values of v"));
+    assert_eq!(erase(&home, "db.t --key 1")["versions"], 3);
+}
+
+#[test]
+fn a_backup_that_was_not_configured_is_cleaned_once_it_is() {
+    let home = home_with("", &[]);
+    home.write("none.toml", "");
+    home.ok("erase db.t --key 1 --yes --config none.toml");
+    assert!(!home.holders(SECRET).is_empty());
+    home.ingest(&[]);
+    home.assert_gone(SECRET);
+    home.ok("verify --deep");
+}
+
+#[test]
+fn an_export_that_has_left_the_schedule_is_cleaned() {
+    let home = home_with("export = { url = 'warehouse', tables = ['db.u'] }", &[]);
+    home.ok("export db.t --out warehouse/db.t");
+    assert!(home.holders(SECRET).iter().any(|file| file.starts_with("warehouse")));
+    erase(&home, "db.t --key 1");
+}

@@ -153,3 +153,56 @@ fn a_key_is_hashed_later_by_a_rebuild_and_a_purge() {
     assert_eq!(home.versions(&format!("db.t --key {mail}")), [format!("{},a,01,-", digest(mail))]);
     home.ok("verify --deep");
 }
+
+#[test]
+fn a_key_that_was_erased_before_it_was_hashed_stays_out() {
+    let home = Home::with_config(&config(""));
+    home.ingest(
+        &[("kari", SECRET), ("ola", "a")]
+            .map(|(id, v)| debezium(1, NONE, json!({"id": id, "v": v}))),
+    );
+    home.ok("erase db.t --key kari --yes");
+    home.write("zipper.toml", config("hash = ['id']"));
+    home.ok("rebuild db.t --yes");
+    home.ok("ingest events.jsonl");
+    home.write("old.csv", format!("id,v\nkari,{SECRET}\nola,a\n"));
+    home.ok("load db.t old.csv --date 2024-03-02");
+    home.assert_gone(SECRET);
+    assert_eq!(home.versions("db.t").len(), 1);
+}
+
+#[test]
+fn a_former_name_keeps_the_secret_for_as_long_as_the_present_one_does() {
+    for setting in ["hash", "exclude"] {
+        let home = Home::with_config(&config(""));
+        home.ingest(&[changes()[0].debezium(), ddl(2, "RENAME TABLE t TO u")]);
+        for (columns, is_shown) in [("'v'", false), ("", true), ("'v'", false)] {
+            home.write("zipper.toml", config(&format!("[tables.'db.u']\n{setting} = [{columns}]")));
+            for name in ["db.t", "db.u"] {
+                assert_eq!(home.ok(&format!("query {name}")).contains(SECRET), is_shown, "{name}");
+            }
+        }
+        home.ok("purge db.u --yes");
+        home.ok("ingest events.jsonl");
+        home.assert_gone(SECRET);
+    }
+}
+
+#[test]
+fn a_restore_under_another_key_leaves_the_backup_to_its_writer() {
+    let (home, settings) = (Home::new(), config("hash = ['v']"));
+    home.write("zipper.toml", &settings);
+    home.ingest(&[changes()[0].debezium()]);
+    home.write("other.toml", settings.replace("made-up", "changed"));
+    let restore = "restore --from backup --data-dir other";
+    assert!(home.refused(&format!("{restore} --config other.toml")).contains("hash_key"));
+    home.ingest(&[changes()[1].debezium()]);
+    home.ok(restore);
+}
+
+#[test]
+fn a_purge_of_a_misspelt_column_is_refused() {
+    let home = Home::with_config(&config("hash = ['vv']"));
+    home.ingest(&[changes()[0].debezium()]);
+    assert!(home.refused("purge db.t --yes").contains("no such column"));
+}

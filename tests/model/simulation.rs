@@ -32,8 +32,16 @@ struct Simulation {
     /// The messages that thinning may have forgotten, and the newest time that it has reached.
     forgotten: BTreeSet<usize>,
     thinned: i64,
-    /// The keys that were erased by name, each with the time when its next row began, if one has.
-    erased: BTreeMap<Key, Option<i64>>,
+    /// The keys that were erased by name.
+    erased: BTreeMap<Key, Afterlife>,
+}
+
+#[derive(Default)]
+struct Afterlife {
+    /// The event that began the key's next row.
+    birth: Option<usize>,
+    /// The newest time among the logged changes that came before it.
+    dropped: Option<i64>,
 }
 
 #[test]
@@ -141,7 +149,9 @@ impl Simulation {
             if table.ignores && !self.into_thinned.is_empty() {
                 history.values_mut().flatten().for_each(|version| version.row[SEEN] = '?');
             }
-            history.retain(|&key, _| !self.has_undecidable_change(key));
+            history.retain(|&key, _| {
+                !self.has_undecidable_change(key) && !self.has_undecidable_birth(key)
+            });
             history
         };
         let expected = comparable(table.history(&self.log, &self.steps));
@@ -159,6 +169,17 @@ impl Simulation {
                 && sent().any(|it| gone.contains(&it.event) && it.text == own.text)
         };
         !gone.is_empty() && sent().any(is_like_a_gone_one) && self.rig.counter("undecided") > 0
+    }
+
+    /// Without positions, only the clock says whether a change is the erased row's or the next one's.
+    fn has_undecidable_birth(&self, key: Key) -> bool {
+        let Some(&Afterlife { birth: Some(birth), dropped }) = self.erased.get(&key) else {
+            return false;
+        };
+        let (born, own) =
+            (self.log[birth].time, self.messages.iter().filter(|it| it.keys.contains(&key)));
+        let mut later = own.filter(|it| it.event > birth).map(|it| self.log[it.event].time);
+        !self.has_positions && (dropped >= Some(born) || later.any(|time| time < born))
     }
 
     fn ingest(&mut self, rng: &mut Rng, at_least: usize) {
@@ -180,17 +201,20 @@ impl Simulation {
 
     /// The whole log is older than any erasure, so an erased key is back only with a new row.
     fn arrive(&mut self, event: usize, key: Key) {
-        if let Some(birth) = self.erased.get_mut(&key) {
-            let Event { time, what, .. } = &self.log[event];
+        if let Some(Afterlife { birth, dropped }) = self.erased.get_mut(&key) {
+            let born = birth.map(|birth| self.log[birth].time);
+            let Event { time, what, .. } = &mut self.log[event];
             let is_own = |image: &Option<(Key, _)>| image.is_some_and(|it| it.0 == key);
-            let is_new = match what {
-                What::Change { before, after } => is_own(after) && !is_own(before),
-                What::Swap(rows) => rows.contains_key(&key),
-                _ => false,
-            };
-            *birth = birth.iter().copied().chain(is_new.then_some(*time)).min();
-            if birth.is_none_or(|birth| *time < birth) {
-                return;
+            match what {
+                What::Load { rows, .. } if born.is_none_or(|born| *time < born) => {
+                    _ = rows.remove(&key)
+                }
+                What::Change { before, after } if is_own(after) && !is_own(before) => {
+                    _ = birth.get_or_insert(event)
+                }
+                What::Swap(rows) if rows.contains_key(&key) => _ = birth.get_or_insert(event),
+                _ if birth.is_none() => return *dropped = Some(*time).max(*dropped),
+                _ => {}
             }
         }
         self.steps.push(Step::Arrive(event, key));
@@ -224,7 +248,7 @@ impl Simulation {
             self.erased.remove(&gone);
             self.steps.push(Step::Erase(gone));
         }
-        self.erased.insert(key, None);
+        self.erased.insert(key, Afterlife::default());
     }
 
     /// The producer restarts. It goes back into the thinned past only for skipped and discarded changes.

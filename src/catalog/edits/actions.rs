@@ -39,6 +39,7 @@ impl Tables {
             }
             action::Kind::Clean(ref cleaning) => {
                 cleaning.tables.iter().for_each(|name| _ = forgotten(progress, name, stamp));
+                progress.unbacked.retain(|it| it != cleaning);
                 return progress
                     .cleanings
                     .push(Cleaning { stamp: Some(stamp), ..cleaning.clone() });
@@ -46,6 +47,15 @@ impl Tables {
             action::Kind::CleanedHere(last) => {
                 let done = progress.cleanings.iter_mut().filter(|it| it.sequence() <= last);
                 return done.for_each(|cleaning| cleaning.done_here = Some(header.epoch));
+            }
+            action::Kind::CleanedUnbacked(last) => {
+                for done in progress.cleanings.extract_if(.., |it| it.sequence() <= last) {
+                    let again = Cleaning { stamp: None, done_here: None, ..done };
+                    progress
+                        .unbacked
+                        .extend((!progress.unbacked.contains(&again)).then_some(again));
+                }
+                return;
             }
             action::Kind::Cleaned(last) => {
                 return progress.cleanings.retain(|it| it.sequence() > last);
@@ -140,6 +150,7 @@ impl Tables {
             | action::Kind::Clean(_)
             | action::Kind::CleanedHere(_)
             | action::Kind::Cleaned(_)
+            | action::Kind::CleanedUnbacked(_)
             | action::Kind::Trim(_)
             | action::Kind::Thin(_) => {}
         }
@@ -174,7 +185,11 @@ fn forgotten<'p>(progress: &'p mut Progress, name: &str, stamp: Stamp) -> &'p mu
 
 impl Forgotten {
     fn add(&mut self, erase: &Erase) {
-        if !self.specs.iter().any(|known| known.key == erase.spec.key) {
+        if !self
+            .specs
+            .iter()
+            .any(|it| (&it.key, &it.hashed) == (&erase.spec.key, &erase.spec.hashed))
+        {
             self.specs.push(erase.spec.clone());
         }
         self.changes += erase.changes;

@@ -14,7 +14,7 @@ use crate::catalog::settings::check_config;
 use crate::catalog::{Catalog, TableState};
 use crate::disk;
 use crate::model::time::{Micros, SECOND, Utc, now};
-use crate::ops::forget::PURGE;
+use crate::ops::forget::purger::PURGE;
 use crate::progress::counted;
 use crate::proto::{Cleaning, LogEntry};
 use crate::service::Instance;

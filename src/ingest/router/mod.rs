@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use super::column_names::Recent;
 use super::exclusions::Seen;
 use super::keying::Keying;
+use super::plain_keys::leave_out_erased;
 use super::spellings::Spellings;
 use super::{Exclusions, RowEncoder};
 use crate::catalog::hints::Hints;
@@ -142,6 +143,9 @@ impl Router<'_> {
         for (nth, (since, key)) in named.iter().enumerate() {
             let is_replaced = named[nth + 1..].iter().any(|(later, _)| later <= since);
             encoders.extend((!is_replaced).then(|| (*since, keying.encoder(shape, key))));
+        }
+        for encoder in encoders.iter_mut().flat_map(|(_, encoder)| encoder) {
+            leave_out_erased(encoder, node, shape).map_err(Unroutable::Command)?;
         }
         pending.recent.entry(name.into()).or_default().see(&settings.spec.key, &shape.layout);
         if is_new {

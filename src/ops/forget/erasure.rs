@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::keys::{Finder, Keys};
 use super::letters::Letters;
@@ -11,6 +11,7 @@ use crate::catalog::TableState;
 use crate::catalog::erased::{key_digest, letter_digest, text_digest};
 use crate::deltas::Sealed;
 use crate::engine::Node;
+use crate::model::key;
 use crate::model::time::{Micros, now};
 use crate::proto::{
     Action, Cleaning, DeadLetter, Erase, Erasure, Frame, LogEntry, Operation, TableEvent, action,
@@ -57,12 +58,7 @@ impl Plan {
         let asked = asked.collect::<Result<BTreeMap<_, _>>>()?;
         let keys = finder.follow(asked.keys().cloned().collect())?;
         let all = &keys.named | &keys.moved;
-        let (table_view, mut versions) = (family[0].reading(), 0);
-        let mut reader = Reader::new(view, table_view, table_view.grain);
-        for key in &all {
-            versions += if reader.advance_to(key)? { reader.digests()?.len() as u64 } else { 0 };
-        }
-        drop(reader);
+        let versions = count_versions(view, &family, &all)?;
         let (past, letters, losses) = Default::default();
         let mut plan = Plan {
             family,
@@ -179,6 +175,44 @@ impl Plan {
         actions.push(cleaning("erase", &self.family));
         Ok(actions)
     }
+}
+
+/// Fails if a table that handed rows to the named one has gone on, and has a row with such a key now.
+fn count_versions(
+    view: &View,
+    family: &[Arc<TableState>],
+    keys: &BTreeSet<Vec<u8>>,
+) -> Result<u64> {
+    let (named, mut starts) = (&family[0].table, BTreeSet::new());
+    let givers = Vec::from_iter(view.catalog.kin(named).into_iter().map(|table| table.id));
+    for (nth, state) in family.iter().enumerate() {
+        let has_name = view
+            .catalog
+            .tables
+            .get(state.table.name())
+            .is_some_and(|it| it.table.id == state.table.id);
+        if nth > 0 && !(has_name && state.has_rows()) {
+            continue;
+        }
+        let mut reader = Reader::new(view, state.reading(), state.reading().grain);
+        for key in keys {
+            for (life, _) in if reader.advance_to(key)? { reader.digests()? } else { Vec::new() } {
+                let name = state.table.name();
+                ensure!(
+                    life.end.is_some()
+                        || nth == 0
+                        || !givers.contains(&state.table.id)
+                        || !state.has_source(),
+                    "{} shares its past with {name}, where a row has the key {} now\nhint: nothing was \
+                     changed; if that may go too, erase it from {name}, which reaches both",
+                    named.name(),
+                    key::show(key)
+                );
+                starts.insert((key, life.start, life.seq));
+            }
+        }
+    }
+    Ok(starts.len() as u64)
 }
 
 /// Each once, in the family's order.

@@ -10,6 +10,7 @@ use crate::model::cell::Cells;
 use crate::model::change::Op;
 use crate::model::transaction::Marks;
 use crate::ops::halves::is_one_row;
+use crate::progress::counted;
 use crate::read::View;
 use crate::read::keys::pack_key;
 use crate::zip::entry::{Entry, Half, entries};
@@ -77,10 +78,10 @@ impl Finder<'_> {
         packed.into_iter().next().with_context(|| {
             let (name, key) = (state.table.name(), state.table.spec.under(present.as_ref()).key);
             format!(
-                "{name} has the key {}, but --key was given {} times\nhint: give one for each key \
+                "{name} has the key {}, but --key has {}\nhint: give one for each key \
                  column, or many keys in a file with --keys",
                 key.join(","),
-                values.len()
+                counted(values.len() as u64, "value")
             )
         })?
     }

@@ -10,7 +10,5 @@ pub mod erasure;
 mod frames;
 mod keys;
 mod letters;
-mod purger;
+pub mod purger;
 mod state;
-
-pub use purger::{PURGE, secrets_of};

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 
+use crate::catalog::lineage::same_name;
 use crate::catalog::secrecy::{Secrecy, fingerprint};
 use crate::catalog::{Catalog, TableState};
 use crate::config::Config;
@@ -29,6 +30,43 @@ pub fn secrets_of(config: &Config, state: &TableState) -> Secrecy {
     let mut secrets = Secrecy::default().configured(&section);
     secrets.add(&state.secrecy(), &[]);
     secrets.with(|names| state.writing().columns.all_names(names))
+}
+
+/// Refuses a purge that would do nothing, or take what is still needed. The named table comes first.
+pub fn check(config: &Config, catalog: &Catalog, family: &[Arc<TableState>]) -> Result<()> {
+    let (named, secrets) = (family[0].table.name(), secrets_of(config, &family[0]));
+    let has = |state: &TableState, name: &String| !state.writing().columns.named(name).is_empty();
+    // A column that has always been excluded is unknown too.
+    if let Some(unknown) = secrets.hashed.iter().find(|name| !family.iter().any(|it| has(it, name)))
+    {
+        bail!(
+            "`hash` names {unknown}, but {named} has had no such column\nhint: nothing was changed; check its spelling"
+        );
+    }
+    for member in family {
+        let (name, own) = (member.table.name(), secrets_of(config, member));
+        if let Some(column) = member.table.tested(&member.writing().columns, &secrets.excluded) {
+            bail!(
+                "a revert of {name} tests the values of {column}, so they cannot go\nhint: nothing was \
+                 changed; `zipper undo` the revert, and give it again with a condition on other columns"
+            );
+        }
+        let is_in_use = member.has_source()
+            && catalog.tables.get(name).is_some_and(|it| it.table.id == member.table.id);
+        let lacks = |names: &[String], column: &String| {
+            has(member, column) && !names.iter().any(|it| same_name(it, column))
+        };
+        let excluded = secrets.excluded.iter().filter(|it| lacks(&own.excluded, it));
+        let hashed =
+            secrets.hashed.iter().filter(|it| lacks(&own.hashed, it) && lacks(&own.excluded, it));
+        if let Some(column) = excluded.chain(hashed).next().filter(|_| is_in_use) {
+            bail!(
+                "{named} shares its past with {name}, which keeps the values of {column}\nhint: nothing was \
+                 changed; if they may go there too, give [tables.\"{name}\"] the same setting"
+            );
+        }
+    }
+    Ok(())
 }
 
 impl Purger {
