@@ -346,6 +346,15 @@ impl Rig {
     }
 }
 
+impl Drop for Rig {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let operations = self.diary.iter().map(|(_, text)| text);
+            eprintln!("{:#?}", Vec::from_iter(operations.filter(|text| !text.starts_with(' '))));
+        }
+    }
+}
+
 fn printed(run: impl FnOnce(&mut Out) -> Result<()>) -> Result<Printed> {
     let mut printed = Printed::default();
     let mut sink = |channel, bytes: &[u8]| {

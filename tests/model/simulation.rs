@@ -213,7 +213,10 @@ impl Simulation {
                     _ = birth.get_or_insert(event)
                 }
                 What::Swap(rows) if rows.contains_key(&key) => _ = birth.get_or_insert(event),
-                _ if birth.is_none() => return *dropped = Some(*time).max(*dropped),
+                What::Snapshot { rows, .. } if birth.is_none() => _ = rows.remove(&key),
+                What::Change { .. } if birth.is_none() => {
+                    return *dropped = Some(*time).max(*dropped);
+                }
                 _ => {}
             }
         }
@@ -223,7 +226,7 @@ impl Simulation {
     /// It first takes in all that is no newer than what has come, as `erase` waits for Kafka.
     fn erase(&mut self, rng: &mut Rng) {
         let time = |message: &Message| self.log[message.event].time;
-        let (mut end, mut newest) = (self.sent, self.arrived().iter().map(|it| it.time).max());
+        let (mut end, mut newest) = (self.sent, self.newest());
         while let Some(last) = self.messages[end..].iter().rposition(|it| Some(time(it)) <= newest)
         {
             end += last + 1;
@@ -285,7 +288,13 @@ impl Simulation {
                 self.forgotten.insert(index);
             }
         }
-        self.thinned = self.arrived().iter().map(|event| event.time).max().unwrap();
+        self.thinned = self.newest().unwrap();
+    }
+
+    /// Of all that has been sent or loaded, even if an erasure has kept it out.
+    fn newest(&self) -> Option<i64> {
+        let sent = self.messages[..self.sent].iter().map(|it| self.log[it.event].time);
+        self.arrived().iter().map(|event| event.time).chain(sent).max()
     }
 
     /// Under the same settings it must change nothing, however old the changes.
@@ -371,9 +380,14 @@ impl Simulation {
 
     fn undo(&mut self) {
         let newest = self.steps.iter().rposition(|step| step.can_be_undone());
-        let undoes_rebuild = newest.is_none() && self.rebuilds > 0 && self.thinned == i64::MIN;
-        assert_eq!(self.rig.attempt("undo --yes").is_ok(), newest.is_some() || undoes_rebuild);
-        self.rebuilds -= usize::from(undoes_rebuild);
+        let is_undone = self.rig.attempt("undo --yes").is_ok();
+        if newest.is_none() && self.rebuilds > 0 {
+            // A hold may have kept the changes from being thinned.
+            assert!(is_undone || self.thinned > i64::MIN);
+            self.rebuilds -= usize::from(is_undone);
+        } else {
+            assert_eq!(is_undone, newest.is_some());
+        }
         if let Some(Step::Rewind(to)) = newest.map(|index| self.steps.remove(index)) {
             let listed = self.into_thinned.iter().position(|&target| target == to);
             listed.map(|index| self.into_thinned.remove(index));
