@@ -29,6 +29,7 @@ use crate::proto::{
 };
 use crate::read::View;
 use crate::read::frames::Frames;
+use crate::read::keys::has_rows;
 use crate::zip::condition::Condition;
 use crate::zip::table_view::TableView;
 
@@ -65,6 +66,12 @@ pub fn check_history(
 ) -> Result<()> {
     let name = &settings.spec.name;
     let table = &view.catalog.table(name)?.table;
+    // A table is made by its first row.
+    let state = view.catalog.table(name)?;
+    ensure!(
+        !state.givers.is_empty() || has_rows(view, state, &[]),
+        "{name} has no rows left to build it from\nhint: nothing was changed; `zipper drop` it, and its next row starts it afresh"
+    );
     // Their rewinds know its changes by the order of arrival, which a rebuild starts afresh.
     let has_rewound_it = |heir: &&Arc<TableState>| {
         let Lineage { members, links, .. } = heir.lineage();

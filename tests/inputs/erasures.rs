@@ -201,11 +201,12 @@ fn move_of_key() -> [Vec<Value>; 3] {
 
 #[test]
 fn it_goes_under_a_key_that_an_update_took_from_it() {
-    for events in move_of_key() {
-        let home = Home::new();
-        home.ingest(&events);
+    for (events, retain) in move_of_key().iter().flat_map(|it| [(it, "35d"), (it, "0s")]) {
+        let home = Home::with_config(&format!("backup.retain = '{retain}'"));
+        home.ingest(events);
+        home.ok("checkpoint create");
         assert_eq!(erase(&home, "db.t --key 9")["former_keys"], 1);
-        home.ingest(&events);
+        home.ingest(events);
         home.assert_gone(SECRET);
         assert_eq!(home.versions("db.t"), OTHER);
     }
@@ -323,4 +324,12 @@ fn an_export_that_has_left_the_schedule_is_cleaned() {
     home.ok("export db.t --out warehouse/db.t");
     assert!(home.holders(SECRET).iter().any(|file| file.starts_with("warehouse")));
     erase(&home, "db.t --key 1");
+}
+
+#[test]
+fn a_table_that_has_lost_every_row_is_not_rebuilt_into_nothing() {
+    let home = home_with("", &[]);
+    erase(&home, "db.t --key 1 --key 2");
+    assert!(home.refused("rebuild db.t --grain change --yes").contains("no rows left"));
+    assert!(home.versions("db.t").is_empty());
 }

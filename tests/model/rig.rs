@@ -1,6 +1,6 @@
 //! A data directory that is open in this process. Most tests use one table of it, `db.t`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -276,16 +276,22 @@ impl Rig {
         counted.map(|()| count).unwrap()
     }
 
-    /// The keys that any table has a timeline for.
-    pub fn stored_keys(&self) -> BTreeSet<Key> {
-        let mut keys = BTreeSet::new();
+    /// The keys that any table has a timeline for, each with the time of its last change.
+    pub fn stored_keys(&self) -> BTreeMap<Key, i64> {
+        let mut keys = BTreeMap::new();
         let found = self.instance().node.read(|view| {
             for state in view.catalog.stored() {
                 let mut cursor = view.snapshot.timelines(state.table.id);
                 cursor.seek(&[]);
                 while let Some(key) = cursor.key()? {
-                    keys.insert(zipper::model::key::show(key).parse()?);
-                    cursor.skip();
+                    let last = keys.entry(zipper::model::key::show(key).parse()?).or_insert(0);
+                    cursor.pages(|_, page| {
+                        let times = entries(page.entries)
+                            .flatten()
+                            .map(|it| it.effective.max(it.change.time));
+                        *last = times.fold(*last, i64::max);
+                        Ok(())
+                    })?;
                 }
             }
             Ok(())

@@ -34,6 +34,8 @@ struct Simulation {
     thinned: i64,
     /// The keys that were erased by name.
     erased: BTreeMap<Key, Afterlife>,
+    /// For those and the rows' former keys, the time of the last change that was erased.
+    erased_through: BTreeMap<Key, i64>,
 }
 
 #[derive(Default)]
@@ -107,6 +109,7 @@ impl Simulation {
             forgotten: BTreeSet::new(),
             thinned: i64::MIN,
             erased: BTreeMap::new(),
+            erased_through: BTreeMap::new(),
         }
     }
 
@@ -201,6 +204,9 @@ impl Simulation {
 
     /// The whole log is older than any erasure, so an erased key is back only with a new row.
     fn arrive(&mut self, event: usize, key: Key) {
+        if let Event { time, what: What::Load { rows, .. }, .. } = &mut self.log[event] {
+            rows.retain(|it, _| self.erased_through.get(it) < Some(time));
+        }
         if let Some(Afterlife { birth, dropped }) = self.erased.get_mut(&key) {
             let born = birth.map(|birth| self.log[birth].time);
             let Event { time, what, .. } = &mut self.log[event];
@@ -237,7 +243,9 @@ impl Simulation {
         let (key, before) = (rng.u32(..self.rig.table.keys), self.rig.stored_keys());
         self.rig.run(&format!("erase db.t --key {key} --yes"));
         let after = self.rig.stored_keys();
-        assert!(!after.contains(&key));
+        assert!(!after.contains_key(&key));
+        let gone =
+            BTreeMap::from_iter(before.into_iter().filter(|(it, _)| !after.contains_key(it)));
         let has_moved = |other: Key| {
             self.arrived().iter().any(|it| match it.what {
                 What::Change { before: Some((a, _)), after: Some((b, _)) } => {
@@ -246,11 +254,12 @@ impl Simulation {
                 _ => false,
             })
         };
-        assert!((&before - &after).into_iter().all(|other| other == key || has_moved(other)));
-        for gone in (&before - &after).into_iter().chain([key]) {
-            self.erased.remove(&gone);
+        assert!(gone.keys().all(|&other| other == key || has_moved(other)));
+        for &gone in gone.keys().chain([&key]) {
+            self.erased.entry(gone).and_modify(|it| *it = Afterlife::default());
             self.steps.push(Step::Erase(gone));
         }
+        self.erased_through.extend(gone);
         self.erased.insert(key, Afterlife::default());
     }
 
@@ -301,8 +310,10 @@ impl Simulation {
     fn rebuild(&mut self) {
         let is_operated = self.steps.iter().any(|step| step.can_be_undone());
         if !is_operated && self.thinned == i64::MIN {
-            self.rig.run("rebuild db.t --key id --yes");
-            self.rebuilds += 1;
+            match self.rig.attempt("rebuild db.t --key id --yes") {
+                Ok(_) => self.rebuilds += 1,
+                Err(error) => assert!(self.rig.history().is_empty(), "{error:#}"),
+            }
         }
     }
 

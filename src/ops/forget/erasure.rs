@@ -149,10 +149,15 @@ impl Plan {
         for spec in specs {
             let mut erasures = std::mem::take(&mut others);
             for key in &self.all {
-                let earlier = erased.key(spec, key)?.map(|it| it.through);
-                let last = ends.get(key).copied().max(earlier).unwrap_or(newest);
+                let earlier = erased.key(spec, key)?;
+                let last = ends
+                    .get(key)
+                    .copied()
+                    .max(earlier.as_ref().map(|it| it.through))
+                    .unwrap_or(newest);
                 // A key that the row had left may be another's by now.
                 let until = if self.keys.named.contains(key) { now.max(last) } else { last };
+                let until = earlier.map_or(until, |it| it.until.max(until));
                 // Today's extract is dated at the day's end.
                 let through = last.min(now);
                 erasures.push(Erasure {

@@ -6,11 +6,15 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::catalog::TableState;
+use crate::deltas::{Logged, logged};
+use crate::engine::apply::stream;
 use crate::model::cell::Cells;
 use crate::model::change::Op;
+use crate::model::time::Micros;
 use crate::model::transaction::Marks;
 use crate::ops::halves::is_one_row;
 use crate::progress::counted;
+use crate::proto::{Feed, FrameHeader, Table, TableSpan};
 use crate::read::View;
 use crate::read::keys::pack_key;
 use crate::zip::entry::{Entry, Half, entries};
@@ -127,31 +131,82 @@ impl Finder<'_> {
     }
 
     /// Their keys, each with whether it is surely the same row's. A half does not name the other's
-    /// key, so this takes a pass over the tables.
+    /// key, so this reads the deltas of their times, or the whole table if those are gone.
     fn other_halves(&self, halves: &HashMap<Half, Lone>) -> Result<Vec<(Vec<u8>, bool)>> {
-        let mut found = Vec::new();
-        for state in self.family.iter().filter(|_| !halves.is_empty()) {
-            let (width, mut key) = (state.table.spec.key.len(), Vec::new());
-            let mut cursor = self.view.snapshot.timelines(state.table.id);
-            cursor.seek(&[]);
-            while let Some(next) = cursor.key()? {
-                next.clone_into(&mut key);
-                let other = |entry: Entry| {
-                    let own = halves
-                        .get(&half_of(state, &entry)?)
-                        .filter(|it| it.op != entry.change.op)?;
-                    let is_same = |row: &Vec<u8>| is_one_row(Cells(row), entry.change.row, width);
-                    Some((key.clone(), own.unmarked.as_ref().is_none_or(is_same)))
-                };
-                cursor.pages(|_, page| {
-                    found.extend(entries(page.entries).flatten().filter_map(other));
-                    Ok(())
-                })?;
+        let (times, mut found) = (BTreeSet::from_iter(halves.keys().map(|it| it.0)), Vec::new());
+        let Some(&oldest) = times.first() else { return Ok(found) };
+        for state in self.family {
+            let mut consider = |key: &[u8], entry: &Entry, half: Option<Half>| {
+                let own = half.and_then(|it| halves.get(&it)).filter(|it| it.op != entry.change.op);
+                let width = state.table.spec.key.len();
+                let is_same = |row: &Vec<u8>| is_one_row(Cells(row), entry.change.row, width);
+                found
+                    .extend(own.map(|it| (key.to_vec(), it.unmarked.as_ref().is_none_or(is_same))));
+            };
+            match state.table.expired() < Some(oldest) {
+                true => self.each_logged(&state.table, &times, &mut consider)?,
+                false => self.each_stored(state, &mut consider)?,
             }
         }
         Ok(found)
     }
+
+    /// At least the table's changes of these times.
+    fn each_logged(
+        &self,
+        table: &Table,
+        times: &BTreeSet<Micros>,
+        visit: &mut Visit,
+    ) -> Result<()> {
+        let is_wanted = |span: &TableSpan| {
+            span.is_of(table.name())
+                && times.range(span.oldest..).next().is_some_and(|&it| it <= span.newest)
+        };
+        self.view.segments.matching(table.created, is_wanted, |raw| {
+            let FrameHeader { sequence, first_serial, .. } = raw.header;
+            if !table.owns_frame(sequence) {
+                return Ok(());
+            }
+            let frame = self.view.frame(&raw)?;
+            for change in logged(&frame) {
+                let Logged { nth, feed, origin, key, change, .. } = change?;
+                let Feed { table: owner, layout } = &frame.feeds[feed];
+                if frame.tables.get(*owner as usize).is_some_and(|it| it.spec.name == table.name())
+                {
+                    let entry = Entry::new(
+                        change,
+                        0,
+                        stream(&frame.origins[origin], || 0),
+                        first_serial + nth,
+                    )?;
+                    visit(
+                        key,
+                        &entry,
+                        entry.half().or_else(|| entry.unmarked_half(|| Some(layout.dialect()))),
+                    );
+                }
+            }
+            Ok(())
+        })
+    }
+
+    fn each_stored(&self, state: &TableState, visit: &mut Visit) -> Result<()> {
+        let (mut cursor, mut key) = (self.view.snapshot.timelines(state.table.id), Vec::new());
+        cursor.seek(&[]);
+        while let Some(next) = cursor.key()? {
+            next.clone_into(&mut key);
+            cursor.pages(|_, page| {
+                entries(page.entries)
+                    .flatten()
+                    .for_each(|it| visit(&key, &it, half_of(state, &it)));
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
 }
+
+type Visit<'v> = dyn FnMut(&[u8], &Entry, Option<Half>) + 'v;
 
 fn half_of(state: &TableState, entry: &Entry) -> Option<Half> {
     let dialect = || state.writing().columns.layout(entry.layout).map(|it| it.dialect());
