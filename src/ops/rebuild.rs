@@ -16,20 +16,19 @@ use crate::decode::{RowChange, Shape};
 use crate::deltas::{FrameBuilder, Sealed, logged};
 use crate::engine::{Node, Spool};
 use crate::ingest::{Exclusions, RowEncoder};
-use crate::model::cell::Cell;
-use crate::model::change::Change;
+use crate::model::cell::{Cell, Cells};
+use crate::model::change::{Change, Op};
 use crate::model::key;
 use crate::model::time::{Micros, Utc, Zone};
 use crate::model::transaction::Marks;
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::table_event::Kind;
 use crate::proto::{
-    Action, Counters, Dismissal, Frame, Layout, LogEntry, Operation, Settings, SnapshotVerdict,
-    Spec, Step, Table, action, step,
+    Action, Counters, Dismissal, Frame, Layout, LogEntry, Operation, Origin, Settings,
+    SnapshotVerdict, Spec, Step, Table, action, origin, step,
 };
 use crate::read::View;
-use crate::read::frames::Frames;
-use crate::read::keys::has_rows;
+use crate::read::frames::{Frames, NO_OFFSET};
 use crate::zip::condition::Condition;
 use crate::zip::table_view::TableView;
 
@@ -66,12 +65,6 @@ pub fn check_history(
 ) -> Result<()> {
     let name = &settings.spec.name;
     let table = &view.catalog.table(name)?.table;
-    // A table is made by its first row.
-    let state = view.catalog.table(name)?;
-    ensure!(
-        !state.givers.is_empty() || has_rows(view, state, &[]),
-        "{name} has no rows left to build it from\nhint: nothing was changed; `zipper drop` it, and its next row starts it afresh"
-    );
     // Their rewinds know its changes by the order of arrival, which a rebuild starts afresh.
     let has_rewound_it = |heir: &&Arc<TableState>| {
         let Lineage { members, links, .. } = heir.lineage();
@@ -267,6 +260,9 @@ pub(super) fn relog(
         changes + may_lack >= counters.changes() || table.horizon.is_some(),
         segments.missing(table.created)
     );
+    if changes == 0 && state.is_fed() {
+        spool.push(blanks(table, settings)?)?;
+    }
     steps.try_for_each(|step| spool.push(redo(step)?))?;
     let verdicts =
         state.table.tombstones.iter().filter(|noted| noted.verdict() != Verdict::Unreviewed);
@@ -290,6 +286,23 @@ pub(super) fn relog(
         .map(|it| Action { first: Some(it.stamp), ..act(action::Kind::Revert(it.revert.clone())) });
     let actions = verdicts.chain(warnings).chain(rest.map(act)).chain(reverts).collect();
     spool.push(operation(vec![settings.clone()], actions, None)?)
+}
+
+/// A table is made by its changes, so one that has lost them all is given a blank in each layout.
+fn blanks(table: &Table, settings: &Settings) -> Result<Sealed> {
+    let mut builder = FrameBuilder::default();
+    let origin = builder.origin(&Origin {
+        kind: origin::Kind::Load.into(),
+        topic: String::new(),
+        partition: -1,
+    });
+    for seen in &table.layouts {
+        let feed = builder.feed(settings, Layout { key: None, ..seen.layout.clone() });
+        let (op, time, row) = (Op::Snapshot, seen.oldest, Cells(&[]));
+        let blank = Change { op, time, position: None, transaction: &[], row, before: None };
+        builder.change(feed, origin, NO_OFFSET, &[], &blank);
+    }
+    builder.seal()
 }
 
 struct Rewriter<'a> {

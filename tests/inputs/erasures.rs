@@ -327,9 +327,11 @@ fn an_export_that_has_left_the_schedule_is_cleaned() {
 }
 
 #[test]
-fn a_table_that_has_lost_every_row_is_not_rebuilt_into_nothing() {
+fn a_table_that_has_lost_every_row_outlasts_a_rebuild() {
     let home = home_with("", &[]);
     erase(&home, "db.t --key 1 --key 2");
-    assert!(home.refused("rebuild db.t --grain change --yes").contains("no rows left"));
-    assert!(home.versions("db.t").is_empty());
+    home.ok("rebuild db.t --grain change --yes");
+    home.ok("undo --yes");
+    assert_eq!(home.shown("db.t"), ["id,v,start_date,end_date"]);
+    home.ok("verify --deep");
 }

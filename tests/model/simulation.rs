@@ -310,10 +310,8 @@ impl Simulation {
     fn rebuild(&mut self) {
         let is_operated = self.steps.iter().any(|step| step.can_be_undone());
         if !is_operated && self.thinned == i64::MIN {
-            match self.rig.attempt("rebuild db.t --key id --yes") {
-                Ok(_) => self.rebuilds += 1,
-                Err(error) => assert!(self.rig.history().is_empty(), "{error:#}"),
-            }
+            self.rig.run("rebuild db.t --key id --yes");
+            self.rebuilds += 1;
         }
     }
 
