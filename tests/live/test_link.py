@@ -86,7 +86,9 @@ def test_every_type_equals_mysqls(stack, linked, name):
 
 def hashing(zipper, **tables):
     settings = zipper.folder / "zipper.toml"
-    text = settings.read_text().replace("[history]", "[history]\nhash_key = 'a made-up key to test'")
+    text = settings.read_text().replace(
+        "[history]", "[history]\nhash_key = 'a made-up key to test'"
+    )
     sections = [f"[tables.'shop.{name}']\nhash = {json.dumps(it)}\n" for name, it in tables.items()]
     settings.write_text(text + "\n" + "".join(sections))
     return zipper
