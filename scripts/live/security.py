@@ -54,11 +54,15 @@ key_stash_file = {self.folder}/stash
 }}
 """)
         self.run("kdb5_util", "create", "-s", "-P", PASSWORD)
-        for name, principal in ("kafka", f"kafka/{HOST}"), ("zipper", "zipper"):
-            self.run("kadmin.local", "addprinc", "-randkey", principal)
-            self.run("kadmin.local", "ktadd", "-k", f"{name}.keytab", principal)
+        self.add("kafka", f"kafka/{HOST}")
+        self.add("zipper", "zipper")
         self.spawn([tool("kerberos") / "sbin/krb5kdc", "-n"], self.environment(self.folder))
         self.await_(lambda: is_listening(self.port()))
+
+    def add(self, name: str, principal: str) -> None:
+        """Leaves its key in NAME.keytab."""
+        self.run("kadmin.local", "addprinc", "-randkey", principal)
+        self.run("kadmin.local", "ktadd", "-k", f"{name}.keytab", principal)
 
     def kinit(self, env: dict[str, str]) -> None:
         self.run("kinit", "-k", "-t", "zipper.keytab", "zipper", env=env)

@@ -9,10 +9,11 @@
 use anyhow::{Result, bail};
 use parking_lot::Mutex;
 
+use super::Checkpoints;
 use super::checkpoints::hashes;
 use super::download::{frames_of, manifest, objects, sequences, sound_head};
 use super::names::{delta_name, file_name, manifest_name};
-use super::{Checkpoints, Remote};
+use super::remote::{CannotFence, Remote};
 use crate::deltas::{RawFrame, Scrub, Segments, Tip};
 use crate::disk;
 use crate::error::Damaged;
@@ -30,6 +31,11 @@ const OBJECT_BYTES: usize = 8 << 20;
      empty directory; to keep this directory, set backup.url to an empty place"
 )]
 pub struct Fenced(pub String);
+
+/// Whether trying the backup again would be of no use.
+pub fn is_refusal(error: &anyhow::Error) -> bool {
+    error.is::<Fenced>() || error.is::<CannotFence>()
+}
 
 pub struct Copy {
     pub remote: Remote,
@@ -116,6 +122,7 @@ impl Copy {
             Some(BackupHead { sequence, checksum, .. }) => Tip { sequence, checksum, ..tip },
             None => {
                 let (end, abandoned) = self.find_end(found.as_ref(), segments, tip)?;
+                self.remote.check_fence()?;
                 abandoned.iter().rev().try_for_each(|&at| self.remote.delete(&delta_name(at)))?;
                 // Some file systems have no modes, and a backup there is better than none.
                 if let Err(error) = self.remote.close_to_others() {

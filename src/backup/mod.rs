@@ -14,6 +14,6 @@ mod names;
 mod remote;
 
 pub use checkpoints::Checkpoints;
-pub use copy::{Copy, CopyStatus, Fenced};
+pub use copy::{Copy, CopyStatus, is_refusal};
 pub use download::{Download, verify};
 pub use remote::Remote;

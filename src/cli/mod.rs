@@ -1,6 +1,7 @@
 //! The command line: arguments in, text and an exit status out.
 
 mod demo;
+mod fetched;
 mod logging;
 mod session;
 mod terminal;

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow, bail};
 use parking_lot::Mutex;
 
+use super::fetched::{self, Fetched};
 use super::terminal::{ReaderLeft, print, print_or_stop};
 use crate::commands::out::{Format, Out, Sink, for_terminal};
 use crate::commands::{Command, Ingest, KeyColumns, Request};
@@ -29,6 +30,8 @@ const READERS_PATIENCE: Duration = Duration::from_secs(30);
 pub struct Session {
     place: Place,
     format: Format,
+    /// The command's file, if that is a URL.
+    fetched: Option<Fetched>,
 }
 
 enum Place {
@@ -103,12 +106,12 @@ fn keep_trying(
 
 impl Session {
     pub fn remote(client: Client, format: Format, command: &Command) -> Result<Session> {
-        check_files(command)?;
-        Ok(Session { place: Place::Service(client), format })
+        let fetched = find_files(command, &Config::default())?;
+        Ok(Session { place: Place::Service(client), format, fetched })
     }
 
     pub fn open(config: Arc<Config>, format: Format, command: &Command) -> Result<Session> {
-        check_files(command)?;
+        let fetched = find_files(command, &config)?;
         let mode = command.mode();
         let patience = match (command, mode) {
             (Command::Wait(_), _) => Duration::ZERO,
@@ -136,7 +139,7 @@ impl Session {
             let empty = Config { data_dir: stand_in.path().into(), ..Config::default() };
             Ok(Place::Here(Box::new(Instance::open(Arc::new(empty), Mode::Write)?), Some(stand_in)))
         })?;
-        Ok(Session { place, format })
+        Ok(Session { place, format, fetched })
     }
 
     pub fn run(self, command: Command) -> Result<()> {
@@ -179,7 +182,8 @@ impl Session {
             Err(Err(error)) => return Err(error),
             Ok(()) => return Ok(()),
         };
-        let reads_stdin = command.files().iter().any(|file| !file.is_file() && !file.is_dir());
+        let reads_stdin = self.fetched.is_none()
+            && command.files().iter().any(|file| !file.is_file() && !file.is_dir());
         if !io::stdin().is_terminal() || reads_stdin {
             bail!("{question}\nhint: nothing was changed; with no terminal to ask at, add --yes");
         }
@@ -226,7 +230,9 @@ impl Session {
             _ => return self.send(&request, Box::new(io::empty()), sink),
         };
         let expected = self.expected_columns(table, key, dating)?;
-        let (input, failure) = read_rows(file.clone(), options.clone(), (table.clone(), expected))?;
+        let path = self.fetched.as_ref().map_or(file, |it| &it.path);
+        let (input, failure) =
+            read_rows((path.clone(), file.clone()), options.clone(), (table.clone(), expected))?;
         let done = self.send(&request, Box::new(input), sink);
         let failure = failure.lock().take();
         failure.map_or(done, Err)
@@ -267,18 +273,22 @@ impl Session {
     }
 }
 
-fn check_files(command: &Command) -> Result<()> {
+/// Before the data directory is opened, so that no other command waits for a download.
+fn find_files(command: &Command, config: &Config) -> Result<Option<Fetched>> {
     for file in command.files().iter().filter(|file| *file != Path::new("-")) {
+        if let Some(url) = fetched::url(file).filter(|_| !matches!(command, Command::Ingest(_))) {
+            return Fetched::from(url, &config.export.options).map(Some);
+        }
         std::fs::metadata(file).with_context(|| format!("cannot read {}", file.display()))?;
     }
-    Ok(())
+    Ok(None)
 }
 
 type Failure<E> = Arc<Mutex<Option<E>>>;
 
 /// Reads a file's rows on a thread. If that fails, the cause is set before the stream breaks off.
 fn read_rows(
-    file: PathBuf,
+    (path, given): (PathBuf, PathBuf),
     options: FileOptions,
     (table, expected): (String, Vec<String>),
 ) -> Result<(io::PipeReader, Failure<anyhow::Error>)> {
@@ -287,7 +297,7 @@ fn read_rows(
     let reported = Arc::clone(&failure);
     std::thread::spawn(move || {
         let mut sender = Sender::new(BufWriter::with_capacity(1 << 16, &pipe));
-        let read = rows::read(&file, &options, (&table, &expected), &mut sender)
+        let read = rows::read_copy((&path, &given), &options, (&table, &expected), &mut sender)
             .and_then(|()| sender.finish());
         let was_cut_off = |error: &anyhow::Error| {
             error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)

@@ -227,12 +227,14 @@ fn clean(call: &mut Call, what: &str) -> Result<Vec<String>> {
 
 fn out_of_reach(call: &Call, family: &[Arc<TableState>]) -> Vec<String> {
     let config = &call.instance.node.config;
-    let mut urls = [&config.backup.url, &config.export.url].into_iter().flatten();
+    let urls = [&config.backup.url, &config.export.url];
+    let has_store = |scheme| urls.into_iter().flatten().any(|url| url.starts_with(scheme));
     let mut reverts = family.iter().flat_map(|state| &state.table.reverts);
     let places = [
         ("the source's topics and files", true),
         ("one-off exports and other copies", true),
-        ("a bucket's old object versions", urls.any(|url| url.starts_with("s3"))),
+        ("a bucket's old object versions", has_store("s3")),
+        ("snapshots of HDFS", has_store("hdfs:")),
         ("any backup, until backup.url is set", config.backup.url.is_none()),
         ("the conditions of reverts", reverts.any(|it| it.revert.condition.is_some())),
     ];

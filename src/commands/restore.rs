@@ -23,7 +23,7 @@ use crate::zip::visibility::open_hold;
 
 #[derive(Clone, Debug, clap::Args)]
 pub struct Restore {
-    /// The backup: s3://bucket/prefix, or a directory
+    /// The backup: s3://bucket/prefix, hdfs://service/path, or a directory
     #[arg(long, value_name = "URL")]
     pub from: String,
     /// Also rewind every table to the end of this date, or to this instant

@@ -13,7 +13,7 @@ use crate::proto::Grain;
 #[derive(Clone, Debug, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Export {
-    /// A directory or `s3://bucket/prefix`, under which `run` publishes each table.
+    /// A directory, `s3://bucket/prefix` or `hdfs://service/path`, under which `run` publishes each table.
     pub url: Option<String>,
     /// Every table, if empty.
     pub tables: Vec<Pattern>,
@@ -26,7 +26,7 @@ pub struct Export {
     pub open_end: OpenEnd,
     pub end: End,
     pub dates_as_strings: bool,
-    /// How long a version on S3 outlives its replacement.
+    /// How long a version on S3 or HDFS outlives its replacement.
     pub keep: Period,
     /// Passed to the object store's client.
     pub options: BTreeMap<String, Secret>,

@@ -74,7 +74,7 @@ impl Default for Config {
 pub struct Backup {
     pub checkpoint_every: Period,
     pub retain: Period,
-    /// `s3://bucket/prefix`, or a directory.
+    /// `s3://bucket/prefix`, `hdfs://service/path`, or a directory.
     pub url: Option<String>,
     /// How often `run` brings the copy up to date.
     pub upload_every: Period,

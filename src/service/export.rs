@@ -17,7 +17,7 @@ use crate::sink::export::{Job, Outcome, target, threads};
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 pub struct Exporting {
-    /// A directory, or s3://bucket/prefix. Several tables get a folder each there
+    /// A directory, s3://bucket/prefix or hdfs://service/path. Several tables get a folder each there
     #[arg(long, value_name = "PATH", value_parser = absolute)]
     pub out: String,
     /// A plain snapshot: the rows at the end of this date, or at this instant

@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::meters::Meters;
 use super::publication::Exports;
-use crate::backup::{Checkpoints, Copy, Fenced, Remote};
+use crate::backup::{Checkpoints, Copy, Remote, is_refusal};
 use crate::config::Config;
 use crate::engine::{Mode, Node, upkeep};
 use crate::model::time::Micros;
@@ -67,7 +67,7 @@ impl Instance {
             return Ok(());
         };
         match backup.inspect(|| self.node.segments()) {
-            Err(error) if error.is::<Fenced>() => Err(error),
+            Err(error) if is_refusal(&error) => Err(error),
             // An unreachable store stops nothing. The fence still guards it once it is back.
             _ => Ok(()),
         }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::audits::Auditor;
 use super::watermark::Watermarker;
 use super::{Instance, changelog};
-use crate::backup::Fenced;
+use crate::backup::is_refusal;
 use crate::catalog::settings::{self, Overrides};
 use crate::config::Config;
 use crate::engine::{Mode, Redefined};
@@ -268,7 +268,7 @@ impl<'a> Service<'a> {
         let (instance, mut failing) = (self.instance, false);
         while instance.backup.is_some() {
             match instance.back_up(false) {
-                Err(error) if error.is::<Fenced>() => return self.fail(error),
+                Err(error) if is_refusal(&error) => return self.fail(error),
                 Err(error) if !std::mem::replace(&mut failing, true) => {
                     tracing::warn!("the backup is behind, and ingestion goes on: {error:#}");
                 }

@@ -63,6 +63,16 @@ impl Exchange {
         self.head.starts_with(method) && self.head.contains(words)
     }
 
+    /// With no query.
+    pub fn path(&self) -> &str {
+        self.head.split([' ', '?']).nth(1).unwrap()
+    }
+
+    pub fn take_body(&mut self) -> Vec<u8> {
+        self.receive(Duration::ZERO);
+        self.body.clone()
+    }
+
     /// Reads the rest of the request, in 100 pieces with a pause after each.
     pub fn receive(&mut self, pause: Duration) {
         let length = self.head.lines().find_map(|line| line.strip_prefix("content-length: "));
@@ -109,10 +119,13 @@ impl Exchange {
 
     /// Answers in the server's place.
     pub fn refuse(&mut self, status: u16) {
+        self.answer(status, "");
+    }
+
+    pub fn answer(&mut self, status: u16, body: &str) {
         self.receive(Duration::ZERO);
-        let answer =
-            format!("HTTP/1.1 {status} No\r\nconnection: close\r\ncontent-length: 0\r\n\r\n");
-        self.send(answer.as_bytes());
+        let headers = format!("connection: close\r\netag: \"0\"\r\ncontent-length: {}", body.len());
+        self.send(format!("HTTP/1.1 {status} Said\r\n{headers}\r\n\r\n{body}").as_bytes());
     }
 
     /// Says no more, until the client hangs up.

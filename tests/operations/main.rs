@@ -8,6 +8,7 @@ mod backup;
 mod batches;
 mod crashes;
 mod damage;
+mod fences;
 mod forgetting;
 mod kafka;
 mod power;

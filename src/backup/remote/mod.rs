@@ -1,6 +1,8 @@
-//! A directory or an S3 prefix, behind blocking calls.
+//! A directory, an S3 prefix or a folder on HDFS, behind blocking calls.
 
 mod directory;
+mod fence;
+mod hdfs;
 mod s3;
 mod transport;
 
@@ -11,16 +13,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use bytes::Bytes;
-use futures_util::TryStreamExt;
+use futures_util::{Stream, TryStreamExt, stream};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
-use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt, PutMode};
+use object_store::{Error, GetOptions, GetRange, ObjectStore, ObjectStoreExt};
 use tokio::runtime::Runtime;
+use tokio_util::io::ReaderStream;
 
 use crate::config::Secret;
 use directory::Directory;
+pub use fence::CannotFence;
+use hdfs::Hdfs;
 use s3::S3;
 
 /// The pauses, in milliseconds, between tries at an object that another request is making.
@@ -29,6 +34,7 @@ const CONFLICT_PAUSES: [u64; 5] = [100, 200, 400, 800, 1600];
 enum Kind {
     Directory(Directory),
     S3(Box<S3>),
+    Hdfs(Box<Hdfs>),
 }
 
 pub struct Remote {
@@ -42,6 +48,8 @@ pub struct Remote {
 impl Remote {
     /// Reaches nothing yet. S3 takes the usual `AWS_*` variables, and then `options`.
     pub fn new(url: &str, options: &BTreeMap<String, Secret>) -> Result<Remote> {
+        let runtime =
+            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         let (store, kind, prefix): (Arc<dyn ObjectStore>, _, _) = match url.split_once("://") {
             Some(("s3" | "s3a", rest)) => {
                 let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
@@ -53,8 +61,21 @@ impl Remote {
                 let s3 = S3::new(bucket, options).with_context(|| format!("cannot use {url}"))?;
                 (s3.store.clone(), Kind::S3(Box::new(s3)), Path::parse(prefix)?)
             }
+            Some(("hdfs", rest)) => {
+                let (service, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+                ensure!(
+                    !service.contains('@'),
+                    "an HDFS URL takes no user\nhint: set `user` in `options`"
+                );
+                let prefix = Path::parse(prefix)?;
+                let hdfs = Hdfs::new((service, &prefix), options, &runtime)
+                    .map_err(|error| anyhow!("cannot use {url}: {error:#}"))?;
+                (hdfs.store.clone(), Kind::Hdfs(Box::new(hdfs)), prefix)
+            }
             Some((scheme, _)) if scheme != "file" => {
-                bail!("cannot use a {scheme}:// URL\nhint: give s3://bucket/prefix, or a directory")
+                bail!(
+                    "cannot use a {scheme}:// URL\nhint: give s3://bucket/prefix, hdfs://service/path, or a directory. OSS and COS are s3:// with their `endpoint`"
+                )
             }
             local => {
                 let root = lexical(std::path::absolute(local.map_or(url, |(_, path)| path))?);
@@ -63,13 +84,26 @@ impl Remote {
                 (Arc::new(store), Kind::Directory(Directory { root }), prefix)
             }
         };
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
         Ok(Remote { url: url.trim_end_matches('/').into(), store, kind, prefix, runtime })
     }
 
     fn path(&self, name: &str) -> Path {
-        self.prefix.parts().chain(Path::from(name).parts()).collect()
+        // A listed name is already as the store spells it.
+        let name = Path::parse(name).unwrap_or_else(|_| Path::from(name));
+        self.prefix.parts().chain(name.parts()).collect()
+    }
+
+    /// S3's transport has limits of its own.
+    async fn answered<T>(&self, call: impl Future<Output = T>) -> Result<T> {
+        match &self.kind {
+            Kind::Hdfs(hdfs) => hdfs.answered(call).await,
+            _ => Ok(call.await),
+        }
+    }
+
+    /// Its path within the store, which has no `..`.
+    pub fn prefix(&self) -> &str {
+        self.prefix.as_ref()
     }
 
     /// The object's place, for messages.
@@ -79,17 +113,22 @@ impl Remote {
 
     fn run<T>(&self, verb: &str, name: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
         // The client's errors repeat their causes, so the chain is not printed again.
-        self.runtime
-            .block_on(work)
-            .map_err(|error| anyhow!("cannot {verb} {}: {error}", self.place(name).display()))
+        self.runtime.block_on(work).map_err(|error| {
+            let text = error.to_string();
+            let text =
+                if matches!(self.kind, Kind::Hdfs(_)) { hdfs::explained(&text) } else { text };
+            anyhow!("cannot {verb} {}: {text}", self.place(name).display())
+        })
     }
 
     /// The names of the objects directly in a folder, sorted.
     pub fn list(&self, folder: &str) -> Result<Vec<String>> {
         self.run("list", folder, async {
-            let listed = self.store.list_with_delimiter(Some(&self.path(folder))).await?.objects;
-            let mut names: Vec<String> =
-                listed.iter().filter_map(|o| Some(o.location.filename()?.into())).collect();
+            let listed =
+                self.answered(self.store.list_with_delimiter(Some(&self.path(folder)))).await??;
+            let names = listed.objects.iter().filter_map(|it| it.location.filename());
+            let mut names =
+                Vec::from_iter(names.filter(|name| !is_scratch(name)).map(String::from));
             names.sort();
             Ok(names)
         })
@@ -98,7 +137,8 @@ impl Remote {
     /// The names of the folders directly in a folder.
     pub fn folders(&self, folder: &str) -> Result<Vec<String>> {
         self.run("list", folder, async {
-            let listed = self.store.list_with_delimiter(Some(&self.path(folder))).await?;
+            let listed =
+                self.answered(self.store.list_with_delimiter(Some(&self.path(folder)))).await??;
             Ok(listed.common_prefixes.iter().filter_map(|p| Some(p.filename()?.into())).collect())
         })
     }
@@ -108,7 +148,10 @@ impl Remote {
         self.run("list", folder, async {
             let (root, mut sizes) = (self.path(folder), BTreeMap::new());
             let mut objects = self.store.list(Some(&root));
-            while let Some(object) = objects.try_next().await? {
+            while let Some(object) = self.answered(objects.try_next()).await?? {
+                if object.location.filename().is_some_and(is_scratch) {
+                    continue;
+                }
                 let path = object.location.prefix_match(&root).map(Path::from_iter);
                 sizes.extend(path.map(|path| (path.to_string(), object.size)));
             }
@@ -119,6 +162,10 @@ impl Remote {
     /// Copies an object of this size within the store.
     pub fn copy(&self, from: &str, to: &str, size: u64) -> Result<()> {
         self.run("copy", from, async {
+            if let Kind::Hdfs(hdfs) = &self.kind {
+                let content = self.answered(self.store.get(&self.path(from))).await??.into_stream();
+                return hdfs.write(&self.path(to), content, true).await.map(drop);
+            }
             Ok(transport::handling(size, self.store.copy(&self.path(from), &self.path(to))).await?)
         })
     }
@@ -128,7 +175,7 @@ impl Remote {
         let mut written = Ok(());
         let found = self.run("read", name, async {
             let path = self.path(name);
-            let mut answer = match self.store.get(&path).await {
+            let mut answer = match self.answered(self.store.get(&path)).await? {
                 Err(Error::NotFound { .. }) => return Ok(false),
                 found => found?,
             };
@@ -153,7 +200,7 @@ impl Remote {
                 }
                 let range = Some(GetRange::Offset(done));
                 let rest = GetOptions { range, if_match: tag.clone(), ..GetOptions::default() };
-                answer = self.store.get_opts(&path, rest).await?;
+                answer = self.answered(self.store.get_opts(&path, rest)).await??;
             }
         });
         written?;
@@ -172,7 +219,7 @@ impl Remote {
         while folder.pop().is_some() {
             url = url.rsplit_once('/')?.0;
             let path: Path = folder.iter().cloned().chain([name.into()]).collect();
-            if self.runtime.block_on(self.store.head(&path)).is_ok() {
+            if matches!(self.runtime.block_on(self.answered(self.store.head(&path))), Ok(Ok(_))) {
                 return Some(url);
             }
         }
@@ -185,6 +232,9 @@ impl Remote {
                 Kind::Directory(directory) => Ok(directory.put(name, &*bytes)?),
                 Kind::S3(_) => {
                     Ok(self.store.put(&self.path(name), bytes.into()).await.map(drop)?)
+                }
+                Kind::Hdfs(hdfs) => {
+                    hdfs.write(&self.path(name), whole(bytes.into()), true).await.map(drop)
                 }
             }
         })
@@ -211,15 +261,29 @@ impl Remote {
         Ok(None)
     }
 
-    fn try_create(&self, name: &str, bytes: Bytes) -> Result<bool> {
-        self.run("write", name, async {
-            if let Kind::Directory(directory) = &self.kind {
-                return Ok(directory.create(name, &*bytes)?);
+    /// Fails with `CannotFence` unless `create` can be relied on.
+    pub fn check_fence(&self) -> Result<()> {
+        let Kind::S3(s3) = &self.kind else { return Ok(()) };
+        self.runtime.block_on(s3.fence(&self.prefix, &self.url)).map(drop).map_err(|error| {
+            if error.is::<CannotFence>() {
+                error
+            } else {
+                anyhow!("cannot write to {}: {error}", self.url)
             }
-            match self.store.put_opts(&self.path(name), bytes.into(), PutMode::Create.into()).await
-            {
-                Err(Error::AlreadyExists { .. }) => Ok(false),
-                written => Ok(written.map(|_| true)?),
+        })
+    }
+
+    fn try_create(&self, name: &str, bytes: Bytes) -> Result<bool> {
+        self.check_fence()?;
+        self.run("write", name, async {
+            match &self.kind {
+                Kind::Directory(directory) => Ok(directory.create(name, &*bytes)?),
+                Kind::S3(s3) => Ok(s3
+                    .fence(&self.prefix, &self.url)
+                    .await?
+                    .create(&self.path(name), bytes)
+                    .await?),
+                Kind::Hdfs(hdfs) => hdfs.write(&self.path(name), whole(bytes), false).await,
             }
         })
     }
@@ -229,12 +293,20 @@ impl Remote {
             match &self.kind {
                 Kind::Directory(directory) => Ok(directory.put(name, File::open(file)?)?),
                 Kind::S3(s3) => s3.upload(self.path(name), file).await,
+                Kind::Hdfs(hdfs) => {
+                    let content =
+                        ReaderStream::with_capacity(tokio::fs::File::open(file).await?, 1 << 20);
+                    hdfs.write(&self.path(name), content, true).await.map(drop)
+                }
             }
         })
     }
 
-    /// Closes a directory to other users. A bucket's own policy says who reads that.
+    /// Closes a backup to other users. A bucket's own policy says who reads that.
     pub fn close_to_others(&self) -> Result<()> {
+        if let Kind::Hdfs(hdfs) = &self.kind {
+            hdfs.keep_private();
+        }
         let Kind::Directory(directory) = &self.kind else { return Ok(()) };
         directory.close_to_others().map_err(|error| {
             anyhow!(
@@ -252,6 +324,11 @@ impl Remote {
         };
         let s3 = match &self.kind {
             Kind::S3(s3) => s3,
+            Kind::Hdfs(hdfs) => {
+                let removed = self.runtime.block_on(hdfs.remove_staged());
+                return removed
+                    .map_err(|error| failed(error, "give it to the user that runs zipper"));
+            }
             Kind::Directory(directory) => {
                 let hint = "give it to the user that runs zipper";
                 return directory.remove_staged().map_err(|error| failed(error.into(), hint));
@@ -272,12 +349,29 @@ impl Remote {
 
     pub fn delete(&self, name: &str) -> Result<()> {
         self.run("delete", name, async {
-            match self.store.delete(&self.path(name)).await {
+            match self.answered(self.store.delete(&self.path(name))).await? {
                 Err(Error::NotFound { .. }) => Ok(()),
                 deleted => Ok(deleted?),
             }
         })
     }
+
+    /// Deletes all that is in a folder. The object `last` outlasts the others.
+    pub fn delete_folder(&self, folder: &str, last: &str) -> Result<()> {
+        if let Kind::Hdfs(hdfs) = &self.kind {
+            return self.run("delete", folder, hdfs.delete_folder(&self.path(folder)));
+        }
+        let names = self.sizes(folder)?.into_keys().filter(|name| name != last);
+        names.chain([last.into()]).try_for_each(|name| self.delete(&format!("{folder}/{name}")))
+    }
+}
+
+fn is_scratch(name: &str) -> bool {
+    name.starts_with(fence::TRIAL) || hdfs::is_staged(name)
+}
+
+fn whole(bytes: Bytes) -> impl Stream<Item = Result<Bytes>> {
+    stream::iter([Ok(bytes)])
 }
 
 /// An object's path cannot hold `..`.

@@ -11,17 +11,22 @@ use object_store::client::HttpRequestBody;
 use object_store::multipart::MultipartStore;
 use object_store::path::Path;
 use object_store::signer::{SignedUrlOptions, Signer};
-use object_store::{Error, RetryConfig};
+use object_store::{ClientOptions, Error, RetryConfig};
 use reqwest::Method;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
+use tokio::sync::OnceCell;
 
+use super::fence::{CannotFence, Fence, HEADERS};
 use super::transport;
 use crate::config::Secret;
 
 pub struct S3 {
     pub store: Arc<AmazonS3>,
     settings: AmazonS3Builder,
+    /// Once a trial has shown which holds.
+    fence: OnceCell<Fence>,
 }
 
 /// A multipart upload that has been neither completed nor aborted.
@@ -58,7 +63,35 @@ impl S3 {
             settings = settings.with_config(key, value.reveal());
         }
         let store = settings.clone().build().map_err(|error| anyhow!("{error}"))?;
-        Ok(S3 { store: Arc::new(store), settings })
+        Ok(S3 { store: Arc::new(store), settings, fence: OnceCell::new() })
+    }
+
+    /// The first call tries each way in `folder`. `url` is for the refusal.
+    pub async fn fence(&self, folder: &Path, url: &str) -> Result<&Fence> {
+        let find = async {
+            for header in [None].into_iter().chain(HEADERS.map(Some)) {
+                let fence = match header {
+                    None => Fence::IfNoneMatch(Arc::clone(&self.store)),
+                    Some(header) => Fence::Header(self.sending(header)?),
+                };
+                if fence.holds(&self.store, folder).await? {
+                    return Ok(fence);
+                }
+            }
+            Err(CannotFence(url.into()).into())
+        };
+        self.fence.get_or_try_init(|| find).await
+    }
+
+    fn sending(&self, header: &'static str) -> Result<AmazonS3> {
+        let header = (HeaderName::from_static(header), HeaderValue::from_static("true"));
+        let mut options = ClientOptions::new().with_default_headers(HeaderMap::from_iter([header]));
+        for key in transport::OPTIONS {
+            if let Some(value) = self.settings.get_config_value(&AmazonS3ConfigKey::Client(key)) {
+                options = options.with_config(key, value);
+            }
+        }
+        Ok(self.settings.clone().with_client_options(options).build()?)
     }
 
     pub async fn upload(&self, path: Path, file: &std::path::Path) -> Result<()> {

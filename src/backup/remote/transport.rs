@@ -59,6 +59,19 @@ pub fn is_on(name: &str, value: Option<String>) -> Result<bool> {
     }
 }
 
+/// All that `client` asks for.
+pub const OPTIONS: [Key; 9] = [
+    Key::AllowHttp,
+    Key::AllowInvalidCertificates,
+    Key::ConnectTimeout,
+    Key::NoSystemCertificates,
+    Key::ProxyCaCertificate,
+    Key::ProxyExcludes,
+    Key::ProxyUrl,
+    Key::Timeout,
+    Key::UserAgent,
+];
+
 pub fn client(option: impl Fn(Key) -> Option<String>) -> Result<HttpClient> {
     let flag = |key: Key| is_on(key.as_ref(), option(key));
     let period = |key: Key| {

@@ -26,6 +26,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 pub use self::options::{FileOptions, InputFormat};
+pub use self::parts::is_hidden;
 use self::parts::{Part, PartSink};
 pub use self::sink::RowSink;
 use self::spool::spool;
@@ -37,10 +38,24 @@ use super::input;
 pub fn read(
     path: &Path,
     options: &FileOptions,
+    wanted: (&str, &[String]),
+    sink: &mut dyn RowSink,
+) -> Result<()> {
+    read_copy((path, path), options, wanted, sink)
+}
+
+/// The same, for a copy of what messages call `original`.
+pub fn read_copy(
+    (path, original): (&Path, &Path),
+    options: &FileOptions,
     (table, expected): (&str, &[String]),
     sink: &mut dyn RowSink,
 ) -> Result<()> {
-    let parts = parts::list(path, expected)?;
+    let mut parts = parts::list(path, expected)?;
+    for part in parts.iter_mut().filter(|_| path != original) {
+        part.name =
+            part.name.replacen(&parts::name(path), parts::name(original).trim_end_matches('/'), 1);
+    }
     let mut members = None;
     let mut empty = true;
     for part in &parts {
@@ -71,7 +86,7 @@ pub fn read(
         !empty,
         "{} is empty\nhint: check that the export finished; a table with no rows still needs \
          its header, or --columns",
-        parts::name(path)
+        parts::name(original)
     );
     Ok(())
 }

@@ -71,12 +71,15 @@ pub fn list(root: &Path, expected: &[String]) -> Result<Vec<Part>> {
     Ok(parts)
 }
 
-/// Hadoop's markers, checksums and unfinished output do not.
-fn holds_data(entry: &DirEntry) -> bool {
-    let name = entry.file_name().to_string_lossy();
-    let partition = entry.file_type().is_dir() && name.contains('=');
+/// Whether it is one of Hadoop's markers and checksums, or unfinished output.
+pub fn is_hidden(name: &str, is_folder: bool) -> bool {
+    let partition = is_folder && name.contains('=');
     let hidden = name.starts_with('.') || (name.starts_with('_') && !partition);
-    !(hidden || name.ends_with(".crc") || name.ends_with("_$folder$"))
+    hidden || name.ends_with(".crc") || name.ends_with("_$folder$")
+}
+
+fn holds_data(entry: &DirEntry) -> bool {
+    !is_hidden(&entry.file_name().to_string_lossy(), entry.file_type().is_dir())
 }
 
 fn partitions(folders: Option<&Path>) -> Result<Vec<Partition>> {

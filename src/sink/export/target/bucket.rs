@@ -1,4 +1,4 @@
-//! An export on S3, which cannot swap. Each is a version under a prefix of its own, and counts once
+//! An export on S3 or HDFS, which cannot swap. Each is a version under a prefix of its own, and counts once
 //! it has its `_SUCCESS`.
 //!
 //! ```text
@@ -117,9 +117,7 @@ impl Bucket {
         }
         self.remote.delete(&within(version, SUCCESS))?;
         step("old export withdrawn");
-        let files = self.remote.sizes(&within(version, ""))?.into_keys();
-        let mut paths = files.filter(|path| path != STARTED).chain([STARTED.into()]);
-        paths.try_for_each(|path| self.remote.delete(&within(version, &path)))
+        self.remote.delete_folder(&format!("v{version}"), STARTED)
     }
 }
 
