@@ -101,7 +101,7 @@ def rollback() -> float:
 
 def export() -> float:
     shutil.rmtree("peer-export", ignore_errors=True)
-    options = "FORMAT parquet, COMPRESSION zstd, PARTITION_BY (end_date)"
+    options = "FORMAT parquet, COMPRESSION snappy, PARTITION_BY (end_date)"
     return timed("window.db", [f"COPY history TO 'peer-export' ({options})"], fresh=False)
 
 

@@ -26,6 +26,8 @@ pub struct Export {
     pub open_end: OpenEnd,
     pub end: End,
     pub dates_as_strings: bool,
+    pub timestamps: Timestamps,
+    pub compression: Codec,
     /// How long a version on S3 or HDFS outlives its replacement.
     pub keep: Period,
     /// Passed to the object store's client.
@@ -38,6 +40,22 @@ pub enum FileFormat {
     Parquet,
     Csv,
     HiveText,
+}
+
+/// How Parquet holds them. Hive 2 and 3 read only the first way.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Timestamps {
+    Int96,
+    Int64,
+}
+
+/// For Parquet. Hive 2 has no zstd, and Hive 3 only where Hadoop was built with it.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Codec {
+    Snappy,
+    Zstd,
 }
 
 /// Whether a version still holds on its end date.
@@ -70,6 +88,8 @@ impl Default for Export {
             open_end: OpenEnd { day: Day::OPEN, spelling: Day::OPEN.to_string() },
             end: End::Inclusive,
             dates_as_strings: false,
+            timestamps: Timestamps::Int96,
+            compression: Codec::Snappy,
             keep: hours(48),
             options: BTreeMap::new(),
         }

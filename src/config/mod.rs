@@ -19,7 +19,7 @@ use serde::Deserialize;
 
 pub use access::Access;
 pub use changelog::Changelog;
-pub use export::{End, Export, FileFormat};
+pub use export::{Codec, End, Export, FileFormat, Timestamps};
 pub use kafka::Kafka;
 pub use mysql::{Mysql, Server};
 pub use parse::nearest;

@@ -5,8 +5,12 @@ use super::*;
 
 #[test]
 fn every_column_type_reads_back_as_query_prints_it() {
-    for capture in ["types-plain", "types-schemas"] {
-        let home = Home::new();
+    let settings = ["", "export = { timestamps = 'int64', compression = 'zstd' }"];
+    for (capture, config) in ["types-plain", "types-schemas"]
+        .into_iter()
+        .flat_map(|it| settings.map(|config| (it, config)))
+    {
+        let home = Home::with_config(config);
         home.write("events", lines(&gzipped_lines(&format!("debezium/{capture}/events.jsonl.gz"))));
         home.ok("ingest events --grain change");
         let rows = query(&home, "types.all_types");
@@ -20,6 +24,7 @@ fn every_column_type_reads_back_as_query_prints_it() {
             {
                 assert!(types.contains(&&json!(real)), "no {real} among {types:?}");
             }
+            assert_eq!(types.contains(&&json!("TIMESTAMP WITH TIME ZONE")), !config.is_empty());
         }
         home.ok("export types.all_types --out csv --file-format csv --grain day");
         duckdb_reads(&home, "csv csv", &query(&home, "types.all_types --grain day"));
@@ -177,4 +182,22 @@ fn text_files_keep_every_character() {
     home.ok("export db.t --out out --file-format hive-text");
     let hive = r#"1|x\|"y",\r\n\\|\\N|\N||=1|2024-03-01"#.replace('|', "\x01") + "\n";
     assert_eq!(texts(&home, "out")[0].1, hive);
+}
+
+#[test]
+fn every_column_has_the_sort_order_that_old_readers_know() {
+    use parquet::basic::ColumnOrder;
+    use parquet::file::reader::{FileReader, SerializedFileReader};
+
+    let home = Home::with_config(
+        "tables.'db.t'.types = { id = 'int', a = 'float', b = 'double', c = 'datetime' }",
+    );
+    home.write("t.csv", "id,a,b,c\n1,-0.0,1.5,2024-03-01 08:00:00\n");
+    home.ok("load db.t t.csv --key id --date 2024-03-01");
+    home.ok("export db.t --out out");
+    let (_, file) = files(&home, "out").pop_last().unwrap();
+    let file = SerializedFileReader::new(bytes::Bytes::from(file)).unwrap();
+    let orders = file.metadata().file_metadata().column_orders().unwrap();
+    assert_eq!(orders.len(), 5);
+    assert!(orders.iter().all(|it| matches!(it, ColumnOrder::TYPE_DEFINED_ORDER(_))), "{orders:?}");
 }

@@ -24,7 +24,7 @@ def expected(value: str | None, sql_type: str) -> object:
     if sql_type.startswith(("INTEGER", "BIGINT", "DECIMAL")):
         return Decimal(value)
     if sql_type.startswith("TIMESTAMP"):
-        assert value.endswith("Z") == (sql_type != "TIMESTAMP"), value
+        assert value.endswith("Z") or sql_type == "TIMESTAMP", value
         since = datetime.fromisoformat(value).replace(tzinfo=UTC) - datetime.fromtimestamp(0, UTC)
         return since // timedelta(microseconds=1)
     if sql_type == "DATE":

@@ -144,5 +144,39 @@ fn files_that_name_no_calendar_are_written_again_under_the_same_statements() {
     let file = SerializedFileReader::new(bytes::Bytes::from(file)).unwrap();
     let marks = file.metadata().file_metadata().key_value_metadata().unwrap();
     let marks: Vec<_> = marks.iter().map(|it| (&*it.key, it.value.as_deref().unwrap())).collect();
-    assert_eq!(marks, [("org.apache.spark.version", "3.0.0"), ("writer.date.proleptic", "true")]);
+    assert_eq!(
+        marks,
+        [
+            ("org.apache.spark.version", "3.1.0"),
+            ("writer.date.proleptic", "true"),
+            ("writer.time.zone", "UTC"),
+            ("writer.zone.conversion.legacy", "false")
+        ]
+    );
+}
+
+#[test]
+fn old_and_far_times_outlast_a_patch_and_a_change_of_encoding() {
+    let types =
+        "history.grain = 'change'\ntables.'db.t'.types = { id = 'int', made = 'datetime(6)' }\n";
+    let home = Home::with_config(types);
+    home.write(
+        "t.csv",
+        "id,made\n1,0001-01-01 00:00:00\n2,1969-12-31 23:59:59.999999\n3,9999-12-31 23:59:59\n",
+    );
+    home.ok("load db.t t.csv --key id --date 2024-03-01");
+    let statements = home.ok("export db.t --out out");
+    home.write("t.csv", "id,made\n4,2024-03-02 00:00:00\n");
+    home.ok("load db.t t.csv --date 2024-03-02");
+    for settings in ["", "export.timestamps = 'int64'", "export.compression = 'zstd'"] {
+        home.write("zipper.toml", format!("{types}{settings}"));
+        let ran = home.attempt("export db.t --out out");
+        assert_eq!(ran.stdout, statements);
+        assert!(
+            ran.stderr.contains("writing 1 of 1") && !ran.stderr.contains("changed"),
+            "{}",
+            ran.stderr
+        );
+        duckdb_reads(&home, "out parquet valid_to_date", &query(&home, "db.t"));
+    }
 }

@@ -1,6 +1,7 @@
 //! Turns encoded rows into a Parquet file, and such a file back into rows.
 
 use std::fs::File;
+use std::io::{self, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -8,24 +9,41 @@ use bytes::Bytes;
 use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::column::writer::{ColumnWriter, ColumnWriterImpl};
-use parquet::data_type::{ByteArray, DataType};
+use parquet::data_type::{ByteArray, DataType, Int96};
 use parquet::file::metadata::KeyValue;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::reader::RowGroupReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
 
-use super::layout::ExportColumn;
+use super::layout::{ExportColumn, Layout};
 use super::shape::{Shape, pack_bytes};
+use crate::config::{Codec, Timestamps};
+use crate::model::time::{DAY, Micros};
 
 const GROUP_ROWS: usize = 128 << 10;
 /// How many values are handed to the encoder at a time.
 const BATCH: usize = 2048;
 
 /// Tells Spark and Hive that old dates are Gregorian too, as Parquet defines them. Spark goes by
-/// the release that wrote a file, and refuses old dates if none is named. 3.0 took up this calendar.
-const CALENDAR: [(&str, &str); 2] =
-    [("org.apache.spark.version", "3.0.0"), ("writer.date.proleptic", "true")];
+/// the release that wrote a file, and refuses old dates if none is named. 3.1 took up this calendar
+/// for INT96 too. The last two keep Hive from moving such a time to its own zone.
+const CALENDAR: [(&str, &str); 4] = [
+    ("org.apache.spark.version", "3.1.0"),
+    ("writer.date.proleptic", "true"),
+    ("writer.time.zone", "UTC"),
+    ("writer.zone.conversion.legacy", "false"),
+];
+/// The Julian day of 1970-01-01.
+const EPOCH_DAY: i64 = 2_440_588;
+
+/// The nanoseconds of its day, and then the Julian day.
+fn int96(time: Micros) -> Int96 {
+    let (day, nanos) = (time.div_euclid(DAY) + EPOCH_DAY, time.rem_euclid(DAY) * 1000);
+    let mut packed = Int96::new();
+    packed.set_data(nanos as u32, (nanos >> 32) as u32, day as u32);
+    packed
+}
 
 /// Some rows of one column.
 pub struct Cells {
@@ -71,24 +89,33 @@ pub struct ParquetWriter<'a> {
 }
 
 impl<'a> ParquetWriter<'a> {
-    /// `cells` are those of `columns`. `finish` leaves them empty, with their room for the next file.
+    /// `cells` are those of the layout's columns. `finish` leaves them empty, with their room for the next file.
     pub fn new(
         file: File,
-        columns: &[ExportColumn],
+        Layout { columns, settings, .. }: &Layout,
         cells: &'a mut [Cells],
         budget: usize,
     ) -> Result<Self> {
-        let fields = columns.iter().map(|column| field(column).map(Arc::new));
+        let fields = columns.iter().map(|column| field(column, settings.timestamps).map(Arc::new));
         let fields = fields.collect::<Result<_>>()?;
         let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
         let calendar = CALENDAR.map(|(key, value)| KeyValue::new(key.into(), value.to_owned()));
         let properties = WriterProperties::builder()
             .set_key_value_metadata(Some(calendar.into()))
-            .set_compression(Compression::ZSTD(ZstdLevel::try_new(1)?))
+            .set_compression(match settings.compression {
+                Codec::Snappy => Compression::SNAPPY,
+                Codec::Zstd => Compression::ZSTD(ZstdLevel::try_new(1)?),
+            })
             .set_statistics_enabled(EnabledStatistics::Chunk)
             // A column with many distinct values then gives up on its dictionary early.
-            .set_dictionary_page_size_limit(32 << 10)
-            .build();
+            .set_dictionary_page_size_limit(32 << 10);
+        // Under that order INT96 has no minimum or maximum.
+        let unordered =
+            schema.get_fields().iter().filter(|it| it.get_physical_type() == Physical::INT96);
+        let properties = unordered.fold(properties, |properties, field| {
+            properties.set_column_statistics_enabled(field.name().into(), EnabledStatistics::None)
+        });
+        let properties = properties.build();
         let file = SerializedFileWriter::new(file, Arc::new(schema), Arc::new(properties))?;
         Ok(ParquetWriter { file, cells, rows: 0, bytes: 0, budget })
     }
@@ -122,6 +149,9 @@ impl<'a> ParquetWriter<'a> {
             match column.untyped() {
                 ColumnWriter::Int32ColumnWriter(to) => source.numbers(to, i32::from_le_bytes)?,
                 ColumnWriter::Int64ColumnWriter(to) => source.numbers(to, i64::from_le_bytes)?,
+                ColumnWriter::Int96ColumnWriter(to) => {
+                    source.numbers(to, |time| int96(Micros::from_le_bytes(time)))?;
+                }
                 ColumnWriter::FloatColumnWriter(to) => source.numbers(to, f32::from_le_bytes)?,
                 ColumnWriter::DoubleColumnWriter(to) => source.numbers(to, f64::from_le_bytes)?,
                 ColumnWriter::ByteArrayColumnWriter(to) => {
@@ -145,8 +175,21 @@ impl<'a> ParquetWriter<'a> {
         if self.rows > 0 {
             self.end_group()?;
         }
-        Ok(self.file.into_inner()?)
+        let mut file = self.file.into_inner()?;
+        declare_type_order(&mut file, self.cells.len())?;
+        Ok(file)
     }
+}
+
+/// The library gives floats a newer sort order, at which Hive 3 and 4 refuse the whole file, and has
+/// no option for it. With no NaN, the statistics hold under the older order too.
+fn declare_type_order(file: &mut File, columns: usize) -> io::Result<()> {
+    // The orders end the footer. After them come its stop byte, its length and `PAR1`.
+    const TYPE_ORDER: [u8; 3] = [0x1c, 0, 0];
+    let orders = TYPE_ORDER.repeat(columns);
+    file.seek(SeekFrom::End(-(orders.len() as i64 + 9)))?;
+    file.write_all(&orders)?;
+    file.seek(SeekFrom::End(0)).map(drop)
 }
 
 struct Source<'a> {
@@ -199,7 +242,10 @@ impl Source<'_> {
     }
 }
 
-fn field(ExportColumn { name, id, shape, .. }: &ExportColumn) -> Result<Type> {
+fn field(
+    ExportColumn { name, id, shape, .. }: &ExportColumn,
+    timestamps: Timestamps,
+) -> Result<Type> {
     let of = |physical, logical| {
         let field = Type::primitive_type_builder(name, physical);
         field.with_repetition(Repetition::OPTIONAL).with_logical_type(logical)
@@ -213,6 +259,9 @@ fn field(ExportColumn { name, id, shape, .. }: &ExportColumn) -> Result<Type> {
         Shape::Float => of(Physical::FLOAT, None),
         Shape::Double => of(Physical::DOUBLE, None),
         Shape::Date => of(Physical::INT32, Some(LogicalType::Date)),
+        Shape::DateTime | Shape::Timestamp if timestamps == Timestamps::Int96 => {
+            of(Physical::INT96, None)
+        }
         Shape::DateTime => of(Physical::INT64, timestamp(false)),
         Shape::Timestamp => of(Physical::INT64, timestamp(true)),
         // The form in which Hive writes its own.
@@ -227,14 +276,15 @@ fn field(ExportColumn { name, id, shape, .. }: &ExportColumn) -> Result<Type> {
     Ok(field.with_id(id.map(|id| id as i32)).build()?)
 }
 
-/// Gives each row of a row group that was written with `columns`, encoded as it was then.
+/// Gives each row of a row group that was written with this layout, encoded as it was then.
 pub fn read(
     group: &dyn RowGroupReader,
-    columns: &[ExportColumn],
+    Layout { columns, settings, .. }: &Layout,
     mut visit: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let stored = group.metadata().schema_descr().root_schema().get_fields();
-    let expected = columns.iter().map(field).collect::<Result<Vec<_>>>()?;
+    let expected =
+        columns.iter().map(|it| field(it, settings.timestamps)).collect::<Result<Vec<_>>>()?;
     ensure!(stored.iter().map(Arc::as_ref).eq(&expected), "a file has other columns");
     let mut all = Cells::of(columns);
     for (index, cells) in all.iter_mut().enumerate() {
@@ -244,6 +294,9 @@ pub fn read(
             }
             ColumnReader::Int64ColumnReader(from) => {
                 fill(cells, from, |value, out| out.extend(value.to_le_bytes()))
+            }
+            ColumnReader::Int96ColumnReader(from) => {
+                fill(cells, from, |value, out| out.extend(value.to_micros().to_le_bytes()))
             }
             ColumnReader::FloatColumnReader(from) => {
                 fill(cells, from, |value, out| out.extend(value.to_le_bytes()))

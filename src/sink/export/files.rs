@@ -97,7 +97,7 @@ impl Portion<'_> {
     ) -> Result<File> {
         if layout.format == FileFormat::Parquet {
             let budget = job.memory / 16 / job.threads;
-            let mut writer = columnar::ParquetWriter::new(file, &layout.columns, cells, budget)?;
+            let mut writer = columnar::ParquetWriter::new(file, layout, cells, budget)?;
             self.visit(job, |rows| writer.write(rows))?;
             return writer.finish();
         }

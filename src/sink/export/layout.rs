@@ -45,7 +45,7 @@ pub struct Layout<'a> {
     /// The column that the folders' names hold.
     pub partition: Option<ExportColumn>,
     pub as_of: Option<Tick>,
-    settings: &'a Export,
+    pub settings: &'a Export,
     /// One for each of the source's columns.
     ladders: Vec<Vec<Shape>>,
     /// The names that added columns should have had, and those that they got.

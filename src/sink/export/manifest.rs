@@ -25,6 +25,9 @@ pub struct Manifest {
     pub zipper_export: u32,
     #[serde(default)]
     pub edition: u32,
+    /// How Parquet holds timestamps, and is compressed. The statements do not depend on it.
+    #[serde(default)]
+    pub encoding: Option<String>,
     pub table: String,
     pub exported_at: Moment,
     pub complete_through: Option<Moment>,

@@ -48,7 +48,10 @@ pub struct Outcome {
 impl<'a> Job<'a> {
     /// `earlier` is what claiming `target` found.
     pub fn run(&self, target: &mut dyn Target, mut earlier: Option<Earlier>) -> Result<Outcome> {
-        if let Some(outdated) = earlier.as_mut().filter(|it| it.manifest.edition != EDITION) {
+        let encoding = (self.format == FileFormat::Parquet)
+            .then(|| format!("{:?} {:?}", self.settings.timestamps, self.settings.compression));
+        let is_outdated = |it: &Manifest| it.edition != EDITION || it.encoding != encoding;
+        if let Some(outdated) = earlier.as_mut().filter(|it| is_outdated(&it.manifest)) {
             // As files that are gone, they are all written again.
             outdated.sizes.clear();
         }
@@ -109,6 +112,7 @@ impl<'a> Job<'a> {
         let manifest = Manifest {
             zipper_export: FORMAT,
             edition: EDITION,
+            encoding,
             table: name.into(),
             exported_at: Moment::Instant(began),
             complete_through: self.complete_through.map(Moment::Day),

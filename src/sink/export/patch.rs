@@ -177,7 +177,7 @@ impl Worker<'_, '_> {
         let (file, read) = (SerializedFileReader::new(file)?, self.read.entry(part).or_default());
         for group in 0..file.num_row_groups() {
             job.go_on()?;
-            columnar::read(&*file.get_row_group(group)?, &layout.columns, |row| {
+            columnar::read(&*file.get_row_group(group)?, layout, |row| {
                 let digest = Digest::of(row);
                 read.add(digest);
                 if is_removed(digest) { Ok(()) } else { self.spool.push(part, row, digest) }
