@@ -51,6 +51,14 @@ class Zipper(Server):
             {config}
         """)
 
+    @classmethod
+    def without_kafka(cls, folder, config=""):
+        zipper = cls.__new__(cls)
+        Server.__init__(zipper, folder / f"zipper-{len(list(folder.glob('zipper-*')))}")
+        zipper.env = {}
+        (zipper.folder / "zipper.toml").write_text(f"listen = '127.0.0.1:0'\n{config}")
+        return zipper
+
     def start(self):
         self.spawn([BINARY, "run"], self.env)
         self.await_(lambda: self.has_logged("listening on"))

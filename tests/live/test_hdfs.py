@@ -2,7 +2,6 @@
 
 import json
 import signal
-from types import SimpleNamespace
 
 import duckdb
 import pytest
@@ -29,9 +28,7 @@ def homes(tmp_path):
     made = []
 
     def make(hdfs, config=""):
-        place = SimpleNamespace(folder=tmp_path)
-        made.append(Zipper(place, str(len(made)), ["cdc"], brokers="127.0.0.1:1"))
-        (made[-1].folder / "zipper.toml").write_text(f"listen = '127.0.0.1:0'\n{config}")
+        made.append(Zipper.without_kafka(tmp_path, config))
         made[-1].env = {"HADOOP_CONF_DIR": str(hdfs.conf_dir)}
         return made[-1]
 
@@ -144,10 +141,13 @@ def test_what_is_cut_short_leaves_a_whole_export_and_nothing_staged(hdfs, homes,
     assert ".zipper-" not in hdfs.shell("-ls", "-R", "/cut")
 
 
-def test_a_failover_is_followed_and_an_outage_stops_no_ingestion(hdfs, homes):
+def test_a_failover_is_followed_and_an_outage_stops_no_ingestion(hdfs, homes, new_stack):
+    kafka = new_stack([]).kafka
+    kafka.start()
     zipper = homes(
         hdfs,
-        """kafka = { brokers = '127.0.0.1:1', topics = ['cdc'] }
+        f"kafka = {{ brokers = '{kafka.address}', topics = ['^cdc'] }}"
+        """
         backup = { url = 'hdfs://lake/outage', upload_every = '200ms', options = { timeout = '3s' } }""",
     )
     zipper.ok(*day(zipper, 1))

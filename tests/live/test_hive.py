@@ -4,7 +4,6 @@ import re
 import subprocess
 from datetime import datetime
 from decimal import Decimal
-from types import SimpleNamespace
 
 import pytest
 from live.server import PROJECT, java, tool
@@ -38,11 +37,9 @@ def value(text, hive_type):
 
 @pytest.fixture(scope="module")
 def zipper(tmp_path_factory):
-    place = SimpleNamespace(folder=tmp_path_factory.mktemp("hive"))
-    zipper = Zipper(place, "typed", ["cdc"], brokers="127.0.0.1:1")
     types = ", ".join(f"{name} = '{it[0]}'" for name, it in COLUMNS.items())
     settings = f"history.grain = 'change'\ntables.'db.t'.types = {{ {types} }}"
-    (zipper.folder / "zipper.toml").write_text(settings)
+    zipper = Zipper.without_kafka(tmp_path_factory.mktemp("hive"), settings)
     rows = [list(COLUMNS), *zip(*(it[1:] for it in COLUMNS.values()), strict=True)]
     rows.append(["2", *["\\N"] * (len(COLUMNS) - 1)])
     (zipper.folder / "t.csv").write_text("".join(",".join(row) + "\n" for row in rows))
