@@ -78,9 +78,12 @@ class Hdfs(Server):
         (self.folder / "next").rename(self.folder / "order")
         self.await_(lambda: not (self.folder / "order").exists())
 
+    def shell_command(self, *arguments: object) -> list[str]:
+        """Hadoop's own `hadoop fs`."""
+        return self._java(self.conf_dir, "org.apache.hadoop.fs.FsShell", *arguments)
+
     def shell(self, *arguments: object) -> str:
-        """Runs Hadoop's own `hadoop fs`."""
-        command = self._java(self.conf_dir, "org.apache.hadoop.fs.FsShell", *arguments)
+        command = self.shell_command(*arguments)
         env = {**os.environ, **(self.kdc.environment(self.folder) if self.kdc else {})}
         return subprocess.run(
             command, env=env, check=True, stdout=subprocess.PIPE, text=True

@@ -16,4 +16,4 @@ mod remote;
 pub use checkpoints::Checkpoints;
 pub use copy::{Copy, CopyStatus, is_refusal};
 pub use download::{Download, verify};
-pub use remote::Remote;
+pub use remote::{Remote, check_is_no_url};

@@ -13,10 +13,13 @@ use crate::disk;
 use crate::progress::{Ticker, counted};
 use crate::source::rows::is_hidden;
 
+const PREFIX: &str = ".zipper-fetched-";
+
 pub struct Fetched {
     /// It ends as the URL does, since a folder such as `dt=2024-03-02` may give a column.
     pub path: PathBuf,
     _dir: TempDir,
+    _lock: File,
 }
 
 pub fn url(file: &Path) -> Option<&str> {
@@ -27,8 +30,10 @@ pub fn url(file: &Path) -> Option<&str> {
 impl Fetched {
     pub fn from(url: &str, options: &BTreeMap<String, Secret>) -> Result<Fetched> {
         let remote = Remote::new(url, options)?;
-        let dir = tempfile::tempdir()?;
-        disk::close_to_others(dir.path())?;
+        remove_abandoned();
+        let dir = tempfile::Builder::new().prefix(PREFIX).tempdir()?;
+        let lock = File::open(dir.path())?;
+        lock.lock().and_then(|()| disk::close_to_others(dir.path()))?;
         let path = dir.path().join(remote.prefix());
         let (mut names, mut ticker) =
             (Vec::from_iter(remote.sizes("")?.into_keys()), Ticker::default());
@@ -54,13 +59,31 @@ impl Fetched {
             })?;
             ensure!(
                 is_there,
-                "cannot find {}\nhint: check the URL, and that no job is rewriting it",
+                "cannot find {}, or it is empty\nhint: check the URL, and that no job is rewriting it",
+                remote.place(name).display()
+            );
+            ensure!(
+                !remote.is_being_written(name)? && remote.size(name)? == fs::metadata(&copy)?.len(),
+                "{} is still being written\nhint: nothing was changed; wait for its job, or if that has \
+                 died run `hdfs debug recoverLease -path` on it",
                 remote.place(name).display()
             );
             if ticker.is_due() {
                 tracing::info!("fetched {} of {}", done + 1, counted(names.len() as u64, "file"));
             }
         }
-        Ok(Fetched { path, _dir: dir })
+        Ok(Fetched { path, _dir: dir, _lock: lock })
+    }
+}
+
+/// The copies of commands that were killed. An empty one may be about to be locked.
+fn remove_abandoned() {
+    for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
+        let is_copy = entry.file_name().to_str().is_some_and(|name| name.starts_with(PREFIX))
+            && entry.file_type().is_ok_and(|it| it.is_dir())
+            && fs::read_dir(entry.path()).is_ok_and(|mut it| it.next().is_some());
+        if is_copy && File::open(entry.path()).is_ok_and(|dir| dir.try_lock().is_ok()) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
     }
 }

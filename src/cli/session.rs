@@ -276,7 +276,10 @@ impl Session {
 /// Before the data directory is opened, so that no other command waits for a download.
 fn find_files(command: &Command, config: &Config) -> Result<Option<Fetched>> {
     for file in command.files().iter().filter(|file| *file != Path::new("-")) {
-        if let Some(url) = fetched::url(file).filter(|_| !matches!(command, Command::Ingest(_))) {
+        if let Some(url) = fetched::url(file) {
+            if matches!(command, Command::Ingest(_)) {
+                bail!("`ingest` reads no URL\nhint: pipe the file to `zipper ingest -`");
+            }
             return Fetched::from(url, &config.export.options).map(Some);
         }
         std::fs::metadata(file).with_context(|| format!("cannot read {}", file.display()))?;

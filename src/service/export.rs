@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::Instance;
+use crate::backup::check_is_no_url;
 use crate::config::FileFormat;
 use crate::disk::real_path;
 use crate::model::time::{Day, Moment};
@@ -33,6 +34,7 @@ pub struct Exporting {
 
 /// The command may run in `zipper run`, which has a working directory of its own.
 pub fn absolute(place: &str) -> Result<String> {
+    check_is_no_url(place)?;
     let path = match place.split_once("://") {
         Some(("file", path)) => path,
         Some(_) => return Ok(place.into()),

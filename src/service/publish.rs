@@ -116,11 +116,13 @@ impl Instance {
         let mut target = target::at(&place, table, &self.node.config.export)?;
         // An export that began earlier may still have the values.
         drop(self.exports.turn.lock());
-        let state = catalog.table_or_dropped(table).ok();
-        let Some(state) = target.manifest()?.and(state) else { return Ok(None) };
-        self.publish_to(Ok(place.clone()), &state, &AtomicBool::new(false))?;
+        let state = target.manifest()?.and(catalog.table_or_dropped(table).ok());
+        if let Some(state) = &state {
+            self.publish_to(Ok(place.clone()), state, &AtomicBool::new(false))?;
+        }
+        // So may one that was cut short, even if it was the first.
         let _turn = self.exports.turn.lock();
-        target.remove_others().map(|()| Some(place))
+        target.remove_others().map(|()| state.and(Some(place)))
     }
 
     fn is_due(&self, catalog: &Catalog, state: &TableState) -> bool {

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import subprocess
 
 import duckdb
 import pytest
@@ -57,13 +58,13 @@ def exported(hdfs, url, folder):
 
 
 def test_a_backup_is_private_restored_and_fenced(hdfs, homes):
-    config = "backup.url = 'hdfs://lake/fence'"
+    config = "backup = { url = 'hdfs://lake/fence', options = { 'dfs.replication' = 2 } }"
     old, new = homes(hdfs, config), homes(hdfs, config)
     old.ok(*day(old, 1))
     old.ok("checkpoint", "create")
     old.ok(*day(old, 2))
-    modes = {line.split()[0] for line in hdfs.shell("-ls", "-R", "/fence").splitlines()}
-    assert modes == {"-rw-------", "drwx------"}
+    modes = {tuple(line.split()[:2]) for line in hdfs.shell("-ls", "-R", "/fence").splitlines()}
+    assert modes == {("-rw-------", "2"), ("drwx------", "-")}
     stranger = homes(hdfs, "backup.options.user = 'stranger'")
     message = stranger.refused("restore", "--from", "hdfs://lake/fence")
     assert "Permission denied" in message and "\tat " not in message
@@ -123,6 +124,30 @@ def test_a_hive_table_is_adopted_and_compared_where_it_lies(hdfs, homes, tmp_pat
     assert "cannot find hdfs://lake/none" in zipper.refused(
         "load", "db.v", "hdfs://lake/none", *extract
     )
+
+
+def test_a_file_that_is_being_written_is_refused(hdfs, homes, tmp_path):
+    zipper, extract = homes(hdfs), ("--key", "id", "--columns", "id", "--date", "2024-03-01")
+    left = tmp_path / "tmp/.zipper-fetched-killed"
+    left.mkdir(parents=True)
+    (left / "rows").write_text(SECRET)
+    zipper.env["TMPDIR"] = str(left.parent)
+    hdfs.shell("-mkdir", "/open")
+    command = hdfs.shell_command("-appendToFile", "-", "/open/000000_0")
+    with subprocess.Popen(command, stdin=subprocess.PIPE, text=True) as writer:
+        writer.stdin.write("".join(f"{n}\n" for n in range(50_000)))
+        writer.stdin.flush()
+
+        def is_refused():
+            done = zipper.attempt("load", "db.t", "hdfs://lake/open", *extract, "--dry-run")
+            assert "still being written" in done.stderr
+
+        eventually(is_refused)
+    zipper.ok("load", "db.t", "hdfs://lake/open", *extract)
+    assert len(history(zipper)) == 50_000 and not list(left.parent.iterdir())
+    hdfs.shell("-cp", "/open/000000_0", "/open/000001_0._COPYING_")
+    assert "unfinished copy" in zipper.refused("load", "db.t", "hdfs://lake/open", *extract)
+    assert "not a whole URL" in zipper.refused("export", "db.t", "--out", "hdfs:/out", status=2)
 
 
 def test_what_is_cut_short_leaves_a_whole_export_and_nothing_staged(hdfs, homes, tmp_path):

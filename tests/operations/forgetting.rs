@@ -187,3 +187,35 @@ fn a_purge_is_finished_after_any_kill() {
     home.ingest(&[]);
     is_finished_after_any_kill(&home, "purge db.t --yes", &table(&home, ""));
 }
+
+#[test]
+#[cfg(debug_assertions)]
+fn it_leaves_a_first_export_that_was_cut_short() {
+    let s3 = S3::start();
+    let in_bucket = s3.as_ref().map(|s3| (s3.url("warehouse"), s3.options()));
+    for (url, options) in [("warehouse".into(), "{}".into())].into_iter().chain(in_bucket) {
+        let home = with_a_secret(&format!("export = {{ url = '{url}', options = {options} }}"));
+        let fetch = || {
+            s3.iter().filter(|_| url.contains(':')).for_each(|s3| download(s3, &home, "warehouse"))
+        };
+        for step in 1.. {
+            let mut export = home.command(&format!("export db.t --out {url}/db.t"));
+            assert!(
+                export
+                    .env("ZIPPER_KILL_AT", step.to_string())
+                    .output()
+                    .unwrap()
+                    .status
+                    .code()
+                    .is_none()
+            );
+            fetch();
+            if home.holders(SECRET).iter().any(|file| file.starts_with("warehouse")) {
+                break;
+            }
+        }
+        home.ok(ERASE);
+        fetch();
+        home.assert_gone(SECRET);
+    }
+}

@@ -30,6 +30,7 @@ pub struct Hdfs {
     client: Client,
     root: String,
     timeout: Duration,
+    writing: WriteOptions,
     is_private: AtomicBool,
 }
 
@@ -64,6 +65,7 @@ impl Hdfs {
             builder = builder.with_url(format!("hdfs://{service}"));
         }
         let (mut hadoop, mut timeout) = (Vec::new(), Duration::from_secs(30));
+        let mut writing = WriteOptions::default().create_parent(false);
         for (name, value) in options.iter().map(|(name, value)| (name.as_str(), value.reveal())) {
             match name {
                 "user" => builder = builder.with_user(value),
@@ -73,6 +75,15 @@ impl Hdfs {
                 "timeout" => {
                     timeout = humantime::parse_duration(value)
                         .context("the option `timeout` must be such as 30s")?;
+                }
+                // The client takes these two from the NameNode unless a write names them.
+                "dfs.replication" => {
+                    writing.replication =
+                        Some(value.parse().context("`dfs.replication` must be a number")?);
+                }
+                "dfs.blocksize" => {
+                    writing.block_size =
+                        Some(value.parse().context("`dfs.blocksize` must be a number of bytes")?);
                 }
                 _ if name.contains('.') => hadoop.push((name, value)),
                 // One section's options may serve a bucket too.
@@ -95,6 +106,7 @@ impl Hdfs {
             client,
             root: format!("/{root}"),
             timeout,
+            writing,
             is_private: AtomicBool::new(false),
         })
     }
@@ -152,7 +164,7 @@ impl Hdfs {
 
     async fn create(&self, path: &str) -> Result<Result<FileWriter, HdfsError>> {
         let mode = if self.is_private.load(Ordering::Relaxed) { 0o600 } else { 0o644 };
-        let options = WriteOptions::default().permission(mode).create_parent(false);
+        let options = self.writing.clone().permission(mode);
         self.answered(self.client.create(path, options)).await
     }
 
@@ -188,6 +200,18 @@ impl Hdfs {
             }
         }
         Ok(())
+    }
+
+    /// Whether it is open for writing, in which case the client would leave out its last block.
+    /// The client does not say, but the NameNode counts that block as full.
+    pub async fn is_being_written(&self, path: &Path) -> Result<bool> {
+        let path = format!("/{path}");
+        let status = self.answered(self.client.get_file_info(&path)).await??;
+        let used = self.answered(self.client.get_content_summary(&path)).await??;
+        let is_more =
+            used.space_consumed > used.length * u64::from(status.replication.unwrap_or(1));
+        // The parity of erasure coding takes room too, but seldom a number of whole blocks.
+        Ok(is_more && used.space_consumed.is_multiple_of(status.blocksize.unwrap_or(1)))
     }
 
     pub async fn delete_folder(&self, folder: &Path) -> Result<()> {

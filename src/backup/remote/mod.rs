@@ -10,7 +10,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -42,14 +42,20 @@ pub struct Remote {
     store: Arc<dyn ObjectStore>,
     kind: Kind,
     prefix: Path,
-    runtime: Runtime,
+    runtime: Arc<Runtime>,
 }
 
 impl Remote {
     /// Reaches nothing yet. S3 takes the usual `AWS_*` variables, and then `options`.
     pub fn new(url: &str, options: &BTreeMap<String, Secret>) -> Result<Remote> {
-        let runtime =
+        // The HDFS client shares its connections across the process, so they must outlive any one user.
+        static SHARED: OnceLock<Arc<Runtime>> = OnceLock::new();
+        let own =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+        let runtime = match url.starts_with("hdfs:") {
+            true => Arc::clone(SHARED.get_or_init(|| Arc::new(own))),
+            false => Arc::new(own),
+        };
         let (store, kind, prefix): (Arc<dyn ObjectStore>, _, _) = match url.split_once("://") {
             Some(("s3" | "s3a", rest)) => {
                 let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
@@ -78,6 +84,7 @@ impl Remote {
                 )
             }
             local => {
+                check_is_no_url(url)?;
                 let root = lexical(std::path::absolute(local.map_or(url, |(_, path)| path))?);
                 let prefix = Path::from_absolute_path(&root)?;
                 let store = LocalFileSystem::new().with_fsync(true);
@@ -108,7 +115,7 @@ impl Remote {
 
     /// The object's place, for messages.
     pub fn place(&self, name: &str) -> PathBuf {
-        format!("{}/{name}", self.url).into()
+        format!("{}/{name}", self.url).trim_end_matches('/').into()
     }
 
     fn run<T>(&self, verb: &str, name: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -205,6 +212,18 @@ impl Remote {
         });
         written?;
         found
+    }
+
+    pub fn size(&self, name: &str) -> Result<u64> {
+        self.run("read", name, async {
+            Ok(self.answered(self.store.head(&self.path(name))).await??.size)
+        })
+    }
+
+    /// An object cannot be seen before it is whole, but a file on HDFS can.
+    pub fn is_being_written(&self, name: &str) -> Result<bool> {
+        let Kind::Hdfs(hdfs) = &self.kind else { return Ok(false) };
+        self.run("read", name, hdfs.is_being_written(&self.path(name)))
     }
 
     pub fn get(&self, name: &str) -> Result<Option<Vec<u8>>> {
@@ -363,6 +382,18 @@ impl Remote {
         }
         let names = self.sizes(folder)?.into_keys().filter(|name| name != last);
         names.chain([last.into()]).try_for_each(|name| self.delete(&format!("{folder}/{name}")))
+    }
+}
+
+/// Hadoop takes `hdfs:/path`, which would pass for a local folder.
+pub fn check_is_no_url(path: &str) -> Result<()> {
+    match path.split_once(":/") {
+        Some((scheme @ ("hdfs" | "s3" | "s3a"), rest)) if !rest.starts_with('/') => {
+            bail!(
+                "{path} is not a whole URL\nhint: start it with {scheme}:// and the name service or the bucket"
+            )
+        }
+        _ => Ok(()),
     }
 }
 

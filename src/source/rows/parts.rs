@@ -54,6 +54,11 @@ pub fn list(root: &Path, expected: &[String]) -> Result<Vec<Part>> {
             continue;
         }
         let path = entry.into_path();
+        ensure!(
+            path.extension().is_none_or(|it| it != "_COPYING_"),
+            "{} is an unfinished copy\nhint: wait for `hadoop fs -put` to end, or remove the file",
+            path.strip_prefix(root)?.display()
+        );
         let mut partitions = partitions(path.strip_prefix(root)?.parent())?;
         partitions.splice(..0, above.iter().cloned());
         let part = Part { name: name(&path), path, partitions };

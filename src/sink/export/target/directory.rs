@@ -96,6 +96,20 @@ impl Directory {
         Ok(file)
     }
 
+    fn lock_path(&self) -> PathBuf {
+        self.aside.with_extension("zipper-lock")
+    }
+
+    fn take_turn(&mut self) -> Result<()> {
+        let locked = fs::create_dir_all(self.parent())
+            .and_then(|()| File::create(self.lock_path()))
+            .and_then(|file| file.lock().map(|()| file));
+        self.lock = Some(locked.with_context(|| {
+            format!("cannot write in {}, where the export is built", self.parent().display())
+        })?);
+        Ok(())
+    }
+
     fn clear_aside(&self) -> Result<()> {
         match fs::remove_dir_all(&self.aside) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -118,17 +132,11 @@ impl Target for Directory {
 
     fn claim(&mut self) -> Result<Option<Earlier>> {
         self.check_is_in_no_export()?;
-        let lock = self.aside.with_extension("zipper-lock");
-        if !lock.exists() {
+        if !self.lock_path().exists() {
             // A refusal leaves no lock behind.
             self.survey()?;
         }
-        let locked = fs::create_dir_all(self.parent())
-            .and_then(|()| File::create(&lock))
-            .and_then(|file| file.lock().map(|()| file));
-        self.lock = Some(locked.with_context(|| {
-            format!("cannot write in {}, where the export is built", self.parent().display())
-        })?);
+        self.take_turn()?;
         self.clear_aside()?;
         self.survey()
     }
@@ -207,6 +215,14 @@ impl Target for Directory {
         publish_whole(&self.path.join(STATEMENTS), statements.as_bytes())?;
         step("export's statements replaced");
         publish_whole(&self.path.join(MANIFEST), &manifest.to_bytes()?)
+    }
+
+    fn remove_others(&mut self) -> Result<()> {
+        if self.aside.exists() {
+            self.take_turn().and_then(|()| self.clear_aside())
+        } else {
+            Ok(())
+        }
     }
 
     fn location(&self) -> String {

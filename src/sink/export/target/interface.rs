@@ -46,9 +46,7 @@ pub trait Target: Sync {
     fn confirm(&mut self, manifest: &Manifest, statements: &str) -> Result<()>;
 
     /// Removes all but the published export, even if readers may still be in the others.
-    fn remove_others(&mut self) -> Result<()> {
-        Ok(())
-    }
+    fn remove_others(&mut self) -> Result<()>;
 
     /// The URL of the newest export, finished or not.
     fn location(&self) -> String;
