@@ -56,9 +56,14 @@ impl Rig {
     ) -> Arc<AtomicUsize> {
         let count = Arc::new(AtomicUsize::new(0));
         let seen = Arc::clone(&count);
-        self.relay.set(move |it| match it.is(method, words) && seen.fetch_add(1, SeqCst) < times {
-            true => conduct(it),
-            false => it.pass(),
+        self.relay.set(move |it| {
+            match it.is(method, words)
+                && !it.path().contains("_FENCE-")
+                && seen.fetch_add(1, SeqCst) < times
+            {
+                true => conduct(it),
+                false => it.pass(),
+            }
         });
         count
     }
