@@ -307,6 +307,10 @@ impl Revert {
 impl Repair {
     pub fn run(&self, call: &mut Call) -> Result<()> {
         let node = &call.instance.node;
+        // The service derives cascades a little after their causes, and the script needs their rows.
+        if call.instance.watch.is_some() && node.failure().is_none() {
+            call.instance.settle()?;
+        }
         let (files, tmp) = (node.files.read_recursive(), node.dir.tmp());
         node.read(|view| {
             let selected = self.meant.find(call, view)?;
