@@ -143,6 +143,11 @@ impl Catalog {
         self.tables.values().filter(|state| state.has_rows())
     }
 
+    /// The table as it is now, unless it has lost its name, or another has taken that.
+    pub fn current(&self, table: &Table) -> Option<&Arc<TableState>> {
+        self.tables.get(table.name()).filter(|it| it.table.id == table.id)
+    }
+
     /// The table that an operator named.
     pub fn table(&self, name: &str) -> Result<&Arc<TableState>> {
         self.tables.get(name).filter(|state| state.has_rows()).ok_or_else(|| {

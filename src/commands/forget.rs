@@ -106,7 +106,7 @@ impl Erase {
             );
         }
         receipt(call, described("receipt", &plan), places, out_of_reach)?;
-        let found = counted(plan.asked - plan.unknown.len() as u64, "key");
+        let found = counted(plan.found(), "key");
         call.out.say(format!("Erased {found} of {}.", self.table))
     }
 
@@ -141,7 +141,7 @@ fn counts(plan: &Plan) -> [(&'static str, u64); 6] {
     let former = (plan.keys.named.len() + plan.keys.moved.len()) as u64 - plan.asked;
     [
         ("keys", plan.asked),
-        ("keys_found", plan.asked - plan.unknown.len() as u64),
+        ("keys_found", plan.found()),
         ("former_keys", former),
         ("versions", plan.versions),
         ("changes", plan.past.changes),

@@ -47,7 +47,7 @@ impl Node {
         let mut writer = self.writer()?;
         let catalog = self.catalog();
         let actions = actions.into_iter().filter_map(|(table, kind)| {
-            catalog.tables.get(table.name()).filter(|now| now.table.id == table.id)?;
+            catalog.current(table)?;
             Some(Action::on(table.name(), kind))
         });
         let operation = Operation { actions: actions.collect(), entry: None };

@@ -181,8 +181,7 @@ impl<'a> Selection<'a> {
             for link in lineage.former_names() {
                 let (giver, time) =
                     (lineage.members[link.giver.member], lineage.event(link.giver).event.time);
-                let state =
-                    view.catalog.tables.get(giver.name()).filter(|it| it.table.id == giver.id);
+                let state = view.catalog.current(giver);
                 let is_new = !self.tables.iter().any(|it| it.table.id == giver.id);
                 if let Some(state) = state.filter(|_| is_new && span.from <= time) {
                     self.tables.push(state);

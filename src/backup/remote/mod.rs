@@ -48,14 +48,7 @@ pub struct Remote {
 impl Remote {
     /// Reaches nothing yet. S3 takes the usual `AWS_*` variables, and then `options`.
     pub fn new(url: &str, options: &BTreeMap<String, Secret>) -> Result<Remote> {
-        // The HDFS client shares its connections across the process, so they must outlive any one user.
-        static SHARED: OnceLock<Arc<Runtime>> = OnceLock::new();
-        let own =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let runtime = match url.starts_with("hdfs:") {
-            true => Arc::clone(SHARED.get_or_init(|| Arc::new(own))),
-            false => Arc::new(own),
-        };
+        let runtime = runtime_for(url)?;
         let (store, kind, prefix): (Arc<dyn ObjectStore>, _, _) = match url.split_once("://") {
             Some(("s3" | "s3a", rest)) => {
                 let (bucket, prefix) = rest.split_once('/').unwrap_or((rest, ""));
@@ -383,6 +376,17 @@ impl Remote {
         let names = self.sizes(folder)?.into_keys().filter(|name| name != last);
         names.chain([last.into()]).try_for_each(|name| self.delete(&format!("{folder}/{name}")))
     }
+}
+
+fn runtime_for(url: &str) -> Result<Arc<Runtime>> {
+    // The HDFS client shares its connections across the process, so they must outlive any one user.
+    static SHARED: OnceLock<Arc<Runtime>> = OnceLock::new();
+    let is_hdfs = url.starts_with("hdfs:");
+    if let Some(shared) = SHARED.get().filter(|_| is_hdfs) {
+        return Ok(Arc::clone(shared));
+    }
+    let own = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    Ok(if is_hdfs { Arc::clone(SHARED.get_or_init(|| Arc::new(own))) } else { Arc::new(own) })
 }
 
 /// Hadoop takes `hdfs:/path`, which would pass for a local folder.

@@ -78,6 +78,11 @@ impl Plan {
         Ok(plan)
     }
 
+    /// How many of the keys that were asked for have any change.
+    pub fn found(&self) -> u64 {
+        self.asked - self.unknown.len() as u64
+    }
+
     pub fn names(&self) -> Vec<String> {
         names(&self.family)
     }
@@ -191,11 +196,7 @@ fn count_versions(
     let (named, mut starts) = (&family[0].table, BTreeSet::new());
     let givers = Vec::from_iter(view.catalog.kin(named).into_iter().map(|table| table.id));
     for (nth, state) in family.iter().enumerate() {
-        let has_name = view
-            .catalog
-            .tables
-            .get(state.table.name())
-            .is_some_and(|it| it.table.id == state.table.id);
+        let has_name = view.catalog.current(&state.table).is_some();
         if nth > 0 && !(has_name && state.has_rows()) {
             continue;
         }

@@ -51,8 +51,7 @@ pub fn check(config: &Config, catalog: &Catalog, family: &[Arc<TableState>]) -> 
                  changed; `zipper undo` the revert, and give it again with a condition on other columns"
             );
         }
-        let is_in_use = member.has_source()
-            && catalog.tables.get(name).is_some_and(|it| it.table.id == member.table.id);
+        let is_in_use = member.has_source() && catalog.current(&member.table).is_some();
         let lacks = |names: &[String], column: &String| {
             has(member, column) && !names.iter().any(|it| same_name(it, column))
         };

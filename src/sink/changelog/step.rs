@@ -57,9 +57,7 @@ impl<'a> Step<'a> {
     ) -> Result<Step<'a>> {
         let stored = view.catalog.ids();
         let mut all = [from, to].into_iter().flat_map(|it| it.tables.iter().chain(&it.givers));
-        let live = |table: &Table| {
-            view.catalog.tables.get(table.name()).filter(|it| it.table.id == table.id)
-        };
+        let live = |table: &Table| view.catalog.current(table);
         let is_gone = |table: &&Table| live(table).is_none();
         let gone = all.find(|table| !stored.contains(&table.id));
         if let Some(table) = gone.or(from.tables.iter().chain(&to.tables).find(is_gone)) {
