@@ -33,8 +33,8 @@ test-spark:
 lint:
 	$(RUN) scripts/lint
 
-# make bench BENCH="peers spark service stress revert erase cliffs scale"
-BENCH ?= peers service stress revert
+# make bench BENCH="peers spark service stress revert erase iceberg cliffs scale"
+BENCH ?= peers service stress revert iceberg
 bench:
 	ZIPPER_BENCH_PYTHON="$$(scripts/tool $(if $(filter spark,$(BENCH)),pyspark,python))" \
 		$(RUN) cargo bench --bench suite -- $(BENCH)

@@ -47,6 +47,14 @@ pub fn make_private_dir(dir: &Path) -> std::io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
+/// With all that is in it, if it is there.
+pub fn remove_dir(dir: &Path) -> Result<()> {
+    match dir.exists() {
+        true => fs::remove_dir_all(dir).with_context(|| format!("cannot remove {}", dir.display())),
+        false => Ok(()),
+    }
+}
+
 pub fn is_private(path: &Path) -> std::io::Result<bool> {
     Ok(fs::metadata(path)?.permissions().mode() & 0o077 == 0)
 }

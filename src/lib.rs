@@ -14,6 +14,7 @@ mod disk;
 pub mod engine;
 pub mod error;
 mod failpoint;
+mod https;
 pub mod ingest;
 pub mod model;
 pub mod ops;

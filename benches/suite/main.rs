@@ -1,8 +1,12 @@
 //! Benchmarks of the built binary. `cargo bench --bench suite -- PART...` runs the parts named:
-//! `reference` (the default), `peers`, `spark`, `service`, `stress`, `revert`, `erase`, `scale` and `cliffs`.
+//! `reference` (the default), `peers`, `spark`, `service`, `stress`, `revert`, `erase`, `iceberg`, `scale` and `cliffs`.
 
 mod bench;
+#[expect(dead_code, reason = "the faults are for tests")]
+#[path = "../../tests/common/catalog.rs"]
+mod catalog;
 mod erase;
+mod iceberg;
 mod peers;
 mod revert;
 mod service;
@@ -19,8 +23,12 @@ fn main() {
     let wanted = |part: &str| parts.iter().any(|asked| asked == part);
     let bench = Bench::new(env!("CARGO_BIN_EXE_zipper").into());
     // These have no use for the reference workload.
-    let apart: [(_, fn(&Bench)); 3] =
-        [("revert", revert::run), ("erase", erase::run), ("stress", stress::run)];
+    let apart: [(_, fn(&Bench)); 4] = [
+        ("revert", revert::run),
+        ("erase", erase::run),
+        ("iceberg", iceberg::run),
+        ("stress", stress::run),
+    ];
     apart.iter().filter(|(name, _)| wanted(name)).for_each(|(_, run)| run(&bench));
     if !parts.is_empty() && parts.iter().all(|part| apart.iter().any(|(name, _)| part == name)) {
         return;

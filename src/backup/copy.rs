@@ -251,7 +251,9 @@ impl Copy {
             bail!("the last upload to {} failed", self.remote.url);
         };
         // With both locks held, no write of this process is under way.
-        let is_ours = |name: &str| Ok(name.starts_with(&file_name("")));
+        let is_ours = |name: &str| {
+            Ok(name == "HEAD" || name.starts_with("deltas/") || name.starts_with("checkpoints/"))
+        };
         if let Err(error) = self.remote.remove_unfinished(is_ours) {
             tracing::warn!("{error}");
         }

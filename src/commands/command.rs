@@ -112,9 +112,10 @@ pub enum Command {
     /// Check that the open rows equal MySQL's, while both go on changing
     #[command(after_help = "Examples:\n  zipper audit shop.users\n  zipper audit --all --heal")]
     Audit(super::audit::Audit),
-    /// Write a table as Parquet files for Hive, Spark or Trino, and print its DDL
+    /// Write a table for Hive, Spark or Trino, as Parquet files or an Iceberg table
     #[command(after_help = "Examples:\n  zipper export shop.users --out /warehouse/users\n  \
-                            zipper export shop.users --out s3://bucket/users --as-of 2024-03-02")]
+                            zipper export shop.users --out s3://bucket/users --as-of 2024-03-02\n  \
+                            zipper export shop.users --file-format iceberg")]
     Export(super::export::Export),
     /// Take bad transactions out of the history, and keep all others
     #[command(

@@ -25,14 +25,14 @@ impl Export {
         ensure!(
             self.how.file_format.is_some() || !matches!(call.out.format, Format::Csv | Format::Tsv),
             "--format sets how the report is printed, not what kind of files are written\nhint: add \
-             --file-format csv, hive-text or parquet"
+             --file-format csv, hive-text, parquet or iceberg"
         );
         let catalog = call.instance.node.catalog();
         let states = self.tables.select(&catalog)?;
         states.iter().try_for_each(|state| {
             let mut how = self.how.clone();
             if !self.tables.is_one(&states) {
-                how.out = folder(&how.out, state.table.name())?;
+                how.out = how.out.map(|out| folder(&out, state.table.name())).transpose()?;
             }
             Export::one(call, state, &how)
         })
@@ -43,18 +43,33 @@ impl Export {
         let outcome = how.write(call.instance, state.table.name(), &call.instance.ending)?;
         outcome.notes.iter().try_for_each(|note| call.out.note(format!("note: {note}")))?;
         if call.out.format == Format::Table {
-            call.out.note(summary(&outcome))?;
+            let summary = summary(state.table.name(), how.as_of.is_some(), &outcome);
+            if outcome.registered_as.is_some() {
+                return call.out.say(summary);
+            }
+            call.out.note(summary)?;
             return call.out.say(outcome.statements.trim_end());
         }
-        let Outcome { manifest, location, statements, written, was_patched, .. } = outcome;
+        let Outcome {
+            publication,
+            rows,
+            partitions,
+            registered_as,
+            location,
+            statements,
+            written,
+            was_patched,
+            ..
+        } = outcome;
         call.out.fields(&[
             ("table", state.table.name().into()),
             ("location", location.into()),
-            ("rows", manifest.rows().into()),
-            ("partitions", (manifest.partitions.len() as u64).into()),
+            ("rows", rows.into()),
+            ("partitions", partitions.into()),
             ("partitions_written", written.into()),
             ("read", if was_patched { "changed keys" } else { "all keys" }.into()),
-            ("complete_through", Field::list(manifest.through())),
+            ("complete_through", Field::list(publication.through)),
+            ("registered_as", Field::list(registered_as)),
             ("statements", statements.into()),
         ])
     }

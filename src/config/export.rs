@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Deserializer, Serialize, de};
 
-use super::{Pattern, Period, Secret};
+use super::{CatalogOptions, CatalogUrl, Pattern, Period, Secret, WarehouseName};
 use crate::model::time::{Day, Moment};
 use crate::proto::Grain;
 
@@ -28,10 +28,14 @@ pub struct Export {
     pub dates_as_strings: bool,
     pub timestamps: Timestamps,
     pub compression: Codec,
-    /// How long a version on S3 or HDFS outlives its replacement.
+    /// How long a version, or an Iceberg snapshot, outlives its replacement.
     pub keep: Period,
     /// Passed to the object store's client.
     pub options: BTreeMap<String, Secret>,
+    pub catalog: Option<CatalogUrl>,
+    pub catalog_options: CatalogOptions,
+    /// A table's name in the warehouse, with `{database}` and `{table}` for the source's.
+    pub catalog_table: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
@@ -40,6 +44,7 @@ pub enum FileFormat {
     Parquet,
     Csv,
     HiveText,
+    Iceberg,
 }
 
 /// How Parquet holds them. Hive 2 and 3 read only the first way.
@@ -92,22 +97,66 @@ impl Default for Export {
             compression: Codec::Snappy,
             keep: hours(48),
             options: BTreeMap::new(),
+            catalog: None,
+            catalog_options: CatalogOptions::default(),
+            // The suffix keeps zipper off a warehouse table that has the source's name.
+            catalog_table: "{database}.{table}_zipper".into(),
         }
     }
 }
 
 impl Export {
+    /// Whether `run` publishes anything. An Iceberg catalog can choose the place.
+    pub fn is_scheduled(&self) -> bool {
+        self.url.is_some() || self.file_format == FileFormat::Iceberg
+    }
+
     /// Whether `run` publishes this table.
     pub fn covers(&self, table: &str) -> bool {
         let is_named = self.tables.iter().any(|pattern| pattern.matches(table));
-        self.url.is_some() && (is_named || self.tables.is_empty())
+        self.is_scheduled() && (is_named || self.tables.is_empty())
+    }
+
+    pub fn has_metastore(&self) -> bool {
+        matches!(self.catalog, Some(CatalogUrl::Metastore(_)))
+    }
+
+    pub fn name_of(&self, table: &str, is_snapshot: bool) -> WarehouseName {
+        let mut name = WarehouseName::of(&self.catalog_table, table);
+        if is_snapshot {
+            name.table =
+                format!("{}_snapshot", name.table.strip_suffix("_zipper").unwrap_or(&name.table));
+        }
+        name
+    }
+
+    fn check_catalog(&self) -> Result<()> {
+        ensure!(
+            self.file_format != FileFormat::Iceberg || self.catalog.is_some(),
+            "an Iceberg table needs a catalog\nhint: set export.catalog to thrift://HOST:9083 or https://HOST"
+        );
+        ensure!(
+            !(self.file_format == FileFormat::Csv && self.has_metastore() && self.url.is_some()),
+            "export.catalog cannot be told of CSV files, which Hive cannot read\nhint: set \
+             `file_format` to parquet, hive-text or iceberg"
+        );
+        let rest = self.catalog_table.replace("{database}", "d").replace("{table}", "t");
+        let parts = Vec::from_iter(rest.split('.'));
+        ensure!(
+            parts.len() == 2 && parts.iter().all(|it| !it.is_empty() && !it.contains(['{', '}'])),
+            "export.catalog_table is {:?}\nhint: give a database and a table, as in \
+             \"{{database}}.{{table}}_zipper\"",
+            self.catalog_table
+        );
+        self.catalog_options.check()
     }
 
     pub(super) fn check(&self) -> Result<()> {
+        self.check_catalog()?;
         ensure!(!self.every.0.is_zero(), "export.every must be longer than 0");
         ensure!(self.url.as_deref() != Some(""), "export.url is empty");
         ensure!(
-            self.url.is_some() || self.tables.is_empty(),
+            self.is_scheduled() || self.tables.is_empty(),
             "export.tables has no effect without export.url\nhint: set `url` to a directory or to \
              s3://bucket/prefix"
         );

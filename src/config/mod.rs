@@ -1,6 +1,7 @@
 //! The configuration file.
 
 mod access;
+mod catalog;
 mod changelog;
 mod export;
 mod kafka;
@@ -18,6 +19,7 @@ use std::time::Duration;
 use serde::Deserialize;
 
 pub use access::Access;
+pub use catalog::{CatalogOptions, CatalogUrl, WarehouseName};
 pub use changelog::Changelog;
 pub use export::{Codec, End, Export, FileFormat, Timestamps};
 pub use kafka::Kafka;

@@ -58,7 +58,7 @@ impl DataDir {
             dir.empty()?;
             fs::remove_file(dir.restoring())?;
         }
-        remove(&dir.tmp())?;
+        disk::remove_dir(&dir.tmp())?;
         for folder in FOLDERS {
             disk::make_private_dir(&root.join(folder)).with_context(|| cannot_open(root))?;
         }
@@ -118,6 +118,11 @@ impl DataDir {
         self.root.join("tmp")
     }
 
+    /// Where a table's rows are in its Iceberg files. It is made again when it is missing.
+    pub fn row_indexes(&self, table: &str) -> PathBuf {
+        self.root.join(format!("iceberg/{:016x}", xxhash_rust::xxh3::xxh3_64(table.as_bytes())))
+    }
+
     /// While this file exists, the directory counts as empty.
     pub fn restoring(&self) -> PathBuf {
         self.root.join("RESTORING")
@@ -134,7 +139,7 @@ impl DataDir {
     /// Removes the whole history.
     pub fn empty(&self) -> Result<()> {
         for folder in [self.deltas(), self.checkpoints()] {
-            remove(&folder)?;
+            disk::remove_dir(&folder)?;
             disk::make_private_dir(&folder)?;
         }
         self.remove_states(|_| true)
@@ -166,7 +171,7 @@ impl DataDir {
                 .and_then(|name| name.strip_prefix("state-"))
                 .is_some_and(|rest| rest.ends_with(".partial") || rest.parse::<u64>().is_ok());
             if ours && stale(&path) {
-                remove(&path)?;
+                disk::remove_dir(&path)?;
             }
         }
         Ok(())
@@ -175,11 +180,4 @@ impl DataDir {
 
 fn cannot_open(root: &Path) -> String {
     format!("cannot open the data directory {}", root.display())
-}
-
-fn remove(dir: &Path) -> Result<()> {
-    match dir.exists() {
-        true => fs::remove_dir_all(dir).with_context(|| format!("cannot remove {}", dir.display())),
-        false => Ok(()),
-    }
 }

@@ -14,13 +14,14 @@ use crate::model::time::{Day, Moment};
 use crate::progress::{counted, grouped};
 use crate::proto::Grain;
 use crate::read::{Cut, grain_of};
-use crate::sink::export::{Job, Outcome, target, threads};
+use crate::sink::export::{Destination, Folders, Iceberg, Job, Outcome, Registrar, threads};
 
-#[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 pub struct Exporting {
-    /// A directory, s3://bucket/prefix or hdfs://service/path. Several tables get a folder each there
+    /// A directory, s3://bucket/prefix or hdfs://service/path. Several tables get a folder each there.
+    /// An Iceberg table needs it only to be made elsewhere than its catalog says
     #[arg(long, value_name = "PATH", value_parser = absolute)]
-    pub out: String,
+    pub out: Option<String>,
     /// A plain snapshot: the rows at the end of this date, or at this instant
     #[arg(long, value_name = "T")]
     pub as_of: Option<Moment>,
@@ -30,6 +31,10 @@ pub struct Exporting {
     /// What kind of files to write [default: parquet]
     #[arg(long, value_name = "FORMAT")]
     pub file_format: Option<FileFormat>,
+    /// Point the table in the Hive metastore of `export.catalog` at this export
+    #[arg(long)]
+    #[serde(default)]
+    pub register: bool,
 }
 
 /// The command may run in `zipper run`, which has a working directory of its own.
@@ -54,6 +59,40 @@ pub fn folder(place: &str, table: &str) -> Result<String> {
 }
 
 impl Exporting {
+    /// Reaches nothing yet.
+    pub fn destination<'a>(
+        &self,
+        instance: &'a Instance,
+        table: &str,
+    ) -> Result<Box<dyn Destination + 'a>> {
+        let (node, settings, is_snapshot) =
+            (&instance.node, &instance.node.config.export, self.as_of.is_some());
+        if let Some(path) = self.out.as_ref().filter(|out| !out.contains("://")) {
+            ensure!(
+                !real_path(Path::new(path))?.starts_with(real_path(&node.dir.root)?),
+                "{path} is inside the data directory\nhint: export to a directory of its own"
+            );
+        }
+        let format = self.file_format.unwrap_or(settings.file_format);
+        if format == FileFormat::Iceberg {
+            let indexes = node.dir.row_indexes(table);
+            return Ok(Box::new(Iceberg::new(
+                settings,
+                table,
+                is_snapshot,
+                self.out.clone(),
+                indexes,
+            )?));
+        }
+        let out = self.out.as_ref().context("the export needs a place\nhint: add --out PATH")?;
+        ensure!(
+            !self.register || format != FileFormat::Csv,
+            "Hive cannot read CSV files, so they are not registered\nhint: choose --file-format parquet or hive-text"
+        );
+        let registrar = self.register.then(|| Registrar::new(settings, table, is_snapshot, out));
+        Ok(Box::new(Folders::new(out, table, settings, registrar.transpose()?)?))
+    }
+
     pub fn write(
         &self,
         instance: &Instance,
@@ -62,16 +101,10 @@ impl Exporting {
     ) -> Result<Outcome> {
         let (node, settings) = (&instance.node, &instance.node.config.export);
         grain_of(&*node.catalog().table_or_dropped(table)?, self.grain)?;
-        let mut target = target::at(&self.out, table, settings)?;
-        let (location, data_dir) = (target.location(), real_path(&node.dir.root)?);
-        ensure!(
-            !location.strip_prefix("file://").is_some_and(|to| Path::new(to).starts_with(data_dir)),
-            "{} is inside the data directory\nhint: export to a directory of its own",
-            self.out
-        );
+        let mut destination = self.destination(instance, table)?;
         let _turn = instance.exports.turn.lock();
         // The view is taken last, so that an export that had to wait never replaces a newer one.
-        let earlier = target.claim()?;
+        destination.claim()?;
         node.read(|view| {
             let state = &view.catalog.table_or_dropped(table)?;
             let by_day =
@@ -93,18 +126,19 @@ impl Exporting {
                 threads: threads(node.config.memory),
                 is_stopped,
             };
-            job.run(&mut *target, earlier)
+            destination.write(&job)
         })
     }
 }
 
-pub fn summary(Outcome { manifest, location, written, .. }: &Outcome) -> String {
-    let mut summary =
-        format!("exported {} of {} to {location}", counted(manifest.rows(), "row"), manifest.table);
-    if !manifest.is_snapshot {
-        let partitions = counted(manifest.partitions.len() as u64, "partition");
-        summary += &format!(", writing {} of {partitions}", grouped(*written));
+pub fn summary(table: &str, is_snapshot: bool, outcome: &Outcome) -> String {
+    let Outcome { rows, location, partitions, written, .. } = outcome;
+    let mut summary = format!("exported {} of {table} to {location}", counted(*rows, "row"));
+    summary.extend(outcome.registered_as.as_ref().map(|name| format!(" as {name}")));
+    if !is_snapshot {
+        summary +=
+            &format!(", writing {} of {}", grouped(*written), counted(*partitions, "partition"));
     }
-    summary.extend(manifest.through().map(|day| format!("; complete through {day}")));
+    summary.extend(outcome.publication.through.map(|day| format!("; complete through {day}")));
     summary
 }

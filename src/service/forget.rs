@@ -67,8 +67,9 @@ impl Instance {
         let tables = catalog.progress.cleanings.iter().flat_map(|cleaning| &cleaning.tables);
         for table in BTreeSet::from_iter(tables) {
             let place = go_on("rewriting the exports").and_then(|()| self.republish(table));
-            done =
-                done.and(place.map(|it| places.extend(it.map(|it| format!("the export in {it}")))));
+            done = done.and(
+                place.map(|it| places.extend(it.iter().map(|it| format!("the export in {it}")))),
+            );
         }
         done.and(self.send_changelog())?;
         places.extend(

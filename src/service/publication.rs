@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use crate::model::time::{Day, Micros};
-use crate::sink::export::{Basis, Manifest};
+use crate::model::time::Micros;
+use crate::sink::export::Publication;
 
 #[derive(Default)]
 pub struct Exports {
@@ -26,18 +26,4 @@ pub struct Record {
     /// Only an operation brings the next attempt forward of this.
     pub not_before: Instant,
     pub notes: Vec<String>,
-}
-
-#[derive(Clone)]
-pub struct Publication {
-    pub time: Micros,
-    pub through: Option<Day>,
-    pub basis: Basis,
-}
-
-impl From<&Manifest> for Publication {
-    fn from(manifest: &Manifest) -> Self {
-        let basis = manifest.basis.clone();
-        Publication { time: manifest.time(), through: manifest.through(), basis }
-    }
 }

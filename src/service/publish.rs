@@ -3,14 +3,15 @@
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::Instance;
 use super::export::{Exporting, folder, summary};
-use super::publication::{Publication, Record};
+use super::publication::Record;
 use crate::catalog::{Catalog, TableState};
+use crate::config::FileFormat;
 use crate::model::time::{Day, Micros, now};
-use crate::sink::export::{Basis, target};
+use crate::sink::export::{Basis, Outcome, Publication};
 
 const RETRY_AFTER: Duration = Duration::from_secs(30);
 
@@ -65,25 +66,24 @@ impl Instance {
         tables.filter(|state| self.node.config.export.covers(state.table.name()))
     }
 
-    fn export_place(&self, table: &str) -> Result<String> {
+    /// How `run` exports the table, or did before `export.tables` left it out.
+    fn schedule(&self, table: &str) -> Result<Exporting> {
         let settings = &self.node.config.export;
-        let url = settings.url.as_ref().filter(|_| settings.covers(table)).with_context(|| {
-            format!(
-                "{table} is not published\nhint: set `url` under [export], and if that has \
-                 `tables`, add it there"
-            )
-        })?;
-        folder(url, table)
+        let out = settings.url.as_ref().map(|url| folder(url, table)).transpose()?;
+        Ok(Exporting { out, register: settings.has_metastore(), ..Exporting::default() })
     }
 
     /// The service publishes each table as it starts, so it need not ask the store.
     fn publication(&self, table: &str) -> Result<Option<Publication>> {
-        let place = self.export_place(table)?;
+        ensure!(
+            self.node.config.export.covers(table),
+            "{table} is not published\nhint: set `url` under [export], and if that has `tables`, add it there"
+        );
         if self.watch.is_some() {
             return Ok(self.exports.records.lock().get(table).and_then(|r| r.published.clone()));
         }
-        let manifest = target::at(&place, table, &self.node.config.export)?.manifest()?;
-        Ok(manifest.as_ref().filter(|manifest| !manifest.is_snapshot).map(Publication::from))
+        let existing = self.schedule(table)?.destination(self, table)?.existing()?;
+        Ok(existing.and_then(|it| it.publication))
     }
 
     /// Publishes the tables whose turn has come. A failure is logged, and tried again later.
@@ -101,28 +101,41 @@ impl Instance {
         let (catalog, never) = (self.node.catalog(), AtomicBool::new(false));
         let mut done = Ok(());
         for state in self.published_tables(&catalog) {
-            done = done.and(self.publish(state, &never));
+            done = done.and(self.publish(state, &never).map(drop));
         }
         done
     }
 
-    /// Replaces a table's scheduled export at once, and returns its place if it has one.
-    pub(super) fn republish(&self, table: &str) -> Result<Option<String>> {
-        // It may have been published before `export.tables` left it out.
-        let Some(url) = &self.node.config.export.url else { return Ok(None) };
-        let (catalog, Ok(place)) = (self.node.catalog(), folder(url, table)) else {
-            return Ok(None);
-        };
-        let mut target = target::at(&place, table, &self.node.config.export)?;
+    /// Replaces a table's scheduled export and its Iceberg table at once, and returns their places.
+    pub(super) fn republish(&self, table: &str) -> Result<Vec<String>> {
         // An export that began earlier may still have the values.
-        drop(self.exports.turn.lock());
-        let state = target.manifest()?.and(catalog.table_or_dropped(table).ok());
-        if let Some(state) = &state {
-            self.publish_to(Ok(place.clone()), state, &AtomicBool::new(false))?;
-        }
-        // So may one that was cut short, even if it was the first.
-        let _turn = self.exports.turn.lock();
-        target.remove_others().map(|()| state.and(Some(place)))
+        let turn = self.exports.turn.lock();
+        crate::disk::remove_dir(&self.node.dir.row_indexes(table))?;
+        drop(turn);
+        let (settings, never) = (&self.node.config.export, AtomicBool::new(false));
+        let scheduled = self.schedule(table).ok().filter(|_| settings.is_scheduled());
+        let by_hand = (settings.catalog.is_some() && settings.file_format != FileFormat::Iceberg)
+            .then(|| Exporting { file_format: Some(FileFormat::Iceberg), ..Exporting::default() });
+        let replace = |how: Exporting| {
+            let mut destination = how.destination(self, table)?;
+            let outcome =
+                match destination.existing()?.zip(self.node.catalog().table_or_dropped(table).ok())
+                {
+                    Some((_, state)) if how.file_format.is_none() => {
+                        Some(self.publish(&state, &never)?)
+                    }
+                    Some((it, _)) => {
+                        Some(Exporting { grain: it.grain, ..how }.write(self, table, &never)?)
+                    }
+                    None => None,
+                };
+            // So may one that was cut short, even if it was the first.
+            let _turn = self.exports.turn.lock();
+            destination.remove_others().map(|()| outcome.map(|it| it.location))
+        };
+        // One that is out of reach does not keep the other waiting.
+        let places = Vec::from_iter(scheduled.into_iter().chain(by_hand).map(replace));
+        places.into_iter().filter_map(Result::transpose).collect()
     }
 
     fn is_due(&self, catalog: &Catalog, state: &TableState) -> bool {
@@ -139,21 +152,9 @@ impl Instance {
             && (record.problem.is_some() || record.published.as_ref().is_none_or(is_behind))
     }
 
-    fn publish(&self, state: &TableState, is_stopped: &AtomicBool) -> Result<()> {
-        self.publish_to(self.export_place(state.table.name()), state, is_stopped)
-    }
-
-    fn publish_to(
-        &self,
-        place: Result<String>,
-        state: &TableState,
-        is_stopped: &AtomicBool,
-    ) -> Result<()> {
+    fn publish(&self, state: &TableState, is_stopped: &AtomicBool) -> Result<Outcome> {
         let (table, began) = (state.table.name(), Instant::now());
-        let outcome = place.and_then(|out| {
-            let (as_of, grain, file_format) = Default::default();
-            Exporting { out, as_of, grain, file_format }.write(self, table, is_stopped)
-        });
+        let outcome = self.schedule(table).and_then(|how| how.write(self, table, is_stopped));
         let outcome = outcome.with_context(|| format!("cannot publish {table}"));
         let mut records = self.exports.records.lock();
         let record = records.entry(table.into()).or_insert_with(|| Record {
@@ -167,14 +168,14 @@ impl Instance {
         match &outcome {
             Ok(outcome) => {
                 if outcome.written > 0 || record.published.is_none() || record.problem.is_some() {
-                    tracing::info!("{}", summary(outcome).escape_debug());
+                    tracing::info!("{}", summary(table, false, outcome).escape_debug());
                 }
                 for note in outcome.notes.iter().filter(|note| !record.notes.contains(note)) {
                     tracing::warn!(table, note, "the export needs attention");
                 }
                 record.notes.clone_from(&outcome.notes);
-                (record.published, record.problem) = (Some((&outcome.manifest).into()), None);
-                record.operations = outcome.manifest.basis.operations;
+                (record.published, record.problem) = (Some(outcome.publication.clone()), None);
+                record.operations = outcome.publication.basis.operations;
                 // While old days complete one after another, ingestion keeps most of the time.
                 record.not_before = Instant::now() + began.elapsed() * 2;
             }
@@ -189,6 +190,6 @@ impl Instance {
                     Instant::now() + RETRY_AFTER.min(self.node.config.export.every.0);
             }
         }
-        outcome.map(drop)
+        outcome
     }
 }

@@ -2,3 +2,4 @@
 
 pub mod changelog;
 pub mod export;
+mod metastore;

@@ -1,6 +1,7 @@
 //! Drives the built binary in a directory of its own.
 #![allow(dead_code)]
 
+pub mod catalog;
 pub mod events;
 pub mod relay;
 pub mod s3;

@@ -1,4 +1,4 @@
-//! Exports, read back with DuckDB.
+//! Exports, read back with DuckDB and with Iceberg's library.
 
 #[path = "../common/mod.rs"]
 mod common;
@@ -7,13 +7,14 @@ mod columns;
 mod incremental;
 mod places;
 mod schedule;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::process::Command;
 
 use common::events::{debezium, story};
-use common::{Home, lines};
+use common::{Home, Ran, lines};
 use serde_json::{Value, json};
 
 /// Checks that DuckDB reads `rows` from an export, and returns the types that it found. `export`
@@ -31,6 +32,13 @@ fn duckdb_reads(home: &Home, export: &str, rows: &str) -> Option<Value> {
     let ran = command.stdin(File::open(home.path("expected.jsonl")).unwrap()).output().unwrap();
     assert!(ran.status.success(), "{}", String::from_utf8_lossy(&ran.stderr));
     Some(serde_json::from_slice(&ran.stdout).unwrap())
+}
+
+fn killed_at(home: &Home, step: u32, line: &str) -> bool {
+    let output = home.command(line).env("ZIPPER_KILL_AT", step.to_string()).output().unwrap();
+    let ran = Ran::from(output);
+    assert!(ran.status <= Some(0), "{}", ran.stderr);
+    ran.status.is_none()
 }
 
 fn query(home: &Home, arguments: &str) -> String {

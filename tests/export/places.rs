@@ -3,16 +3,8 @@
 use futures_util::TryStreamExt;
 use object_store::{ObjectStore, ObjectStoreExt};
 
-use super::common::Ran;
 use super::common::s3::{S3, block_on};
 use super::*;
-
-fn killed_at(home: &Home, step: u32, line: &str) -> bool {
-    let output = home.command(line).env("ZIPPER_KILL_AT", step.to_string()).output().unwrap();
-    let ran = Ran::from(output);
-    assert!(ran.status <= Some(0), "{}", ran.stderr);
-    ran.status.is_none()
-}
 
 #[test]
 fn a_path_that_holds_something_else_is_refused() {

@@ -5,7 +5,7 @@ use zipper::source::kafka::embedded::{Embedded, Publisher};
 use super::common::eventually;
 use super::*;
 
-fn broker() -> (Embedded, impl Fn(&[Value])) {
+pub fn broker() -> (Embedded, impl Fn(&[Value])) {
     let broker = Embedded::start().unwrap();
     broker.create_topic("cdc", 1).unwrap();
     let publisher = Publisher::new(broker.brokers(), "none").unwrap();
@@ -20,7 +20,7 @@ fn broker() -> (Embedded, impl Fn(&[Value])) {
     (broker, send)
 }
 
-fn export_status(home: &Home) -> Option<Value> {
+pub fn export_status(home: &Home) -> Option<Value> {
     home.rows("status").into_iter().find(|row| row["type"] == "export")
 }
 

@@ -1,5 +1,4 @@
-//! Writes a backup in a directory, which only its owner can read. The library's writer would leave
-//! that to the umask.
+//! Writes to a directory. The library's writer would leave it to the umask who can read a backup.
 //!
 //! A file is filled as `NAME#123`, which listings pass over, and takes its name once it is synced.
 
@@ -16,6 +15,7 @@ const ENTRIES: [&str; 3] = ["HEAD", "deltas", "checkpoints"];
 
 pub struct Directory {
     pub root: PathBuf,
+    pub is_private: bool,
 }
 
 impl Directory {
@@ -41,11 +41,12 @@ impl Directory {
         let folder = path.parent().unwrap_or(&self.root);
         self.make(folder)?;
         let staged = self.root.join(format!("{name}#{}", fastrand::u64(..)));
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&staged)?;
+        let mode = if self.is_private { 0o600 } else { 0o666 };
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&staged)?;
         let written = io::copy(&mut content, &mut file).and_then(|_| file.sync_all());
         // Some mounts of object stores upload a file only when it is closed.
         drop(file);
-        step("backup's file staged");
+        step("file staged in a directory");
         let published = written.and_then(|()| publish(&staged, &path));
         let _ = fs::remove_file(&staged);
         published.and_then(|()| disk::sync_dir(folder))
@@ -54,7 +55,7 @@ impl Directory {
     fn make(&self, folder: &Path) -> io::Result<()> {
         let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
         self.make(parent)?;
-        match folder.starts_with(&self.root) {
+        match self.is_private && folder.starts_with(&self.root) {
             true => disk::make_private_dir(folder)?,
             false => fs::create_dir_all(folder)?,
         }
@@ -84,16 +85,35 @@ impl Directory {
         Ok(())
     }
 
-    /// Removes the files that were still being filled. No write may be under way.
-    pub fn remove_staged(&self) -> io::Result<()> {
-        for folder in ["", "deltas", "checkpoints", "checkpoints/files"] {
-            for path in entries(&self.root.join(folder))? {
-                if staged_for(&path).is_some_and(|name| !folder.is_empty() || name == "HEAD") {
+    /// Removes the files that were still being filled, if `is_abandoned` says so of their names.
+    pub fn remove_staged(
+        &self,
+        is_abandoned: impl Fn(&str) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<()> {
+        let mut folders = vec![String::new()];
+        while let Some(folder) = folders.pop() {
+            for path in entries(&self.root.join(&folder))? {
+                let own = staged_for(&path).unwrap_or(name(&path));
+                if self.is_private && folder.is_empty() && !ENTRIES.contains(&own) {
+                    continue;
+                }
+                if path.is_dir() {
+                    folders.push(format!("{folder}{}/", name(&path)));
+                } else if staged_for(&path).is_some() && is_abandoned(&format!("{folder}{own}"))? {
                     fs::remove_file(path)?;
                 }
             }
         }
         Ok(())
+    }
+
+    /// The file `last` outlasts the others.
+    pub fn delete_folder(&self, folder: &str, last: &str) -> io::Result<()> {
+        let folder = self.root.join(folder);
+        for path in entries(&folder)?.iter().filter(|path| name(path) != last) {
+            if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
+        }
+        fs::remove_dir_all(folder)
     }
 }
 

@@ -183,23 +183,33 @@ impl Hdfs {
         self.is_private.store(true, Ordering::Relaxed);
     }
 
-    /// Removes a backup's files that were still being filled. An export's go with their version.
-    pub async fn remove_staged(&self) -> Result<()> {
-        let folders = ["", "/deltas", "/checkpoints", "/checkpoints/files"];
-        for folder in folders.iter().filter(|_| self.is_private.load(Ordering::Relaxed)) {
-            let files = match self
-                .answered(self.client.list_status(&format!("{}{folder}", self.root), false))
-                .await?
-            {
+    /// The path of each file that is still being filled, and the name from the root that it is to have.
+    pub async fn staged(&self) -> Result<Vec<(String, String)>> {
+        let (mut staged, mut folders) = (Vec::new(), vec![self.root.clone()]);
+        while let Some(folder) = folders.pop() {
+            let files = match self.answered(self.client.list_status(&folder, false)).await? {
                 Err(HdfsError::FileNotFound(_)) => continue,
                 listed => listed?,
             };
-            for file in files.iter().filter(|it| it.path.rsplit('/').next().is_some_and(is_staged))
-            {
-                self.answered(self.client.delete(&file.path, false)).await??;
+            for file in files {
+                let inside =
+                    file.path.strip_prefix(&self.root).unwrap_or_default().trim_start_matches('/');
+                let (within, name) = inside.split_at(inside.rfind('/').map_or(0, |at| at + 1));
+                // Beside a backup, other folders are someone else's.
+                let is_foreign = self.is_private.load(Ordering::Relaxed)
+                    && !["deltas", "checkpoints", "checkpoints/files"].contains(&inside);
+                if file.isdir && !is_foreign {
+                    folders.push(file.path.clone());
+                } else if let Some((name, _)) = name.rsplit_once(STAGED).filter(|_| is_staged(name))
+                {
+                    staged.push((
+                        file.path.clone(),
+                        format!("{within}{}", name.trim_start_matches('.')),
+                    ));
+                }
             }
         }
-        Ok(())
+        Ok(staged)
     }
 
     /// Whether it is open for writing, in which case the client would leave out its last block.
@@ -214,7 +224,8 @@ impl Hdfs {
         Ok(is_more && used.space_consumed.is_multiple_of(status.blocksize.unwrap_or(1)))
     }
 
-    pub async fn delete_folder(&self, folder: &Path) -> Result<()> {
-        Ok(self.answered(self.client.delete(&format!("/{folder}"), true)).await?.map(drop)?)
+    /// A file, or a folder with all that is in it.
+    pub async fn delete(&self, path: &str) -> Result<()> {
+        Ok(self.answered(self.client.delete(path, true)).await?.map(drop)?)
     }
 }

@@ -81,10 +81,20 @@ impl Remote {
                 let root = lexical(std::path::absolute(local.map_or(url, |(_, path)| path))?);
                 let prefix = Path::from_absolute_path(&root)?;
                 let store = LocalFileSystem::new().with_fsync(true);
-                (Arc::new(store), Kind::Directory(Directory { root }), prefix)
+                (Arc::new(store), Kind::Directory(Directory { root, is_private: true }), prefix)
             }
         };
         Ok(Remote { url: url.trim_end_matches('/').into(), store, kind, prefix, runtime })
+    }
+
+    /// For files that are made to be read, which in a directory follow the umask.
+    pub fn for_readers(url: &str, options: &BTreeMap<String, Secret>) -> Result<Remote> {
+        let mut remote = Remote::new(url, options)?;
+        if let Kind::Directory(directory) = &mut remote.kind {
+            directory.is_private = false;
+            remote.url = format!("file://{}", directory.root.display());
+        }
+        Ok(remote)
     }
 
     fn path(&self, name: &str) -> Path {
@@ -328,22 +338,24 @@ impl Remote {
         })
     }
 
-    /// Removes what killed writes left behind. On S3 that is the parts of those uploads that
-    /// `is_abandoned` knows by name. In a directory, no write may be under way.
+    /// Removes what killed writes left behind, if `is_abandoned` says so of the name that it was to have.
     pub fn remove_unfinished(&self, is_abandoned: impl Fn(&str) -> Result<bool>) -> Result<()> {
         let failed = |error: anyhow::Error, hint: &str| {
             anyhow!("cannot remove unfinished uploads from {}: {error}\nhint: {hint}", self.url)
         };
+        let not_ours = |error| failed(error, "give it to the user that runs zipper");
         let s3 = match &self.kind {
             Kind::S3(s3) => s3,
             Kind::Hdfs(hdfs) => {
-                let removed = self.runtime.block_on(hdfs.remove_staged());
-                return removed
-                    .map_err(|error| failed(error, "give it to the user that runs zipper"));
+                for (path, name) in self.runtime.block_on(hdfs.staged()).map_err(not_ours)? {
+                    if is_abandoned(&name)? {
+                        self.runtime.block_on(hdfs.delete(&path)).map_err(not_ours)?;
+                    }
+                }
+                return Ok(());
             }
             Kind::Directory(directory) => {
-                let hint = "give it to the user that runs zipper";
-                return directory.remove_staged().map_err(|error| failed(error.into(), hint));
+                return directory.remove_staged(is_abandoned).map_err(not_ours);
             }
         };
         let hint = "the credentials need s3:ListBucketMultipartUploads and s3:AbortMultipartUpload";
@@ -370,11 +382,20 @@ impl Remote {
 
     /// Deletes all that is in a folder. The object `last` outlasts the others.
     pub fn delete_folder(&self, folder: &str, last: &str) -> Result<()> {
-        if let Kind::Hdfs(hdfs) = &self.kind {
-            return self.run("delete", folder, hdfs.delete_folder(&self.path(folder)));
+        match &self.kind {
+            Kind::Hdfs(hdfs) => {
+                self.run("delete", folder, hdfs.delete(&format!("/{}", self.path(folder))))
+            }
+            Kind::Directory(directory) => {
+                self.run("delete", folder, async { Ok(directory.delete_folder(folder, last)?) })
+            }
+            Kind::S3(_) => {
+                let names = self.sizes(folder)?.into_keys().filter(|name| name != last);
+                names
+                    .chain([last.into()])
+                    .try_for_each(|name| self.delete(&format!("{folder}/{name}")))
+            }
         }
-        let names = self.sizes(folder)?.into_keys().filter(|name| name != last);
-        names.chain([last.into()]).try_for_each(|name| self.delete(&format!("{folder}/{name}")))
     }
 }
 

@@ -10,10 +10,9 @@ use std::io::Read;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
 use parking_lot::Mutex;
+use reqwest::StatusCode;
 use reqwest::blocking::Client;
-use reqwest::{Certificate, StatusCode, redirect};
 use serde_json::Value;
 use url::Url;
 
@@ -184,20 +183,12 @@ impl Registry {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
+        let builder = crate::https::client(
+            self.settings.url.scheme() == "https",
+            self.settings.ca_file.as_deref(),
+        )?;
         // On a new connection, a balancer can send the next try to another node.
-        let builder = Client::builder().pool_max_idle_per_host(0);
-        let mut builder = builder.no_proxy().redirect(redirect::Policy::none());
-        if let Some(path) = &self.settings.ca_file {
-            let place = || format!("cannot use the ca_file {}", path.display());
-            let pem = std::fs::read(path).with_context(place)?;
-            let certificates = Certificate::from_pem_bundle(&pem).with_context(place)?;
-            ensure!(!certificates.is_empty(), "{}: it holds no PEM certificate", place());
-            builder = builder.tls_certs_only(certificates);
-        } else if self.settings.url.scheme() == "http" {
-            // A small container may have no system certificates to load.
-            builder = builder.tls_certs_only([]);
-        }
-        let client = builder.build()?;
+        let client = builder.pool_max_idle_per_host(0).build()?;
         Ok(self.client.get_or_init(|| client))
     }
 }

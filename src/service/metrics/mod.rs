@@ -118,7 +118,7 @@ fn copies(sheet: &Sheet, instance: &Instance) -> Result<()> {
         sheet.flag("backup_failing", "1 if the last upload failed.", failing)?;
     }
     let export = &instance.node.config.export;
-    if export.url.is_some() {
+    if export.is_scheduled() {
         let tables = instance.export_status();
         let lag = tables.iter().map(|table| table.lag).max().unwrap_or(0);
         let help = "The age of the oldest export whose table has changed since.";

@@ -4,20 +4,20 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical, ZstdLevel};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::column::writer::{ColumnWriter, ColumnWriterImpl};
 use parquet::data_type::{ByteArray, DataType, Int96};
-use parquet::file::metadata::KeyValue;
+use parquet::file::metadata::{KeyValue, RowGroupMetaData};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
-use parquet::file::reader::RowGroupReader;
+use parquet::file::reader::{FileReader, RowGroupReader, SerializedFileReader};
 use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::Type;
+use parquet::schema::types::{BasicTypeInfo, Type};
 
-use super::layout::{ExportColumn, Layout};
-use super::shape::{Shape, pack_bytes};
+use super::layout::ExportColumn;
+use super::shape::{Shape, pack_bytes, unpack_decimal};
 use crate::config::{Codec, Timestamps};
 use crate::model::time::{DAY, Micros};
 
@@ -45,6 +45,13 @@ fn int96(time: Micros) -> Int96 {
     packed
 }
 
+pub fn compression(codec: Codec) -> Compression {
+    match codec {
+        Codec::Snappy => Compression::SNAPPY,
+        Codec::Zstd => Compression::ZSTD(ZstdLevel::default()),
+    }
+}
+
 /// Some rows of one column.
 pub struct Cells {
     width: Option<usize>,
@@ -68,17 +75,6 @@ impl Cells {
     }
 }
 
-/// The bytes that the first of `values` takes.
-#[inline]
-fn length(width: Option<usize>, values: &[u8]) -> usize {
-    width.unwrap_or_else(|| 4 + u32::from_le_bytes(array(values)) as usize)
-}
-
-#[inline]
-fn array<const N: usize>(values: &[u8]) -> [u8; N] {
-    *values.first_chunk().expect("rows are encoded by the layout that reads them")
-}
-
 pub struct ParquetWriter<'a> {
     file: SerializedFileWriter<File>,
     cells: &'a mut [Cells],
@@ -89,23 +85,21 @@ pub struct ParquetWriter<'a> {
 }
 
 impl<'a> ParquetWriter<'a> {
-    /// `cells` are those of the layout's columns. `finish` leaves them empty, with their room for the next file.
+    /// `cells` are those of the columns. `finish` leaves them empty, with their room for the next file.
     pub fn new(
         file: File,
-        Layout { columns, settings, .. }: &Layout,
+        columns: &[ExportColumn],
+        (timestamps, codec): (Timestamps, Codec),
         cells: &'a mut [Cells],
         budget: usize,
     ) -> Result<Self> {
-        let fields = columns.iter().map(|column| field(column, settings.timestamps).map(Arc::new));
+        let fields = columns.iter().map(|column| field(column, timestamps).map(Arc::new));
         let fields = fields.collect::<Result<_>>()?;
         let schema = Type::group_type_builder("schema").with_fields(fields).build()?;
         let calendar = CALENDAR.map(|(key, value)| KeyValue::new(key.into(), value.to_owned()));
         let properties = WriterProperties::builder()
             .set_key_value_metadata(Some(calendar.into()))
-            .set_compression(match settings.compression {
-                Codec::Snappy => Compression::SNAPPY,
-                Codec::Zstd => Compression::ZSTD(ZstdLevel::try_new(1)?),
-            })
+            .set_compression(compression(codec))
             .set_statistics_enabled(EnabledStatistics::Chunk)
             // A column with many distinct values then gives up on its dictionary early.
             .set_dictionary_page_size_limit(32 << 10);
@@ -131,7 +125,7 @@ impl<'a> ParquetWriter<'a> {
                     (0, _) => rest,
                     (_, Some(4)) => cells.take(rest, 4),
                     (_, Some(8)) => cells.take(rest, 8),
-                    (_, width) => cells.take(rest, length(width, rest)),
+                    (_, width) => cells.take(rest, Shape::length(width, rest)),
                 };
             }
             self.rows += 1;
@@ -171,13 +165,14 @@ impl<'a> ParquetWriter<'a> {
         Ok(group.close().map(drop)?)
     }
 
-    pub fn finish(mut self) -> Result<File> {
+    pub fn finish(mut self) -> Result<(File, Vec<RowGroupMetaData>)> {
         if self.rows > 0 {
             self.end_group()?;
         }
+        let groups = self.file.flushed_row_groups().to_vec();
         let mut file = self.file.into_inner()?;
         declare_type_order(&mut file, self.cells.len())?;
-        Ok(file)
+        Ok((file, groups))
     }
 }
 
@@ -220,7 +215,7 @@ impl Source<'_> {
         self.in_batches(to, |count, batch| {
             batch.extend((0..count).map(|_| {
                 let start = end;
-                end += length(self.cells.width, &self.values[start..]);
+                end += Shape::length(self.cells.width, &self.values[start..]);
                 value(start, end)
             }));
         })
@@ -276,44 +271,68 @@ fn field(
     Ok(field.with_id(id.map(|id| id as i32)).build()?)
 }
 
-/// Gives each row of a row group that was written with this layout, encoded as it was then.
+/// Gives each row of a file, encoded for these columns. As in Iceberg, one is found by its id if it has
+/// one, may have been narrower, and is NULL if the file lacks it.
 pub fn read(
-    group: &dyn RowGroupReader,
-    Layout { columns, settings, .. }: &Layout,
+    file: File,
+    columns: &[ExportColumn],
     mut visit: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    let stored = group.metadata().schema_descr().root_schema().get_fields();
-    let expected =
-        columns.iter().map(|it| field(it, settings.timestamps)).collect::<Result<Vec<_>>>()?;
-    ensure!(stored.iter().map(Arc::as_ref).eq(&expected), "a file has other columns");
+    let file = SerializedFileReader::new(file)?;
+    (0..file.num_row_groups())
+        .try_for_each(|group| read_group(&*file.get_row_group(group)?, columns, &mut visit))
+}
+
+fn read_group(
+    group: &dyn RowGroupReader,
+    columns: &[ExportColumn],
+    mut visit: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    use ColumnReader::*;
+    let (stored, rows) =
+        (group.metadata().schema_descr().columns(), group.metadata().num_rows() as usize);
     let mut all = Cells::of(columns);
-    for (index, cells) in all.iter_mut().enumerate() {
-        match group.get_column_reader(index)? {
-            ColumnReader::Int32ColumnReader(from) => {
-                fill(cells, from, |value, out| out.extend(value.to_le_bytes()))
+    for (column, cells) in columns.iter().zip(&mut all) {
+        let is_it = |it: &BasicTypeInfo| match column.id {
+            Some(id) => it.has_id() && it.id() == id as i32,
+            None => it.name() == column.name,
+        };
+        let Some(index) = stored.iter().position(|it| is_it(it.self_type().get_basic_info()))
+        else {
+            cells.levels.resize(rows, 0);
+            continue;
+        };
+        match (group.get_column_reader(index)?, cells.width) {
+            (Int32ColumnReader(from), Some(4)) => {
+                fill(cells, from, |it, out| out.extend(it.to_le_bytes()))
             }
-            ColumnReader::Int64ColumnReader(from) => {
-                fill(cells, from, |value, out| out.extend(value.to_le_bytes()))
+            (Int32ColumnReader(from), Some(8)) => {
+                fill(cells, from, |&it, out| out.extend(i64::from(it).to_le_bytes()))
             }
-            ColumnReader::Int96ColumnReader(from) => {
-                fill(cells, from, |value, out| out.extend(value.to_micros().to_le_bytes()))
+            (Int64ColumnReader(from), Some(8)) => {
+                fill(cells, from, |it, out| out.extend(it.to_le_bytes()))
             }
-            ColumnReader::FloatColumnReader(from) => {
-                fill(cells, from, |value, out| out.extend(value.to_le_bytes()))
+            (Int96ColumnReader(from), Some(8)) => {
+                fill(cells, from, |it, out| out.extend(it.to_micros().to_le_bytes()))
             }
-            ColumnReader::DoubleColumnReader(from) => {
-                fill(cells, from, |value, out| out.extend(value.to_le_bytes()))
+            (FloatColumnReader(from), Some(4)) => {
+                fill(cells, from, |it, out| out.extend(it.to_le_bytes()))
             }
-            ColumnReader::ByteArrayColumnReader(from) => {
-                fill(cells, from, |value, out| pack_bytes(value.data(), out))
+            (FloatColumnReader(from), Some(8)) => {
+                fill(cells, from, |&it, out| out.extend(f64::from(it).to_le_bytes()))
             }
-            ColumnReader::FixedLenByteArrayColumnReader(from) => {
-                fill(cells, from, |value, out| out.extend_from_slice(value.data()))
+            (DoubleColumnReader(from), Some(8)) => {
+                fill(cells, from, |it, out| out.extend(it.to_le_bytes()))
             }
-            _ => unreachable!("`field` gives no other type"),
+            (ByteArrayColumnReader(from), None) => {
+                fill(cells, from, |it, out| pack_bytes(it.data(), out))
+            }
+            (FixedLenByteArrayColumnReader(from), Some(width)) => fill(cells, from, |it, out| {
+                out.extend_from_slice(&unpack_decimal(it.data()).to_be_bytes()[16 - width..]);
+            }),
+            _ => bail!("a file has another type for {}", column.name),
         }?;
     }
-    let rows = group.metadata().num_rows() as usize;
     ensure!(all.iter().all(|cells| cells.levels.len() == rows), "a file's columns are uneven");
     let mut rests: Vec<&[u8]> = all.iter().map(|cells| &cells.values[..]).collect();
     let mut row = Vec::new();
@@ -323,7 +342,7 @@ pub fn read(
             row.push(u8::from(cells.levels[index] == 1));
             if cells.levels[index] == 1 {
                 let value;
-                (value, *rest) = rest.split_at(length(cells.width, rest));
+                (value, *rest) = rest.split_at(Shape::length(cells.width, rest));
                 row.extend_from_slice(value);
             }
         }

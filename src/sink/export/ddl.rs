@@ -2,7 +2,7 @@
 
 use super::layout::{ExportColumn, Layout};
 use super::manifest::Manifest;
-use crate::config::FileFormat;
+use crate::config::{FileFormat, WarehouseName};
 
 const HIVE_TEXT: &str = r"ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe'
 WITH SERDEPROPERTIES ('field.delim' = '\001', 'escape.delim' = '\\', 'serialization.escape.crlf' = 'true')
@@ -14,10 +14,9 @@ OPTIONS ('header' = 'true', 'multiLine' = 'true', 'escape' = '"', 'nullValue' = 
 
 /// They can be run again after each export. `moves` is whether each export has a new `location`.
 pub fn statements(layout: &Layout, manifest: &Manifest, location: &str, moves: bool) -> String {
-    let (database, name) = manifest.table.split_once('.').unwrap_or(("default", &manifest.table));
-    // The suffix keeps these statements off a warehouse table that has the source's name.
-    let suffix = if manifest.is_snapshot { "snapshot" } else { "zipper" };
-    let table = format!("{}.{}", quoted(database), quoted(&format!("{name}_{suffix}")));
+    let WarehouseName { database, table } =
+        &layout.settings.name_of(&manifest.table, manifest.is_snapshot);
+    let table = format!("{}.{}", quoted(database), quoted(table));
     let mut statements = vec![
         format!("CREATE DATABASE IF NOT EXISTS {}", quoted(database)),
         create(layout, &table, location),
@@ -65,7 +64,9 @@ fn create(layout: &Layout, table: &str, location: &str) -> String {
     let partitioned =
         layout.partition.as_ref().map(|by| format!("PARTITIONED BY ({})", declare(by)));
     let clauses = match layout.format {
-        FileFormat::Parquet => [partitioned, Some("STORED AS PARQUET".into())],
+        FileFormat::Parquet | FileFormat::Iceberg => {
+            [partitioned, Some("STORED AS PARQUET".into())]
+        }
         FileFormat::HiveText => [partitioned, Some(HIVE_TEXT.into())],
         FileFormat::Csv => [Some(CSV.into()), partitioned],
     };

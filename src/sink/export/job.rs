@@ -28,6 +28,11 @@ pub struct Job<'a> {
 }
 
 impl Job<'_> {
+    /// What one thread may hold of one thing, such as a row group.
+    pub(super) fn thread_memory(&self) -> usize {
+        self.memory / 16 / self.threads
+    }
+
     #[inline]
     pub(super) fn go_on(&self) -> Result<()> {
         ensure!(

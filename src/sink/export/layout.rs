@@ -1,25 +1,25 @@
-//! How a table's versions become an export's columns, rows and partitions.
-
-use std::fmt::Write;
+//! How a table's versions become an export's columns and partitions.
 
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::identity::Identity;
 use super::job::Job;
-use super::shape::{Shape, ladder, pack_bytes};
-use super::text;
+use super::shape::{Shape, ladder};
 use crate::catalog::columns::ids::ids;
-use crate::config::{End, Export, FileFormat};
-use crate::model::row::Row;
+use crate::config::{Export, FileFormat};
 use crate::model::sql_type::Family;
-use crate::model::time::{DAY, Day, Utc};
-use crate::model::value::Value;
+use crate::model::time::Day;
 use crate::proto::Grain;
 use crate::zip::table_view::TableView;
-use crate::zip::versions::{Life, Tick};
+use crate::zip::versions::Tick;
 
 /// A partition is known by the day in its name. A snapshot has the open one alone.
 pub type Part = i32;
+
+/// In an Iceberg table the added columns have ids too, from here on.
+const ADDED: u32 = 1 << 30;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExportColumn {
@@ -39,7 +39,10 @@ pub struct ExportColumn {
 pub struct Layout<'a> {
     pub table_view: &'a TableView,
     pub grain: Grain,
+    /// That of the files, so never Iceberg.
     pub format: FileFormat,
+    /// Then no column is left to the folders' names.
+    pub is_iceberg: bool,
     /// What the files hold: the source's columns, and then the added ones.
     pub columns: Vec<ExportColumn>,
     /// The column that the folders' names hold.
@@ -47,7 +50,7 @@ pub struct Layout<'a> {
     pub as_of: Option<Tick>,
     pub settings: &'a Export,
     /// One for each of the source's columns.
-    ladders: Vec<Vec<Shape>>,
+    pub ladders: Vec<Vec<Shape>>,
     /// The names that added columns should have had, and those that they got.
     renamed: Vec<(String, String)>,
 }
@@ -55,7 +58,7 @@ pub struct Layout<'a> {
 impl<'a> Layout<'a> {
     /// If `keeps_types`, a column starts with the type it has in `earlier`, so that the warehouse's
     /// DDL stays valid.
-    pub fn new(job: &Job<'a>, earlier: &[ExportColumn], keeps_types: bool) -> Layout<'a> {
+    pub fn new(job: &Job<'a>, earlier: &[ExportColumn], keeps_types: bool) -> Result<Layout<'a>> {
         let (table_view, settings) = (job.state.reading(), job.settings);
         let (mut columns, mut ladders, mut renamed) = (Vec::new(), Vec::new(), Vec::new());
         let earlier = earlier.iter().filter(|old| !old.added);
@@ -69,6 +72,11 @@ impl<'a> Layout<'a> {
             let sql_type = |old: &ExportColumn| old.source_type.as_ref()?.parse().ok();
             sources.extend(earlier.clone().map(|old| (old.name.clone(), old.id, sql_type(old))));
         }
+        ensure!(
+            !sources.is_empty(),
+            "{} has no row yet, so its columns are not known\nhint: export it once it has one, or after `zipper resume` if it is held",
+            job.state.table.name()
+        );
         for (name, id, sql_type) in sources {
             let mut ladder = ladder(sql_type.as_ref(), settings.dates_as_strings);
             if job.format == FileFormat::Csv {
@@ -90,6 +98,7 @@ impl<'a> Layout<'a> {
             ladders.push(ladder);
         }
         let dated = |shape| if settings.dates_as_strings { Shape::Text } else { shape };
+        let (is_iceberg, mut added_ids) = (job.format == FileFormat::Iceberg, ADDED..);
         let mut add = |set: Option<&str>, usual: &str, shape: Shape| {
             let wanted = set.unwrap_or(usual);
             let mut name = wanted.to_owned();
@@ -99,7 +108,7 @@ impl<'a> Layout<'a> {
             renamed.extend((name != wanted).then(|| (wanted.to_owned(), name.clone())));
             columns.push(ExportColumn {
                 name,
-                id: None,
+                id: added_ids.next().filter(|_| is_iceberg),
                 source_type: None,
                 shape,
                 mixed: false,
@@ -117,12 +126,35 @@ impl<'a> Layout<'a> {
                 add(start, "valid_from", dated(Shape::Timestamp));
                 add(end, "valid_to", dated(Shape::Timestamp));
                 add(settings.seq_column.as_deref(), "valid_seq", Shape::BigInt);
-                add(None, &format!("{}_date", end.unwrap_or("valid_to")), dated(Shape::Date));
+                if !is_iceberg {
+                    add(None, &format!("{}_date", end.unwrap_or("valid_to")), dated(Shape::Date));
+                }
             }
         }
-        let partition = columns.pop_if(|_| job.as_of.is_none());
-        let Job { grain, format, as_of, .. } = *job;
-        Layout { table_view, grain, format, columns, partition, as_of, settings, ladders, renamed }
+        let partition = columns.pop_if(|_| job.as_of.is_none() && !is_iceberg);
+        let Job { grain, as_of, .. } = *job;
+        let format = if is_iceberg { FileFormat::Parquet } else { job.format };
+        Ok(Layout {
+            table_view,
+            grain,
+            format,
+            is_iceberg,
+            columns,
+            partition,
+            as_of,
+            settings,
+            ladders,
+            renamed,
+        })
+    }
+
+    /// Where the column that ends a version is, in an Iceberg table of the history.
+    pub fn end_column(&self) -> Option<usize> {
+        self.as_of.is_none().then_some(self.ladders.len() + 1)
+    }
+
+    pub fn identity(&self) -> Identity {
+        Identity::new(self.columns.iter().map(|it| (it.id.unwrap_or_default(), it.shape)))
     }
 
     pub fn open_part(&self) -> Part {
@@ -134,12 +166,12 @@ impl<'a> Layout<'a> {
     }
 
     /// Two exports that agree in this give equal rows equal bytes.
-    pub fn describe(&self) -> String {
+    pub fn hash(&self) -> u64 {
         let columns = self.columns.iter().chain(&self.partition);
         let columns: Vec<_> =
             columns.map(|column| (&column.name, column.id, column.shape)).collect();
         let Export { open_end, end, .. } = self.settings;
-        format!("{:?}", (columns, self.format, self.grain, open_end.day, end))
+        xxh3_64(format!("{:?}", (columns, self.format, self.grain, open_end.day, end)).as_bytes())
     }
 
     /// Takes on the types that an encoder found a need for, and says whether any is new.
@@ -185,121 +217,6 @@ impl<'a> Layout<'a> {
 /// What one column's values have turned out to need.
 #[derive(Clone, Copy)]
 pub struct Finding {
-    shape: Shape,
-    has_numbers_as_text: bool,
-}
-
-/// Encodes versions one at a time: as a line of text, or for Parquet as each column's definition
-/// level followed by its value. Aligned, so that two threads never write to one cache line.
-#[repr(align(128))]
-pub struct Encoder<'a> {
-    layout: &'a Layout<'a>,
-    pub findings: Vec<Finding>,
-    /// Once a value has not fitted, the rows are of no use, and only the findings count.
-    pub has_widened: bool,
-    pub row: Vec<u8>,
-    unused: Vec<u8>,
-    added: String,
-}
-
-impl<'a> Encoder<'a> {
-    pub fn new(layout: &'a Layout) -> Self {
-        let finding =
-            |column: &ExportColumn| Finding { shape: column.shape, has_numbers_as_text: false };
-        let findings = layout.columns.iter().map(finding).collect();
-        let (row, unused, added) = Default::default();
-        Encoder { layout, findings, has_widened: false, row, unused, added }
-    }
-
-    /// Leaves the version in `row`, and returns its partition. `None` if the export leaves it out.
-    pub fn encode(&mut self, life: Life, row: &Row) -> Result<Option<Part>> {
-        let layout = self.layout;
-        if layout.as_of.is_some_and(|tick| !life.holds_at(tick)) {
-            return Ok(None);
-        }
-        ensure!(
-            !layout.table_view.columns.shown.is_empty(),
-            "every column of the table is in `exclude`\nhint: take its key columns out of that"
-        );
-        self.row.clear();
-        let is_parquet = layout.format == FileFormat::Parquet;
-        for (index, &id) in layout.table_view.columns.shown.iter().enumerate() {
-            let shape = self.findings[index].shape;
-            if !is_parquet || shape.pack_common(row.bytes(id), &mut self.row).is_none() {
-                self.source_value(index, row.get(id));
-            }
-        }
-        let part = match layout.as_of {
-            Some(_) => layout.open_part(),
-            None => self.life(life)?,
-        };
-        if layout.format != FileFormat::Parquet {
-            self.row.pop();
-            self.row.push(b'\n');
-        }
-        Ok(Some(part))
-    }
-
-    fn source_value(&mut self, index: usize, value: Value) {
-        let (format, finding) = (self.layout.format, &mut self.findings[index]);
-        let is_null = value.is_null();
-        let packed = if format == FileFormat::Parquet {
-            self.row.push(u8::from(!is_null));
-            &mut self.row
-        } else {
-            text::field(format, finding.shape, (!is_null).then_some(value.text), &mut self.row);
-            self.unused.clear();
-            &mut self.unused
-        };
-        while !is_null && finding.shape.pack(value, packed).is_none() {
-            let mut wider = self.layout.ladders[index].iter().skip_while(|&&s| s != finding.shape);
-            finding.shape = wider.nth(1).copied().unwrap_or(Shape::Text);
-            self.has_widened = true;
-        }
-        finding.has_numbers_as_text |= finding.shape == Shape::Text && value.is_number();
-    }
-
-    fn life(&mut self, life: Life) -> Result<Part> {
-        let Layout { table_view, grain, settings, .. } = self.layout;
-        let (first, open) = (self.layout.ladders.len(), settings.open_end.day);
-        let day = |tick: Tick| match grain {
-            Grain::Day => Day(tick as i32),
-            Grain::Change => table_view.zone.day_of(tick),
-        };
-        let back = i32::from(*grain == Grain::Day && settings.end == End::Inclusive);
-        let end = life.end.map(|end| Day(day(end).0 - back));
-        let latest = end.unwrap_or_else(|| day(life.start));
-        ensure!(
-            latest < open,
-            "a version is dated {latest}, which is not before the open end date {open}\nhint: set \
-             a later `open_end` under [export]"
-        );
-        match grain {
-            Grain::Day => {
-                self.added_value(first, &day(life.start).0.to_le_bytes(), day(life.start))
-            }
-            Grain::Change => {
-                let to = life.end.unwrap_or(i64::from(open.0) * DAY);
-                self.added_value(first, &life.start.to_le_bytes(), Utc(life.start));
-                self.added_value(first + 1, &to.to_le_bytes(), Utc(to));
-                self.added_value(first + 2, &life.seq.to_le_bytes(), life.seq);
-            }
-        }
-        Ok(end.unwrap_or(open).0)
-    }
-
-    fn added_value(&mut self, index: usize, packed: &[u8], printed: impl std::fmt::Display) {
-        let (format, shape) = (self.layout.format, self.layout.columns[index].shape);
-        self.row.extend((format == FileFormat::Parquet).then_some(1));
-        if format == FileFormat::Parquet && shape != Shape::Text {
-            return self.row.extend_from_slice(packed);
-        }
-        self.added.clear();
-        // Writing to a string cannot fail.
-        let _ = write!(self.added, "{printed}");
-        match format {
-            FileFormat::Parquet => pack_bytes(self.added.as_bytes(), &mut self.row),
-            _ => text::field(format, shape, Some(&self.added), &mut self.row),
-        }
-    }
+    pub shape: Shape,
+    pub has_numbers_as_text: bool,
 }

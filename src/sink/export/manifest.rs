@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::layout::{ExportColumn, Part};
 use super::spool::Digest;
 use crate::catalog::{Catalog, TableState};
-use crate::model::time::{Day, Micros, Moment};
+use crate::model::time::{Day, Moment};
 use crate::proto::Table;
 
 pub const MANIFEST: &str = "_manifest.json";
@@ -33,7 +33,7 @@ pub struct Manifest {
     pub complete_through: Option<Moment>,
     pub is_snapshot: bool,
     pub basis: Basis,
-    /// Hashes of the settings that choose column types, and of `Layout::describe`.
+    /// Hashes of the settings that choose column types, and of `Layout::hash`.
     pub typing: u64,
     pub layout: u64,
     pub columns: Vec<ExportColumn>,
@@ -134,10 +134,6 @@ impl Manifest {
 
     pub fn rows(&self) -> u64 {
         self.partitions.values().map(|partition| partition.digest.rows).sum()
-    }
-
-    pub fn time(&self) -> Micros {
-        self.exported_at.start(&crate::model::time::Zone::UTC)
     }
 
     pub fn through(&self) -> Option<Day> {

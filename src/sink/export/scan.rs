@@ -2,9 +2,10 @@
 
 use anyhow::Result;
 
+use super::encoder::Encoder;
 use super::job::Job;
-use super::layout::{Encoder, Layout};
-use super::spool::{Digest, Spool};
+use super::layout::Layout;
+use super::spool::Spool;
 use crate::parallel::in_parallel;
 use crate::read::Reader;
 use crate::read::timelines::Timelines;
@@ -43,7 +44,7 @@ pub fn whole_table<'a>(job: &Job<'a>, layout: &mut Layout) -> Result<Vec<Spool<'
                 job.go_on()?;
                 reader.versions(&mut |life, row| match encoder.encode(life, row)? {
                     Some(part) if !encoder.has_widened => {
-                        spool.push(part, &encoder.row, Digest::of(&encoder.row))
+                        spool.push(part, &encoder.row, encoder.digest())
                     }
                     _ => Ok(()),
                 })?;

@@ -99,6 +99,12 @@ impl Shape {
         }
     }
 
+    /// The bytes that the first of these packed values takes.
+    #[inline]
+    pub fn length(width: Option<usize>, values: &[u8]) -> usize {
+        width.unwrap_or_else(|| 4 + u32::from_le_bytes(array(values)) as usize)
+    }
+
     /// Appends a definition level and what `pack` would, if the value is of the commonest sorts.
     #[inline(always)]
     pub fn pack_common(self, (kind, text): (Kind, &[u8]), out: &mut Vec<u8>) -> Option<()> {
@@ -163,6 +169,17 @@ impl Shape {
         }
         Some(())
     }
+}
+
+#[inline]
+pub fn array<const N: usize>(values: &[u8]) -> [u8; N] {
+    *values.first_chunk().expect("rows are encoded by the layout that reads them")
+}
+
+/// A packed decimal's digits, as one number.
+pub fn unpack_decimal(bytes: &[u8]) -> i128 {
+    let sign = bytes.first().map_or(0, |&first| i128::from(first as i8 >> 7));
+    bytes.iter().fold(sign, |number, &byte| number << 8 | i128::from(byte))
 }
 
 #[inline]

@@ -3,6 +3,7 @@
 //! Full buffers go to a file without a name, each chunk with a link to its partition's chunk before,
 //! so memory grows with the partitions and not with the rows.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
@@ -30,6 +31,10 @@ impl Digest {
         Digest { rows: 1, sum: xxh3_128(row) }
     }
 
+    pub fn new(rows: u64, sum: u128) -> Digest {
+        Digest { rows, sum }
+    }
+
     #[inline]
     pub fn hash(self) -> u128 {
         self.sum
@@ -40,6 +45,20 @@ impl Digest {
         self.rows += other.rows;
         self.sum = self.sum.wrapping_add(other.sum);
     }
+
+    pub fn remove(&mut self, other: Digest) {
+        self.rows = self.rows.wrapping_sub(other.rows);
+        self.sum = self.sum.wrapping_sub(other.sum);
+    }
+}
+
+/// The rows that the spools hold for each partition.
+pub fn digests(spools: &[Spool]) -> BTreeMap<Part, Digest> {
+    let mut digests = BTreeMap::<Part, Digest>::new();
+    for (&part, share) in spools.iter().flat_map(|spool| &spool.shares) {
+        digests.entry(part).or_default().add(share.digest);
+    }
+    digests
 }
 
 /// Aligned, so that two threads never write to one cache line.

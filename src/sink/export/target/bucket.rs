@@ -1,5 +1,5 @@
-//! An export on S3 or HDFS, which cannot swap. Each is a version under a prefix of its own, and counts once
-//! it has its `_SUCCESS`.
+//! An export on S3 or HDFS, which cannot swap, or one that a metastore lists. Each is a version under a
+//! prefix of its own, and counts once it has its `_SUCCESS`.
 //!
 //! ```text
 //! _TABLE            the table's name, which marks the prefix as zipper's
@@ -20,7 +20,7 @@ use crate::failpoint::step;
 use crate::model::time::{SECOND, now};
 use crate::sink::export::manifest::{MANIFEST, Manifest, STATEMENTS, SUCCESS};
 
-const TABLE: &str = "_TABLE";
+pub const TABLE: &str = "_TABLE";
 const LATEST: &str = "_LATEST";
 /// Made first and only if absent, so that two exports never share a version.
 const STARTED: &str = "_STARTED";
@@ -48,7 +48,7 @@ fn version_of(folder: &str) -> Option<Version> {
 impl Bucket {
     pub fn new(url: &str, table: &str, settings: &Export) -> Result<Bucket> {
         let (remote, keep_seconds) =
-            (Remote::new(url, &settings.options)?, settings.keep.micros() / SECOND);
+            (Remote::for_readers(url, &settings.options)?, settings.keep.micros() / SECOND);
         let sizes = BTreeMap::new();
         Ok(Bucket { remote, table: table.into(), keep_seconds, earlier: 0, sizes, newest: 0 })
     }
@@ -83,19 +83,7 @@ impl Bucket {
     }
 
     fn announce(&self) -> Result<()> {
-        self.remote.put(LATEST, format!("{}\n", self.location()).into())?;
-        if let Err(error) = self.remove_old_versions() {
-            tracing::warn!("the export is published, but older versions remain: {error:#}");
-        }
-        // Another export may still be writing its version, so parts last as long as that does.
-        let is_abandoned = |name: &str| {
-            let version = name.split_once('/').and_then(|(folder, _)| version_of(folder));
-            version.map_or(Ok(false), |version| Ok(!self.has(version, STARTED)?))
-        };
-        if let Err(error) = self.remote.remove_unfinished(is_abandoned) {
-            tracing::warn!("{error:#}");
-        }
-        Ok(())
+        self.remote.put(LATEST, format!("{}\n", self.location()).into())
     }
 
     /// Removes the versions that were replaced longer ago than `keep`.
@@ -202,6 +190,20 @@ impl Target for Bucket {
     fn confirm(&mut self, manifest: &Manifest, statements: &str) -> Result<()> {
         self.describe(manifest, statements)?;
         self.announce()
+    }
+
+    fn remove_expired(&self) {
+        if let Err(error) = self.remove_old_versions() {
+            tracing::warn!("the export is published, but older versions remain: {error:#}");
+        }
+        // Another export may still be writing its version, so parts last as long as that does.
+        let is_abandoned = |name: &str| {
+            let version = name.split_once('/').and_then(|(folder, _)| version_of(folder));
+            version.map_or(Ok(false), |version| Ok(!self.has(version, STARTED)?))
+        };
+        if let Err(error) = self.remote.remove_unfinished(is_abandoned) {
+            tracing::warn!("{error:#}");
+        }
     }
 
     fn remove_others(&mut self) -> Result<()> {

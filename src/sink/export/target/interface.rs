@@ -45,6 +45,9 @@ pub trait Target: Sync {
     /// Replaces only the earlier export's manifest and statements.
     fn confirm(&mut self, manifest: &Manifest, statements: &str) -> Result<()>;
 
+    /// Removes what was replaced longer ago than `keep`, as far as it can.
+    fn remove_expired(&self) {}
+
     /// Removes all but the published export, even if readers may still be in the others.
     fn remove_others(&mut self) -> Result<()>;
 
