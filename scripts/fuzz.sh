@@ -6,11 +6,11 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 seconds=${1:-600}
 if [[ ! $seconds =~ ^[1-9][0-9]*$ ]]; then
-    say "usage: $0 [SECONDS] [json|ddl|avro|canal_protobuf|dump|condition]..."
+    say "usage: $0 [SECONDS] [json|ddl|avro|canal_protobuf|dump|condition|thrift]..."
     exit 2
 fi
 targets=("${@:2}")
-((${#targets[@]})) || targets=(json ddl avro canal_protobuf dump condition)
+((${#targets[@]})) || targets=(json ddl avro canal_protobuf dump condition thrift)
 
 PATH=$PATH:$cache/cargo-fuzz/bin
 have cargo-fuzz || cargo install cargo-fuzz --locked --root "$cache/cargo-fuzz"

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 from xml.sax.saxutils import escape
 
@@ -12,14 +13,14 @@ LAUNCHER = Path(__file__).parent / "hadoop/HdfsLauncher.java"
 NODES = ["nn0", "nn1"]
 
 
-def write_site(folder: Path, settings: Properties) -> None:
+def write_site(folder: Path, settings: Properties, parts: Sequence[str] = ("core", "hdfs")) -> None:
     properties = "".join(
         f"<property><name>{name}</name><value>{escape(str(value))}</value></property>\n"
         for name, value in settings.items()
     )
     folder.mkdir(exist_ok=True)
-    for name in "core-site.xml", "hdfs-site.xml":
-        (folder / name).write_text(f"<configuration>\n{properties}</configuration>")
+    for part in parts:
+        (folder / f"{part}-site.xml").write_text(f"<configuration>\n{properties}</configuration>")
 
 
 class Hdfs(Server):

@@ -34,6 +34,8 @@ pub struct CatalogOptions {
     pub user: Option<String>,
     /// The metastore's own, such as `hive/_HOST@EXAMPLE.COM`.
     pub metastore_principal: Option<String>,
+    /// Without it, an Iceberg commit relies on the metastore to compare and swap.
+    pub lock: bool,
 }
 
 /// A table in the warehouse.
@@ -55,6 +57,7 @@ impl Default for CatalogOptions {
             ca_file: None,
             user: None,
             metastore_principal: None,
+            lock: true,
         }
     }
 }

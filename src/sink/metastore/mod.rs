@@ -7,7 +7,7 @@ mod wire;
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 pub use connection::Refusal;
 pub use table::{Column, Format, Partition, Storage, Table, parameters};
@@ -147,7 +147,13 @@ impl Metastore {
         let component = component.with(3, &name.database[..]).with(4, &name.table[..]);
         let request =
             Fields::default().with(1, vec![component]).with(3, self.user()).with(4, &host[..]);
-        let mut lock = self.connection.call("lock", [request.with(5, &agent[..]).into()])?.child(0);
+        let lock = self.connection.call("lock", [request.with(5, &agent[..]).into()]).map_err(|error| {
+            anyhow!(
+                "cannot lock {name}: {error}\nhint: a metastore with no lock tables needs `lock = false` in \
+                 export.catalog_options, which is safe from Hive 2.3.10 and 4 on"
+            )
+        });
+        let mut lock = lock?.child(0);
         let (id, began) = (lock.number(1), Instant::now());
         let done = (|| {
             while lock.number(2) != ACQUIRED {

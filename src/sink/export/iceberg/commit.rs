@@ -15,7 +15,7 @@ use super::manifests::{Contents, Next};
 use super::rows::Rows;
 use super::schema::{Fields, Partitioning};
 use super::state::{FORMAT, STATE, State};
-use super::store::{Mismatch, Store};
+use super::store::{Store, matching};
 use crate::failpoint::step;
 use crate::model::time::{Micros, SECOND, now};
 use crate::sink::export::destination::COMPLETE_THROUGH;
@@ -72,7 +72,7 @@ impl<'a> Commit<'a> {
             let has_rows =
                 !changes.removed.is_empty() || changes.added.iter().any(|it| !it.shares.is_empty());
             let rows = self.rows(layout);
-            match mismatched(rows.patch(&before.stacks, changes))? {
+            match matching(rows.patch(&before.stacks, changes))? {
                 Some(stacks) => {
                     let prepared = self.finish(layout, rows.files, &before, stacks, has_rows)?;
                     return Ok(Prepared { was_patched: true, ..prepared });
@@ -108,12 +108,7 @@ impl<'a> Commit<'a> {
             );
             return Ok(None);
         }
-        mismatched(Contents::read(
-            self.store,
-            self.table,
-            current.manifest_list(),
-            self.partitioning,
-        ))
+        matching(Contents::read(self.store, self.table, current.manifest_list(), self.partitioning))
     }
 
     /// With a batch of its own, so that the files of a way that failed are orphans.
@@ -281,16 +276,5 @@ impl Draft {
         self.table = built.metadata;
         self.updates.extend(built.changes);
         Ok(())
-    }
-}
-
-/// `None` if writing the files again would mend it.
-fn mismatched<T>(done: Result<T>) -> Result<Option<T>> {
-    match done {
-        Err(error) if error.is::<Mismatch>() => {
-            tracing::warn!("{error:#}, so the Iceberg table is checked against every key");
-            Ok(None)
-        }
-        done => done.map(Some),
     }
 }

@@ -7,8 +7,8 @@ use iceberg::spec::{SnapshotRef, TableMetadata};
 
 use super::batch::Batch;
 use super::catalog::Loaded;
-use super::manifests::listed;
-use super::store::{Mismatch, Store};
+use super::manifests::{list, listed};
+use super::store::{Store, matching};
 use crate::failpoint::step;
 
 /// The name of a branch or tag, by its snapshot.
@@ -81,20 +81,26 @@ pub fn sweep(
         !needed.contains(name)
             && Batch::of(name, table).is_some_and(|it| is_over(it) && !batches.contains(&it))
     };
+    // Each file goes before the one that lists it, so that a sweep which is cut short can be repeated.
     let mut unused = Vec::new();
-    for list in strays {
-        match reached(store, list) {
-            // An earlier sweep got past its data files.
-            Err(error) if error.is::<Mismatch>() => unused.extend(store.name(list)),
-            names => unused.extend(
-                names?
-                    .into_iter()
-                    .filter(|it| !needed.contains(it) && Batch::of(it, table).is_none()),
-            ),
+    for url in strays {
+        if store.has(url)? {
+            let manifests =
+                matching(list(store, url))?.into_iter().flat_map(|it| it.consume_entries());
+            unused.extend(matching(reached(store, url))?.unwrap_or_default());
+            unused.extend(
+                manifests
+                    .map(|it| it.manifest_path)
+                    .chain([url.clone()])
+                    .filter_map(|it| store.name(&it)),
+            );
         }
     }
-    // Others' manifests can be found only while zipper's, which they name, are there.
-    unused.sort_by_key(|name| !name.starts_with("data/"));
+    unused.retain(|it| !needed.contains(it) && Batch::of(it, table).is_none());
+    unused.sort_by_cached_key(|it| {
+        (it.ends_with(".avro"), strays.contains(&store.url(it)), it.clone())
+    });
+    unused.dedup();
     unused.extend(store.remote.sizes("")?.into_keys().filter(is_unused));
     for name in unused {
         store.remote.delete(&name)?;

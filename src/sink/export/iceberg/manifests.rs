@@ -33,11 +33,18 @@ fn group(part: Part) -> i32 {
     part.div_euclid(DAYS_TOGETHER)
 }
 
+fn damaged(url: &str, error: iceberg::Error) -> Mismatch {
+    Mismatch(format!("{url} is damaged: {error}"))
+}
+
+pub fn list(store: &Store, url: &str) -> Result<ManifestList> {
+    Ok(ManifestList::parse_with_version(&store.get(url)?, FormatVersion::V2)
+        .map_err(|it| damaged(url, it))?)
+}
+
 /// The manifests of a manifest list, each with the files that it has in the table.
 pub fn listed(store: &Store, url: &str) -> Result<Vec<(ManifestFile, Vec<ManifestEntryRef>)>> {
-    let damaged = |url: &str, error: iceberg::Error| Mismatch(format!("{url} is damaged: {error}"));
-    let list = ManifestList::parse_with_version(&store.get(url)?, FormatVersion::V2)
-        .map_err(|it| damaged(url, it))?;
+    let list = list(store, url)?;
     let mut readers = vec![Vec::new(); READERS.min(list.entries().len())];
     in_parallel(&mut readers, list.entries().len(), |read, index| {
         let file = &list.entries()[index];

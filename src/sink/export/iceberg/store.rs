@@ -14,6 +14,17 @@ use crate::config::Export;
 #[error("{0}")]
 pub struct Mismatch(pub String);
 
+/// `None` for a `Mismatch`.
+pub fn matching<T>(done: Result<T>) -> Result<Option<T>> {
+    match done {
+        Err(error) if error.is::<Mismatch>() => {
+            tracing::warn!("an Iceberg table's files are not as they were left: {error:#}");
+            Ok(None)
+        }
+        done => done.map(Some),
+    }
+}
+
 pub struct Store {
     pub remote: Remote,
     root: String,

@@ -121,7 +121,10 @@ impl Catalog for Hive<'_> {
         Ok(self.read(&table)?.map_or(Found::Other, |it| Found::Table(Box::new(it))))
     }
 
-    fn create(&self, Draft { schema, spec, location, properties }: Draft) -> Result<()> {
+    fn create(&self, Draft { schema, spec, location, mut properties }: Draft) -> Result<()> {
+        if !self.settings.catalog_options.lock {
+            properties.insert("engine.hive.lock-enabled".into(), "false".into());
+        }
         let mut metastore = self.connect()?;
         let database = metastore.database(&self.name.database)?;
         let location =
@@ -145,8 +148,11 @@ impl Catalog for Hive<'_> {
     }
 
     fn commit(&self, requirements: &[TableRequirement], updates: Vec<TableUpdate>) -> Result<()> {
-        self.connect()?.locked(&self.name, self.holder, |metastore| {
-            self.swap(metastore, requirements, updates)
-        })
+        let (mut metastore, swap) =
+            (self.connect()?, |it: &mut _| self.swap(it, requirements, updates));
+        match self.settings.catalog_options.lock {
+            true => metastore.locked(&self.name, self.holder, swap),
+            false => swap(&mut metastore),
+        }
     }
 }
