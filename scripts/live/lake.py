@@ -29,7 +29,10 @@ class Seaweed(Server):
 
     def start(self) -> None:
         keys = [{"accessKey": KEY, "secretKey": SECRET}]
-        users = [{"name": "test", "credentials": keys}, {"name": "anonymous"}]
+        users: list[dict[str, object]] = [
+            {"name": "test", "credentials": keys},
+            {"name": "anonymous"},
+        ]
         identities = [{**user, "actions": ["Admin", "Read", "Write", "List"]} for user in users]
         (self.folder / "s3.json").write_text(json.dumps({"identities": identities}))
         flags = [f"-ip={HOST}", f"-ip.bind={HOST}", "-dir=.", "-s3", "-master.telemetry=false"]
