@@ -6,6 +6,7 @@ mod allocator;
 pub mod backup;
 pub mod catalog;
 pub mod cli;
+mod cluster;
 pub mod commands;
 pub mod config;
 pub mod decode;

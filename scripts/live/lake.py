@@ -19,7 +19,7 @@ KEY, SECRET, REGION, _ = CREDENTIALS.values()
 
 
 class Seaweed(Server):
-    """Its one bucket is `warehouse`. It takes anonymous calls too, or its catalog would want SigV4."""
+    """Its buckets are `warehouse`, for tables, and `backups`. It takes anonymous calls too, or its catalog would want SigV4."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
@@ -57,7 +57,8 @@ class Seaweed(Server):
                 "shell",
                 f"-master={HOST}:{self.port('master')}.{self.port('master-grpc')}",
             ],
-            input="s3tables.bucket -create -name warehouse -account 000000000000\n",
+            input="s3tables.bucket -create -name warehouse -account 000000000000\n"
+            "s3.bucket.create -name backups\n",
             cwd=self.folder,
             text=True,
             capture_output=True,

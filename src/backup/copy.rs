@@ -39,6 +39,8 @@ pub fn is_refusal(error: &anyhow::Error) -> bool {
 
 pub struct Copy {
     pub remote: Remote,
+    /// A cluster's frames all count, so none is ever taken away.
+    is_shared: bool,
     /// What this process last wrote or confirmed. `None` until the backup has been checked
     /// against the local log.
     head: Mutex<Option<BackupHead>>,
@@ -58,9 +60,10 @@ pub struct CopyStatus {
 }
 
 impl Copy {
-    pub fn new(remote: Remote) -> Copy {
+    pub fn new(remote: Remote, is_shared: bool) -> Copy {
         Copy {
             remote,
+            is_shared,
             head: Mutex::new(None),
             mirrored: Mutex::new(None),
             mirroring: Mutex::new(()),
@@ -225,7 +228,9 @@ impl Copy {
         let end = loop {
             let Some(first) = firsts.pop() else { break None };
             match frames_of(&self.remote, first)?.last() {
-                Some(last) if !last.header.continued => break Some(Tip::from(last)),
+                Some(last) if self.is_shared || !last.header.continued => {
+                    break Some(Tip::from(last));
+                }
                 _ => abandoned.push(first),
             }
         };
@@ -252,7 +257,15 @@ impl Copy {
         };
         // With both locks held, no write of this process is under way.
         let is_ours = |name: &str| {
-            Ok(name == "HEAD" || name.starts_with("deltas/") || name.starts_with("checkpoints/"))
+            // A cluster's commits go on meanwhile, and are named by later frames.
+            let frame =
+                name.rsplit('/').next().and_then(|it| it.split('.').next()?.parse::<u64>().ok());
+            Ok(match name.split('/').next() {
+                Some("cluster") => {
+                    !name.contains("/marks/") && frame.is_some_and(|it| it <= uploaded)
+                }
+                top => matches!(top, Some("HEAD" | "deltas" | "checkpoints")),
+            })
         };
         if let Err(error) = self.remote.remove_unfinished(is_ours) {
             tracing::warn!("{error}");

@@ -45,6 +45,26 @@ pub(super) fn frames_of(remote: &Remote, first: u64) -> Result<Vec<RawFrame>> {
     }
 }
 
+/// `None` if the backup no longer has the next frame. They may end within a commit.
+pub fn frames_after(
+    remote: &Remote,
+    sequence: u64,
+) -> Result<Option<impl Iterator<Item = Result<RawFrame>>>> {
+    let mut firsts = objects(remote)?;
+    let Some(start) = firsts.iter().rposition(|&first| first <= sequence + 1) else {
+        return Ok(None);
+    };
+    let is_pruned = sound_head(remote)?.is_some_and(|head| head.first > sequence + 1);
+    let frames =
+        firsts.split_off(start).into_iter().flat_map(|first| match frames_of(remote, first) {
+            Ok(frames) => Vec::from_iter(frames.into_iter().map(Ok)),
+            Err(error) => vec![Err(error)],
+        });
+    let later =
+        frames.filter(move |it| !it.as_ref().is_ok_and(|it| it.header.sequence <= sequence));
+    Ok((!is_pruned).then_some(later))
+}
+
 pub(super) fn sequences(remote: &Remote) -> Result<Vec<u64>> {
     Ok(remote
         .list("checkpoints")?
@@ -82,7 +102,7 @@ fn head(remote: &Remote) -> Result<BackupHead> {
     Ok(disk::unseal(&bytes).ok_or_else(|| damaged(remote, "HEAD", MISMATCH))?)
 }
 
-pub(super) fn sound_head(remote: &Remote) -> Result<Option<BackupHead>> {
+pub fn sound_head(remote: &Remote) -> Result<Option<BackupHead>> {
     Ok(remote.get("HEAD")?.and_then(|bytes| disk::unseal(&bytes)))
 }
 

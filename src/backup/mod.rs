@@ -15,5 +15,5 @@ mod remote;
 
 pub use checkpoints::Checkpoints;
 pub use copy::{Copy, CopyStatus, is_refusal};
-pub use download::{Download, verify};
+pub use download::{Download, frames_after, sound_head, verify};
 pub use remote::{Remote, check_is_no_url};

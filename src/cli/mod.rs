@@ -19,6 +19,7 @@ use crate::commands::Command;
 use crate::commands::out::{Channel, Format, Out, for_terminal};
 use crate::commands::restore::Restore;
 use crate::config::Config;
+use crate::engine::DataDir;
 use crate::error::exit_status;
 use crate::server::Server;
 use crate::server::client::{self, Client};
@@ -191,18 +192,31 @@ fn serve(config: Arc<Config>, until_caught_up: bool) -> Result<()> {
         !config.kafka.topics.is_empty(),
         "there are no topics to consume\nhint: pass --topic, or set `topics` under [kafka]"
     );
+    if config.cluster.is_some() {
+        anyhow::ensure!(
+            !until_caught_up,
+            "a cluster's node runs until it is stopped\nhint: leave out --until-caught-up, and use `zipper wait`"
+        );
+        let dir = patiently(session::WRITERS_PATIENCE, || DataDir::write(&config.data_dir))?;
+        return crate::cluster::member::run(&config, dir, tell_of_page);
+    }
     let instance = Arc::new(patiently(session::WRITERS_PATIENCE, || {
         Instance::open_service(Arc::clone(&config))
     })?);
-    let server = Server::start(&instance, config.listen)?;
+    let server = Server::start(&instance)?;
+    tell_of_page(&server)?;
+    let served = Service::run(&instance, until_caught_up);
+    server.stop();
+    served
+}
+
+fn tell_of_page(server: &Server) -> Result<()> {
     if is_watched(&io::stderr()) {
         print(Channel::Notes, format!("The page: {}\n", server.entrance.link()).as_bytes())?;
     } else {
         tracing::info!("`zipper page` prints the link to the web page");
     }
-    let served = Service::run(&instance, until_caught_up);
-    server.stop();
-    served
+    Ok(())
 }
 
 #[cfg(test)]

@@ -122,6 +122,15 @@ impl Session {
             if let Some(client) = Client::find(&config.data_dir)? {
                 return Ok(Place::Service(client));
             }
+            if config.cluster.is_some() {
+                // Its directory may be far behind, and takes no frame but the cluster's.
+                let why = "this node of the cluster is not running\nhint: start `zipper run` here, or ask another node with --server";
+                return Err(if matches!(command, Command::Wait(_)) {
+                    NotYet(why.into()).into()
+                } else {
+                    anyhow!(why)
+                });
+            }
             let is_there = DataDir::exists(&config.data_dir);
             if is_there || command.creates() {
                 return Ok(Place::Here(Box::new(Instance::open(Arc::clone(&config), mode)?), None));

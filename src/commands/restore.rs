@@ -42,6 +42,11 @@ pub struct Restore {
 
 impl Restore {
     pub fn run(&self, config: Arc<Config>, user: &str, out: &mut Out) -> Result<()> {
+        ensure!(
+            config.cluster.is_none(),
+            "a cluster's node with an empty data_dir fills it by itself\nhint: start `zipper run`. To restore another \
+             history, leave [cluster] out"
+        );
         let remote = Remote::new(&self.from, &config.backup.options)?;
         let dir = DataDir::write(&config.data_dir)?;
         ensure!(

@@ -3,6 +3,7 @@
 mod access;
 mod catalog;
 mod changelog;
+mod cluster;
 mod export;
 mod kafka;
 mod mysql;
@@ -21,6 +22,7 @@ use serde::Deserialize;
 pub use access::Access;
 pub use catalog::{CatalogOptions, CatalogUrl, WarehouseName};
 pub use changelog::Changelog;
+pub use cluster::{Cluster, Tls};
 pub use export::{Codec, End, Export, FileFormat, Timestamps};
 pub use kafka::Kafka;
 pub use mysql::{Mysql, Server};
@@ -48,6 +50,7 @@ pub struct Config {
     pub export: Export,
     pub completeness: Completeness,
     pub changelog: Option<Changelog>,
+    pub cluster: Option<Cluster>,
 }
 
 impl Default for Config {
@@ -67,6 +70,7 @@ impl Default for Config {
             export: Export::default(),
             completeness: Completeness::default(),
             changelog: None,
+            cluster: None,
         }
     }
 }

@@ -61,6 +61,23 @@ impl Config {
         self.schema_registry.iter().try_for_each(super::SchemaRegistry::check)?;
         self.changelog.iter().try_for_each(super::Changelog::check)?;
         self.export.check()?;
+        if let Some(cluster) = &self.cluster {
+            cluster.check()?;
+            ensure!(
+                self.backup.url.is_some(),
+                "[cluster] needs backup.url\nhint: set it to a store that every node reaches"
+            );
+            ensure!(
+                self.access.admin_token.is_some(),
+                "[cluster] needs access.admin_token, which the nodes call each other with\nhint: \
+                 `openssl rand -hex 32` makes one"
+            );
+            ensure!(
+                self.changelog.is_none(),
+                "[changelog] cannot be used with [cluster], as a former owner could still send to its topic\nhint: \
+                 publish an Iceberg table instead, or run one node"
+            );
+        }
         let is_never = |it: &super::Mysql| it.audit_every.0.is_zero();
         ensure!(
             !self.mysql.as_ref().is_some_and(is_never),

@@ -154,6 +154,12 @@ impl RawFrame {
         }
     }
 
+    /// All the frames of the input.
+    pub fn all(input: impl Read) -> impl Iterator<Item = Result<RawFrame>> {
+        let mut input = io::BufReader::with_capacity(1 << 16, input);
+        std::iter::from_fn(move || RawFrame::read(&mut input).map_err(Into::into).transpose())
+    }
+
     pub fn frame(&self) -> Result<Frame> {
         decode(&self.body)
     }

@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
+use super::gate::Gate;
 use super::head::{head_bytes, head_path, read_head};
 use super::read::{Segments, Unfinished, segment_path, summarise, summary_path, survey};
 use super::{Packed, RawFrame, Tip};
 use crate::disk;
 use crate::error::Damaged;
 use crate::failpoint::step;
-use crate::model::time::{Micros, now};
+use crate::model::time::now;
 use crate::proto::{FrameHeader, SegmentSummary};
 
 pub struct Log {
@@ -85,6 +86,26 @@ impl Log {
         &mut self,
         frames: impl Iterator<Item = Result<Packed>>,
         together: bool,
+        gate: Option<&dyn Gate>,
+    ) -> Result<Vec<(FrameHeader, Tip)>> {
+        let (mut tip, mut frames, arrived) = (self.tip, frames.peekable(), now());
+        let mut placed = std::iter::from_fn(|| {
+            let frame = frames
+                .next()?
+                .map(|it| tip.followed_by(it, arrived, together && frames.peek().is_some()));
+            Some(frame.inspect(|frame| tip = frame.into()))
+        });
+        match gate {
+            Some(gate) => self.extend(RawFrame::all(gate.pass(&mut placed)?), together),
+            None => self.extend(placed, together),
+        }
+    }
+
+    /// The same for frames that have their places, which must follow on from the tip.
+    pub fn extend(
+        &mut self,
+        frames: impl Iterator<Item = Result<RawFrame>>,
+        together: bool,
     ) -> Result<Vec<(FrameHeader, Tip)>> {
         let dir = self.segments.dir.clone();
         let first = self.segments.open.as_ref().map_or(self.tip.sequence + 1, |open| open.first);
@@ -99,12 +120,11 @@ impl Log {
             }
         };
         let (mut tip, mut summary) = (self.tip, self.segments.open.clone());
-        let (mut written, mut bytes, arrived) = (Vec::new(), 0, now());
+        let (mut written, mut bytes) = (Vec::new(), 0);
         let write = || -> Result<()> {
             let mut out = BufWriter::with_capacity(1 << 20, &*file);
-            let mut frames = frames.peekable();
-            while let Some(packed) = frames.next() {
-                let frame = following(tip, packed?, arrived, together && frames.peek().is_some());
+            for frame in frames {
+                let frame = frame?;
                 frame.write(&mut out)?;
                 if frame.header.continued && cfg!(debug_assertions) {
                     out.flush()?;
@@ -163,19 +183,4 @@ impl Log {
         let written = self.head.write_all_at(&head_bytes(self.tip.sequence), 0);
         written.with_context(|| format!("cannot write {}", head_path(&self.segments.dir).display()))
     }
-}
-
-fn following(tip: Tip, packed: Packed, arrived: Micros, continued: bool) -> RawFrame {
-    let header = FrameHeader {
-        epoch: tip.epoch,
-        sequence: tip.sequence + 1,
-        previous: tip.checksum,
-        first_serial: tip.next_serial,
-        serials: packed.serials,
-        arrived,
-        spans: packed.spans,
-        continued,
-        original: None,
-    };
-    RawFrame::new(header, packed.body)
 }

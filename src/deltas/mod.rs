@@ -5,6 +5,7 @@
 
 mod builder;
 mod frame;
+mod gate;
 mod head;
 mod log;
 mod read;
@@ -13,6 +14,7 @@ mod tip;
 
 pub use builder::{FrameBuilder, Logged, Savepoint, key_and_change, logged, logged_or_blank};
 pub use frame::{Packed, RawFrame, Sealed, Unreadable};
+pub use gate::{Deposed, Frames, Gate, Shut};
 pub use log::Log;
 pub use read::Segments;
 pub use rewrite::{Fate, Scrub, rewrite_changes};

@@ -1,6 +1,7 @@
 //! How far a log, a segment or a state has got.
 
-use super::RawFrame;
+use super::{Packed, RawFrame};
+use crate::model::time::Micros;
 use crate::proto::{FrameHeader, Progress, SegmentSummary};
 
 /// The last frame of a log, or the last that a state holds.
@@ -10,6 +11,27 @@ pub struct Tip {
     pub sequence: u64,
     pub checksum: u64,
     pub next_serial: u64,
+}
+
+impl Tip {
+    pub fn followed_by(self, packed: Packed, arrived: Micros, continued: bool) -> RawFrame {
+        let header = FrameHeader {
+            epoch: self.epoch,
+            sequence: self.sequence + 1,
+            previous: self.checksum,
+            first_serial: self.next_serial,
+            serials: packed.serials,
+            arrived,
+            spans: packed.spans,
+            continued,
+            original: None,
+        };
+        RawFrame::new(header, packed.body)
+    }
+
+    pub fn precedes(self, frame: &RawFrame) -> bool {
+        (self.sequence + 1, self.checksum) == (frame.header.sequence, frame.header.previous)
+    }
 }
 
 impl From<&Progress> for Tip {

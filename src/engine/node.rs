@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use super::DataDir;
 use crate::catalog::Catalog;
 use crate::config::Config;
-use crate::deltas::{Log, Segments, Tip};
+use crate::deltas::{Gate, Log, Segments, Tip};
 use crate::read::View;
 use crate::store::Store;
 
@@ -25,6 +25,8 @@ pub struct Node {
     pub implying: Mutex<()>,
     /// Counts drops and rebuilds, after which a table's name may mean another key.
     pub redefinitions: AtomicU64,
+    /// In a cluster.
+    pub gate: RwLock<Option<Arc<dyn Gate>>>,
     /// Declared last, so that the lock outlasts RocksDB.
     pub dir: DataDir,
 }
@@ -65,6 +67,12 @@ impl Node {
         let snapshot = store.snapshot();
         drop(guard);
         read(&View { catalog: &catalog, snapshot, segments: &segments })
+    }
+
+    /// Fails if another node has taken this one's place. Call it before changing what others read.
+    pub fn confirm(&self) -> Result<()> {
+        let gate = self.gate.read().clone();
+        gate.map_or(Ok(()), |gate| gate.confirm())
     }
 
     pub fn is_writable(&self) -> bool {

@@ -11,7 +11,7 @@ use super::node::{Live, Node, Tail};
 use super::{DataDir, replay};
 use crate::catalog::{Catalog, settings};
 use crate::config::Config;
-use crate::deltas::{Log, Segments, Tip};
+use crate::deltas::{Log, Segments, Shut, Tip};
 use crate::error::Damaged;
 use crate::proto::Frame;
 use crate::store::{Access, Store};
@@ -83,11 +83,21 @@ impl Node {
             None => replayed()?,
         };
         let node = Node::new(config, dir, store, catalog, log.segments.clone(), Some(log));
-        let tables = settings::reconfigured(&node.config, &node.catalog());
-        if !tables.is_empty() {
-            node.writer()?.commit_frame(Frame { tables, ..Frame::default() })?;
+        // A cluster's settings are its owner's.
+        if node.config.cluster.is_none() {
+            node.take_on_settings()?;
         }
         Ok(node)
+    }
+
+    /// Logs how the configuration now differs for the tables.
+    pub fn take_on_settings(&self) -> Result<()> {
+        let tables = settings::reconfigured(&self.config, &self.catalog());
+        if tables.is_empty() {
+            Ok(())
+        } else {
+            self.writer()?.commit_frame(Frame { tables, ..Frame::default() })
+        }
     }
 
     fn new(
@@ -99,6 +109,7 @@ impl Node {
         log: Option<Log>,
     ) -> Node {
         Node {
+            gate: RwLock::new(config.cluster.as_ref().map(|_| Arc::new(Shut) as _)),
             config,
             live: RwLock::new(Live {
                 store: Arc::new(store),

@@ -67,6 +67,20 @@ pub struct Pruned {
 /// Removes expired deltas, and the checkpoints that only they needed. Frames after `copied` have
 /// not reached the backup or a sink yet, and stay.
 pub fn prune(node: &Node, copied: u64) -> Result<Pruned> {
+    prune_files(node, copied, |catalog, expired, cutoff| {
+        expire(node, catalog, expired)?;
+        forget_dropped(node, cutoff)?;
+        node.catalog().with_rows().try_for_each(|state| thin(node, state))?;
+        super::retention::keep_history(node)
+    })
+}
+
+/// The same with no frame written. `log` is told first what expires, and what time is too old.
+pub fn prune_files(
+    node: &Node,
+    copied: u64,
+    log: impl FnOnce(&Catalog, &[&SegmentSummary], Micros) -> Result<()>,
+) -> Result<Pruned> {
     let _upkeep = node.upkeep.lock();
     let retain = node.config.backup.retain.micros();
     let (catalog, (segments, _)) = (node.catalog(), node.segments());
@@ -90,10 +104,7 @@ pub fn prune(node: &Node, copied: u64) -> Result<Pruned> {
         checkpoints.verify(base).inspect_err(|damage| tracing::warn!("{damage:#}")).is_ok()
     });
     let expired = base.map(expiring).unwrap_or_default();
-    expire(node, &catalog, &expired)?;
-    forget_dropped(node, cutoff)?;
-    node.catalog().with_rows().try_for_each(|state| thin(node, state))?;
-    super::retention::keep_history(node)?;
+    log(&catalog, &expired, cutoff)?;
 
     // An upload is waited for. A command that reads for longer goes first, until the next round.
     let Some(_files) = node.files.try_write_for(PATIENCE) else { return Ok(Pruned::default()) };

@@ -12,7 +12,7 @@ use super::replay::{self, Replayed};
 use super::sieve::Sieve;
 use super::spool::Spool;
 use crate::catalog::Catalog;
-use crate::deltas::{Log, Sealed};
+use crate::deltas::{Deposed, Frames, Log, Sealed};
 use crate::failpoint::step;
 use crate::progress::counted;
 use crate::proto::{Action, Frame, Operation, Settings, Table, action};
@@ -83,6 +83,7 @@ impl<'a> Writer<'a> {
 
     pub fn commit(&mut self, frames: Vec<Sealed>) -> Result<()> {
         self.check(frames.iter().flat_map(|sealed| &sealed.frame.tables))?;
+        let gate = self.node.gate.read().clone();
         self.write(|log, store, catalog| {
             let frames = sieved(store, catalog, |sieve| match sieve {
                 Some(sieve) => frames.into_iter().map(|it| sieve.pass(it)).collect(),
@@ -90,7 +91,10 @@ impl<'a> Writer<'a> {
             })?;
             let (frames, packed): (Vec<_>, Vec<_>) =
                 frames.into_iter().map(|s| (s.frame, s.packed)).unzip();
-            let written = log.append(packed.into_iter().map(Ok), false)?.into_iter().zip(frames);
+            let written = log
+                .append(packed.into_iter().map(Ok), false, gate.as_deref())?
+                .into_iter()
+                .zip(frames);
             let committed = written.map(|((header, tip), frame)| Committed { header, tip, frame });
             apply(store, catalog, &committed.collect::<Vec<_>>())
         })
@@ -106,15 +110,24 @@ impl<'a> Writer<'a> {
 
     /// Commits any number of frames, all or none. Readers see none until they can see all.
     pub fn commit_together(&mut self, spool: Spool) -> Result<()> {
-        let memory = self.node.config.memory;
+        let (memory, gate) = (self.node.config.memory, self.node.gate.read().clone());
         self.write(|log, store, catalog| {
             sieved(store, catalog, |mut sieve| {
                 let frames = spool.frames()?.map(|packed| match &mut sieve {
                     Some(sieve) => Ok(sieve.pass(packed?.unpack()?)?.packed),
                     None => packed,
                 });
-                log.append(frames, true)
+                log.append(frames, true, gate.as_deref())
             })?;
+            catch_up(store, catalog, &log.segments, log.tip.sequence, memory)
+        })
+    }
+
+    /// Takes whole commits that another node has made.
+    pub fn follow(&mut self, frames: &mut Frames) -> Result<()> {
+        let memory = self.node.config.memory;
+        self.write(|log, store, catalog| {
+            log.extend(frames, true)?;
             catch_up(store, catalog, &log.segments, log.tip.sequence, memory)
         })
     }
@@ -159,7 +172,7 @@ impl<'a> Writer<'a> {
         let mut catalog = Catalog::clone(&before);
         let Tail { log, failure } = &mut *self.tail;
         if let Err(error) = write(log, &store, &mut catalog) {
-            let error = match crate::error::is_damage(&error) {
+            let error = match crate::error::is_damage(&error) || error.is::<Deposed>() {
                 true => error,
                 false => anyhow::anyhow!("{error:#}\n{AFTER_FAILURE}"),
             };

@@ -155,9 +155,9 @@ fn item(tag: u8, bytes: &[u8]) -> io::Result<Vec<u8>> {
 }
 
 /// Gives running commands a while to end and to answer.
-pub fn let_finish(instance: &Instance, patience: Duration) {
+pub fn let_finish(instance: &Instance) {
     let waited = instance.commands.is_locked();
-    let _idle = instance.commands.try_write_until(Instant::now() + patience);
+    let _idle = instance.commands.try_write_until(Instant::now() + Duration::from_secs(5));
     if waited {
         std::thread::sleep(Duration::from_millis(100));
     }

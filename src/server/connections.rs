@@ -10,6 +10,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::Mutex;
 use tokio::task::JoinHandle;
+use tokio_rustls::TlsAcceptor;
+use tokio_util::either::Either;
 
 use super::access::Door;
 
@@ -28,8 +30,9 @@ pub async fn serve<L: Listener>(
     door: impl Fn(&L::Addr) -> Door,
     routes: Router,
     timeout: Duration,
+    tls: Option<TlsAcceptor>,
 ) {
-    let mut open: Vec<(JoinHandle<()>, Connection)> = Vec::new();
+    let mut open: Vec<(JoinHandle<Option<()>>, Connection)> = Vec::new();
     loop {
         let (stream, peer) = listener.accept().await;
         open.retain(|(task, _)| !task.is_finished());
@@ -41,11 +44,18 @@ pub async fn serve<L: Listener>(
         }
         let connection = Connection { door: door(&peer), working: Arc::default() };
         let service = TowerToHyperService::new(routes.clone().layer(Extension(connection.clone())));
-        let served = http1::Builder::new()
-            .timer(TokioTimer::new())
-            .header_read_timeout(timeout)
-            .max_buf_size(LONGEST_HEAD)
-            .serve_connection(TokioIo::new(stream), service);
-        open.push((tokio::spawn(async { drop(served.await) }), connection));
+        let tls = tls.clone();
+        let served = async move {
+            let stream = match tls {
+                Some(tls) => Either::Left(
+                    tokio::time::timeout(timeout, tls.accept(stream)).await.ok()?.ok()?,
+                ),
+                None => Either::Right(stream),
+            };
+            let mut http = http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(timeout).max_buf_size(LONGEST_HEAD);
+            http.serve_connection(TokioIo::new(stream), service).await.ok()
+        };
+        open.push((tokio::spawn(served), connection));
     }
 }

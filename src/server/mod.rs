@@ -5,29 +5,38 @@ mod access;
 pub mod client;
 mod commands;
 mod connections;
+pub mod front;
 mod health;
 mod lanes;
 mod page;
 mod pipes;
 mod reads;
 mod refusal;
+mod routes;
 mod socket;
+mod tls;
 mod token;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use axum::Extension;
 use axum::middleware::map_response;
-use axum::routing::post;
+use axum::{Extension, Router};
+use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::cluster::Owner;
+use crate::config::{Cluster, Config};
 use crate::engine::DataDir;
 use crate::service::Instance;
 use access::{Door, Tokens};
+pub use commands::let_finish;
+use front::Front;
 use lanes::Lanes;
 pub use token::Entrance;
 
@@ -38,53 +47,116 @@ const LANE_ON_SOCKET: usize = 32;
 pub struct Server {
     pub entrance: Entrance,
     runtime: Runtime,
-    instance: Arc<Instance>,
+    socket: PathBuf,
+    /// In a cluster there is one only for each term.
+    instance: Option<Arc<Instance>>,
+}
+
+fn runtime() -> Result<Runtime> {
+    Ok(tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?)
+}
+
+fn bind(runtime: &Runtime, address: SocketAddr, setting: &str) -> Result<TcpListener> {
+    runtime.block_on(TcpListener::bind(address)).map_err(|error| {
+        anyhow::anyhow!(
+            "cannot listen on {address}: {error}\nhint: set {setting} to a free address"
+        )
+    })
+}
+
+fn over_tcp(peer: &SocketAddr) -> Door {
+    Door::Tcp { peer: peer.ip() }
 }
 
 impl Server {
     /// Also has SIGTERM and SIGINT stop the service.
-    pub fn start(instance: &Arc<Instance>, listen: SocketAddr) -> Result<Server> {
-        let runtime =
-            tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
-        let entrance = runtime.block_on(async {
-            let tcp = tokio::net::TcpListener::bind(listen).await.map_err(|error| {
-                anyhow::anyhow!("cannot listen on {listen}: {error}\nhint: set `listen`, or --listen, to a free address")
+    pub fn start(instance: &Arc<Instance>) -> Result<Server> {
+        let (node, stopped) = (&instance.node, Arc::clone(instance));
+        let (server, _) =
+            Server::open(runtime()?, &node.config, &node.dir, routes::of(instance), move || {
+                stopped.stop()
             })?;
-            // Before the socket answers, since that is what tells a client to trust the address.
-            let entrance = Entrance::open(&instance.node.dir, tcp.local_addr()?)?;
-            let tokens = Tokens::new(entrance.token.clone(), &instance.node.config.access);
-            let path = DataDir::socket(&instance.node.dir.root);
-            let unix = socket::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
-            for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-                let (mut signals, instance) = (signal(kind)?, Arc::clone(instance));
-                tokio::spawn(async move {
-                    signals.recv().await;
-                    tracing::info!("stopping");
-                    instance.stop();
-                });
-            }
-            tracing::info!("listening on http://{}", entrance.address);
-            let routes = health::routes()
-                .merge(page::routes())
-                .merge(reads::routes())
-                .route(commands::ROUTE, post(commands::execute))
-                .layer(map_response(page::confine))
-                .layer(Extension(Arc::new(tokens)))
-                .with_state(Arc::clone(instance));
-            let routes = |width| routes.clone().layer(Extension(Lanes::of(width)));
-            let timeout = instance.node.config.access.timeout.0;
-            let door = |peer: &SocketAddr| Door::Tcp { peer: peer.ip() };
-            tokio::spawn(connections::serve(tcp, door, routes(LANE_OVER_TCP), timeout));
-            tokio::spawn(connections::serve(unix, |_| Door::Socket, routes(LANE_ON_SOCKET), timeout));
-            anyhow::Ok(entrance)
-        })?;
-        Ok(Server { entrance, runtime, instance: Arc::clone(instance) })
+        Ok(Server { instance: Some(Arc::clone(instance)), ..server })
+    }
+
+    /// Those signals set `is_stopping`.
+    pub(crate) fn in_cluster(
+        config: &Config,
+        cluster: &Cluster,
+        dir: &DataDir,
+        is_stopping: Arc<AtomicBool>,
+    ) -> Result<(Server, Arc<Front>)> {
+        let (runtime, tls) = (runtime()?, cluster.tls.as_ref().map(tls::acceptor).transpose()?);
+        let nodes = bind(&runtime, cluster.listen, "cluster.listen")?;
+        let (address, machine) = (nodes.local_addr()?, whoami::hostname()?);
+        let reached = match &cluster.host {
+            None if !address.ip().is_unspecified() => address.to_string(),
+            host => format!("{}:{}", host.as_ref().unwrap_or(&machine), address.port()),
+        };
+        let url = format!("{}://{reached}", if tls.is_some() { "https" } else { "http" });
+        let me = Owner {
+            node: cluster.node.clone().unwrap_or(machine),
+            url,
+            process: fastrand::u64(..1 << 53),
+        };
+        let front = Arc::new(Front::new(config, cluster, me)?);
+        let stop = move || is_stopping.store(true, Ordering::SeqCst);
+        let (server, routes) = Server::open(runtime, config, dir, front.routes(), stop)?;
+        // They carry the commands of the other nodes' sockets.
+        let routes = routes.layer(Extension(Lanes::of(LANE_ON_SOCKET)));
+        server.runtime.spawn(connections::serve(
+            nodes,
+            over_tcp,
+            routes,
+            config.access.timeout.0,
+            tls,
+        ));
+        server.runtime.spawn(Arc::clone(&front).keep_reporting());
+        Ok((server, front))
+    }
+
+    /// Returns the routes too, as every door has them.
+    fn open(
+        runtime: Runtime,
+        config: &Config,
+        dir: &DataDir,
+        routes: Router,
+        stop: impl FnOnce() + Send + 'static,
+    ) -> Result<(Server, Router)> {
+        let tcp = bind(&runtime, config.listen, "`listen`, or --listen,")?;
+        // Before the socket answers, since that is what tells a client to trust the address.
+        let entrance = Entrance::open(dir, tcp.local_addr()?, config)?;
+        let tokens = Tokens::new(entrance.token.clone(), &config.access);
+        let routes = routes.layer(map_response(page::confine)).layer(Extension(Arc::new(tokens)));
+        let (path, entered) = (DataDir::socket(&dir.root), runtime.enter());
+        let unix =
+            socket::bind(&path).with_context(|| format!("cannot listen on {}", path.display()))?;
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        tokio::spawn(async move {
+            tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+            tracing::info!("stopping");
+            stop();
+        });
+        tracing::info!("listening on http://{}", entrance.address);
+        let (lanes, timeout) =
+            (|width| routes.clone().layer(Extension(Lanes::of(width))), config.access.timeout.0);
+        tokio::spawn(connections::serve(tcp, over_tcp, lanes(LANE_OVER_TCP), timeout, None));
+        tokio::spawn(connections::serve(
+            unix,
+            |_| Door::Socket,
+            lanes(LANE_ON_SOCKET),
+            timeout,
+            None,
+        ));
+        drop(entered);
+        Ok((Server { entrance, runtime, socket: path, instance: None }, routes))
     }
 
     /// A command that is cut short changes all or nothing, as in a crash.
     pub fn stop(self) {
-        let _ = std::fs::remove_file(DataDir::socket(&self.instance.node.dir.root));
-        commands::let_finish(&self.instance, Duration::from_secs(5));
+        let _ = std::fs::remove_file(&self.socket);
+        self.instance.iter().for_each(|it| let_finish(it));
         self.runtime.shutdown_timeout(Duration::from_secs(1));
     }
 }

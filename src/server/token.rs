@@ -7,9 +7,11 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use hmac::{Hmac, Mac};
 use reqwest::Url;
+use sha2::Sha256;
 
-use crate::config::Secret;
+use crate::config::{Config, Secret};
 use crate::disk;
 use crate::engine::DataDir;
 
@@ -31,11 +33,18 @@ fn address_file(root: &Path) -> PathBuf {
 
 impl Entrance {
     /// Keeps the token of the last run, so that links and scripts go on working.
-    pub(super) fn open(dir: &DataDir, address: SocketAddr) -> Result<Entrance> {
+    pub(super) fn open(dir: &DataDir, address: SocketAddr, config: &Config) -> Result<Entrance> {
         let path = token_file(&dir.root);
         let is_private = fs::metadata(&path).is_ok_and(|it| it.permissions().mode() & 0o007 == 0);
         let kept = read_token(&path).ok().filter(|_| is_private);
-        let token = kept.map_or_else(|| create_token(dir, &path), Ok);
+        let token = match config.access.admin_token.as_ref().filter(|_| config.cluster.is_some()) {
+            // Every node must take it, and it must not give the admin token away.
+            Some(admin) => {
+                let mac = Hmac::<Sha256>::new_from_slice(admin.reveal().as_bytes())?;
+                write_token(dir, &path, &mac.chain_update("the page").finalize().into_bytes())
+            }
+            None => kept.map_or_else(|| create_token(dir, &path), Ok),
+        };
         let token = token.with_context(|| format!("cannot write {}", path.display()))?;
         disk::write_whole(&address_file(&dir.root), format!("{address}\n").as_bytes())?;
         Ok(Entrance { address, token })
@@ -101,6 +110,10 @@ fn read_token(path: &Path) -> io::Result<Secret> {
 fn create_token(dir: &DataDir, path: &Path) -> io::Result<Secret> {
     let mut bytes = [0_u8; RANDOM_BYTES];
     File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+    write_token(dir, path, &bytes)
+}
+
+fn write_token(dir: &DataDir, path: &Path, bytes: &[u8]) -> io::Result<Secret> {
     let token: String = bytes.iter().map(|byte| format!("{byte:02x}")).collect();
     // A temporary file is created with mode 600.
     let mut file = tempfile::NamedTempFile::new_in(dir.tmp())?;

@@ -35,6 +35,10 @@ pub struct Exporting {
     #[arg(long)]
     #[serde(default)]
     pub register: bool,
+    /// A former owner could swap a directory back, so a cluster publishes versions there too.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub versions: bool,
 }
 
 /// The command may run in `zipper run`, which has a working directory of its own.
@@ -90,7 +94,7 @@ impl Exporting {
             "Hive cannot read CSV files, so they are not registered\nhint: choose --file-format parquet or hive-text"
         );
         let registrar = self.register.then(|| Registrar::new(settings, table, is_snapshot, out));
-        Ok(Box::new(Folders::new(out, table, settings, registrar.transpose()?)?))
+        Ok(Box::new(Folders::new(out, table, settings, registrar.transpose()?, self.versions)?))
     }
 
     pub fn write(
@@ -125,6 +129,7 @@ impl Exporting {
                 memory: node.config.memory,
                 threads: threads(node.config.memory),
                 is_stopped,
+                confirm: &|| node.confirm(),
             };
             destination.write(&job)
         })

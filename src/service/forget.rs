@@ -36,6 +36,14 @@ impl Instance {
         cleaned
     }
 
+    /// A cluster's journal has the newest frames too, and always keeps its last commit.
+    fn trim_journal(&self) -> Result<()> {
+        let Some(tenure) = self.tenure.get() else { return Ok(()) };
+        self.node.writer()?.operate(Operation::default())?;
+        let copied = self.node.catalog().progress.sequence;
+        self.back_up(false).and_then(|()| tenure.trim(copied))
+    }
+
     fn clean_everywhere(&self, report: &(dyn Fn(&str) + Sync)) -> Result<Vec<String>> {
         let unbacked = self.node.catalog().progress.unbacked.clone();
         if self.backup.is_some() && !unbacked.is_empty() {
@@ -61,7 +69,7 @@ impl Instance {
         // One that is out of reach keeps none of the others waiting.
         let mut done = Ok(());
         if let Some(backup) = &self.backup {
-            done = cleaner.backup(backup);
+            done = cleaner.backup(backup).and_then(|()| self.trim_journal());
             places.push(format!("the backup in {}", backup.remote.url));
         }
         let tables = catalog.progress.cleanings.iter().flat_map(|cleaning| &cleaning.tables);

@@ -1,8 +1,8 @@
 //! An open data directory with its backup and its sinks: a command's own, or that of `zipper run`.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use parking_lot::{Mutex, RwLock};
@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use super::meters::Meters;
 use super::publication::Exports;
 use crate::backup::{Checkpoints, Copy, Remote, is_refusal};
+use crate::cluster::tenure::Tenure;
 use crate::config::Config;
 use crate::engine::{Mode, Node, upkeep};
 use crate::model::time::Micros;
@@ -31,6 +32,8 @@ pub struct Instance {
     /// Why the last try at finishing an erasure or a purge failed.
     pub cleaning_problem: Mutex<Option<String>>,
     pub ending: AtomicBool,
+    /// Once it is a cluster's owner.
+    pub(crate) tenure: OnceLock<Arc<Tenure>>,
     pub(super) meters: Meters,
     /// Held for reading by each command that the service is running.
     pub commands: RwLock<()>,
@@ -46,7 +49,7 @@ impl Instance {
         let remote =
             backup.url.as_ref().map(|url| Remote::new(url, &backup.options).context("backup.url"));
         Ok(Instance {
-            backup: remote.transpose()?.map(Copy::new),
+            backup: remote.transpose()?.map(|it| Copy::new(it, node.config.cluster.is_some())),
             changelog: Changelog::open(&node),
             node,
             watch: None,
@@ -55,6 +58,7 @@ impl Instance {
             audit_problems: Mutex::default(),
             cleaning_problem: Mutex::default(),
             ending: AtomicBool::new(false),
+            tenure: OnceLock::new(),
             meters: Meters::new()?,
             commands: RwLock::new(()),
         })
@@ -91,6 +95,7 @@ impl Instance {
     pub fn back_up(&self, with_checkpoints: bool) -> Result<()> {
         let Some(backup) = &self.backup else { return Ok(()) };
         let _files = self.node.files.read_recursive();
+        self.node.confirm()?;
         backup.upload_deltas(|| self.node.segments())?;
         if with_checkpoints {
             backup.mirror_checkpoints(&self.checkpoints(), &self.node.segments().0)?;

@@ -70,7 +70,12 @@ impl Instance {
     fn schedule(&self, table: &str) -> Result<Exporting> {
         let settings = &self.node.config.export;
         let out = settings.url.as_ref().map(|url| folder(url, table)).transpose()?;
-        Ok(Exporting { out, register: settings.has_metastore(), ..Exporting::default() })
+        Ok(Exporting {
+            out,
+            register: settings.has_metastore(),
+            versions: self.node.config.cluster.is_some(),
+            ..Exporting::default()
+        })
     }
 
     /// The service publishes each table as it starts, so it need not ask the store.
@@ -131,7 +136,9 @@ impl Instance {
                 };
             // So may one that was cut short, even if it was the first.
             let _turn = self.exports.turn.lock();
-            destination.remove_others().map(|()| outcome.map(|it| it.location))
+            destination
+                .remove_others(&|| self.node.confirm())
+                .map(|()| outcome.map(|it| it.location))
         };
         // One that is out of reach does not keep the other waiting.
         let places = Vec::from_iter(scheduled.into_iter().chain(by_hand).map(replace));

@@ -13,7 +13,7 @@ use super::{Instance, changelog};
 use crate::backup::is_refusal;
 use crate::catalog::settings::{self, Overrides};
 use crate::config::Config;
-use crate::engine::{Mode, Redefined};
+use crate::engine::{Mode, Node, Redefined};
 use crate::error::Parked;
 use crate::ingest::pipeline::{Commit, PARKED, Pipeline, Stopped};
 use crate::ingest::report::{announce_tables, place};
@@ -32,11 +32,14 @@ const MOST_DELAY: Duration = Duration::from_secs(30);
 
 impl Instance {
     pub fn open_service(config: Arc<Config>) -> Result<Instance> {
-        let instance =
-            Instance { watch: Some(Watch::default()), ..Instance::open(config, Mode::Write)? };
+        let instance = Instance::for_service(Node::open(config, Mode::Write)?)?;
         settings::check_config(&instance.node.config, &instance.node.catalog())?;
         instance.refuse_anothers_backup()?;
         Ok(instance)
+    }
+
+    pub fn for_service(node: Node) -> Result<Instance> {
+        Ok(Instance { watch: Some(Watch::default()), ..Instance::around(node)? })
     }
 
     pub fn stop(&self) {
@@ -267,7 +270,12 @@ impl<'a> Service<'a> {
     fn keep_copying(&self) {
         let (instance, mut failing) = (self.instance, false);
         while instance.backup.is_some() {
-            match instance.back_up(false) {
+            // Standbys have had a round in which to read what the backup had before this one.
+            let copied = instance.backup.as_ref().and_then(|it| it.status().sequence);
+            let trim = |()| {
+                instance.tenure.get().zip(copied).map_or(Ok(()), |(it, copied)| it.trim(copied))
+            };
+            match instance.back_up(false).and_then(trim) {
                 Err(error) if is_refusal(&error) => return self.fail(error),
                 Err(error) if !std::mem::replace(&mut failing, true) => {
                     tracing::warn!("the backup is behind, and ingestion goes on: {error:#}");

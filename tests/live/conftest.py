@@ -11,6 +11,7 @@ from rig import Zipper
 def pytest_addoption(parser):
     parser.addoption("--producer", action="append", choices=PRODUCERS, help="all by default")
     parser.addoption("--seed", type=int, default=1)
+    parser.addoption("--lives", type=int, default=8, help="how many seeds a cluster is put through")
     parser.addoption("--captures", type=Path, help="where to keep what the producers sent")
 
 

@@ -11,7 +11,7 @@ use crate::disk;
 use crate::failpoint::step;
 
 /// All that a backup has at its root. Anything else there is someone else's, and is left alone.
-const ENTRIES: [&str; 3] = ["HEAD", "deltas", "checkpoints"];
+const ENTRIES: [&str; 4] = ["HEAD", "deltas", "checkpoints", "cluster"];
 
 pub struct Directory {
     pub root: PathBuf,

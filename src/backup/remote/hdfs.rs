@@ -197,7 +197,10 @@ impl Hdfs {
                 let (within, name) = inside.split_at(inside.rfind('/').map_or(0, |at| at + 1));
                 // Beside a backup, other folders are someone else's.
                 let is_foreign = self.is_private.load(Ordering::Relaxed)
-                    && !["deltas", "checkpoints", "checkpoints/files"].contains(&inside);
+                    && !matches!(
+                        inside.split('/').next(),
+                        Some("deltas" | "checkpoints" | "cluster")
+                    );
                 if file.isdir && !is_foreign {
                     folders.push(file.path.clone());
                 } else if let Some((name, _)) = name.rsplit_once(STAGED).filter(|_| is_staged(name))

@@ -21,7 +21,7 @@ const DAYS_OF_HISTORY: i64 = 13;
 pub fn run(mut config: Config, source: Source) -> Result<()> {
     config.tables.entry(CUSTOMERS.into()).or_default().grain = Some(Grain::Change);
     let instance = Arc::new(Instance::open_service(Arc::new(config))?);
-    let server = Server::start(&instance, instance.node.config.listen)?;
+    let server = Server::start(&instance)?;
     let way_in = match is_watched(&std::io::stdout()) {
         true => server.entrance.link(),
         false => {

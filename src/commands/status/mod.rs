@@ -65,6 +65,23 @@ pub fn status(call: &mut Call, wanted: &Tables) -> Result<()> {
     if !whole {
         return Ok(());
     }
+    if let Some(tenure) = instance.tenure.get() {
+        call.out.say("")?;
+        let role = |is_silent| if is_silent { "silent" } else { "standby" };
+        let standbys =
+            tenure.standbys().into_iter().map(|it| (it.node, role(it.is_silent), it.frame));
+        for (node, role, frame) in
+            [(tenure.node.clone(), "owner", u64::MAX)].into_iter().chain(standbys)
+        {
+            let behind = catalog.progress.sequence.saturating_sub(frame);
+            let fields = vec![
+                ("node", node.into()),
+                ("role", role.into()),
+                ("frames_behind", behind.into()),
+            ];
+            call.out.fields(&typed("node", fields))?;
+        }
+    }
     for (index, export) in exports.into_iter().enumerate() {
         if index == 0 {
             call.out.say("")?;

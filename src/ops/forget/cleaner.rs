@@ -26,18 +26,24 @@ pub struct Cleaner<'a> {
 
 impl Cleaner<'_> {
     pub fn data_directory(&self) -> Result<()> {
-        let (node, catalog) = (self.node, self.node.catalog());
+        let catalog = self.node.catalog();
         let cleanings = &catalog.progress.cleanings;
         let due = cleanings.iter().rfind(|it| it.done_here != Some(catalog.progress.epoch));
         let Some(last) = due.map(|cleaning| cleaning.sequence()) else { return Ok(()) };
+        self.files(last, || self.node.writer()?.operate(Operation::default()))?;
+        self.record(action::Kind::CleanedHere(last))
+    }
 
+    /// Finishes here the cleanings up to frame `last`. A checkpoint is known by its frame, so `make_way`
+    /// must see to it that the old state has none at the newest.
+    pub fn files(&self, last: u64, make_way: impl FnOnce() -> Result<()>) -> Result<()> {
+        let node = self.node;
         let old = node.store();
         (self.go_on)("rewriting the state")?;
         state::replace(node, &|| (self.go_on)("rewriting the state"))?;
         let replaced = Instant::now();
         (self.go_on)("making a checkpoint")?;
-        // A checkpoint is known by its frame, and there may be one of the old state at this.
-        node.writer()?.operate(Operation::default())?;
+        make_way()?;
         let kept = upkeep::checkpoint(node)?.sequence;
         while Arc::strong_count(&old) > 1 && replaced.elapsed() < READERS_PATIENCE {
             (self.go_on)("waiting for a command that is reading")?;
@@ -54,8 +60,7 @@ impl Cleaner<'_> {
                 (self.go_on)("rewriting the deltas")?;
                 view.segments.rewrite(segments[nth], &tmp, &|frame| scrubber.scrub(frame))
             })
-        })?;
-        self.record(action::Kind::CleanedHere(last))
+        })
     }
 
     fn remove_older(&self, kept: u64) -> Result<()> {
@@ -75,7 +80,7 @@ impl Cleaner<'_> {
     pub fn backup(&self, backup: &Copy) -> Result<()> {
         let (node, go_on) = (self.node, || (self.go_on)("rewriting the backup"));
         let _files = node.files.read_recursive();
-        go_on()?;
+        go_on().and_then(|()| node.confirm())?;
         backup.upload_deltas(|| node.segments())?;
         backup.mirror_checkpoints(&Checkpoints::new(node.dir.checkpoints()), &node.segments().0)?;
         node.read(|view| {

@@ -35,26 +35,45 @@ pub fn render(instance: &Instance) -> Result<String> {
     lag(&sheet, &kafka_view(instance), instance.meters.started)?;
     checkpoints(&sheet, instance)?;
     copies(&sheet, instance)?;
+    if let Some(tenure) = instance.tenure.get() {
+        node_of_cluster(&sheet, true, catalog.progress.sequence)?;
+        sheet.gauge("cluster_term", "How many times a node has taken over.", tenure.term as f64)?;
+        let standbys = tenure.standbys().iter().filter(|it| !it.is_silent).count();
+        sheet.gauge("cluster_standbys", "The nodes that could take over now.", standbys as f64)?;
+    }
     storage(&sheet, instance)?;
     sheet.into_text()
+}
+
+/// A standby tells only of itself, so that nothing is counted twice.
+pub fn of_standby(frame: u64, is_ready: bool) -> Result<String> {
+    let sheet = Sheet::default();
+    any_process(&sheet, is_ready)?;
+    node_of_cluster(&sheet, false, frame)?;
+    sheet.into_text()
+}
+
+fn node_of_cluster(sheet: &Sheet, is_owner: bool, frame: u64) -> Result<()> {
+    sheet.flag("cluster_owner", "1 on the owner, and 0 on a standby.", is_owner)?;
+    sheet.gauge("cluster_frame", "The last frame that this node has applied.", frame as f64)
 }
 
 fn kafka_view(instance: &Instance) -> View {
     instance.watch.as_ref().map(Watch::view).unwrap_or_default()
 }
 
-fn process(sheet: &Sheet, instance: &Instance) -> Result<()> {
+fn any_process(sheet: &Sheet, is_ready: bool) -> Result<()> {
     #[cfg(target_os = "linux")]
     sheet.add(prometheus::process_collector::ProcessCollector::for_self())?;
-    sheet.add(instance.meters.commits.clone())?;
     let build = sheet.gauges("build_info", "Always 1.", &["version"])?;
     build.with_label_values(&[env!("CARGO_PKG_VERSION")]).set(1.0);
-    sheet.gauge(
-        "memory_budget_bytes",
-        "The `memory` setting.",
-        instance.node.config.memory as f64,
-    )?;
-    sheet.flag("ready", "1 while /readyz answers 200.", why_not_ready(instance).is_none())
+    sheet.flag("ready", "1 while /readyz answers 200.", is_ready)
+}
+
+fn process(sheet: &Sheet, instance: &Instance) -> Result<()> {
+    any_process(sheet, why_not_ready(instance).is_none())?;
+    sheet.add(instance.meters.commits.clone())?;
+    sheet.gauge("memory_budget_bytes", "The `memory` setting.", instance.node.config.memory as f64)
 }
 
 fn records(sheet: &Sheet, progress: &Progress) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::job::Job;
+use super::job::{Confirm, Job};
 use super::manifest::Basis;
 use crate::config::WarehouseName;
 use crate::model::time::{Day, Micros};
@@ -23,7 +23,7 @@ pub trait Destination {
     fn write(&mut self, job: &Job) -> Result<Outcome>;
 
     /// Removes what earlier exports have left of erased values, even if readers may still be in it.
-    fn remove_others(&mut self) -> Result<()>;
+    fn remove_others(&mut self, confirm: Confirm) -> Result<()>;
 }
 
 pub struct Existing {

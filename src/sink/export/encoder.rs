@@ -36,7 +36,7 @@ impl<'a> Encoder<'a> {
             |column: &ExportColumn| Finding { shape: column.shape, has_numbers_as_text: false };
         let findings = layout.columns.iter().map(finding).collect();
         let (row, unused, added) = Default::default();
-        let identity = layout.is_iceberg.then(|| layout.identity());
+        let identity = layout.is_iceberg.then(|| Identity::of(layout));
         Encoder { layout, findings, has_widened: false, row, identity, unused, added }
     }
 

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::destination::{Destination, Existing, Outcome, Publication};
-use super::job::Job;
+use super::job::{Confirm, Job};
 use super::layout::{Layout, Part};
 use super::manifest::{Basis, EDITION, FORMAT, Manifest, Partition, SUCCESS};
 use super::registrar::Registrar;
@@ -31,8 +31,9 @@ impl<'a> Folders<'a> {
         table: &str,
         settings: &Export,
         registrar: Option<Registrar<'a>>,
+        versions: bool,
     ) -> Result<Self> {
-        let target = target::at(url, table, settings, registrar.is_some())?;
+        let target = target::at(url, table, settings, versions || registrar.is_some())?;
         Ok(Folders { target, earlier: None, registrar })
     }
 }
@@ -102,6 +103,7 @@ impl Destination for Folders<'_> {
         let written = partitions.values().filter(|new| new.files.is_empty()).count() as u64;
         let is_current = alike.is_some_and(|Earlier { manifest, sizes }| {
             written == 0
+                && manifest.basis.epoch == job.view.catalog.progress.epoch
                 && manifest.partitions.len() == partitions.len()
                 && sizes.contains_key(SUCCESS)
         });
@@ -128,13 +130,14 @@ impl Destination for Folders<'_> {
         };
         let location = target.location();
         let statements = ddl::statements(&layout, &manifest, &location, target.moves());
+        (job.confirm)()?;
         match is_current {
             true => target.confirm(&manifest, &statements)?,
             false => target.publish(&manifest, &statements)?,
         }
         let mut notes = layout.notes();
         match &self.registrar {
-            Some(registrar) => registrar.point_at(&layout, &manifest, &location)?,
+            Some(registrar) => registrar.point_at(&layout, &manifest, &location, job.confirm)?,
             None if before.is_some() && alike.is_none() => notes.push(
                 "the columns or the format have changed: drop the warehouse's table, and run the \
                  statements again"
@@ -156,8 +159,8 @@ impl Destination for Folders<'_> {
         })
     }
 
-    fn remove_others(&mut self) -> Result<()> {
-        self.target.remove_others()
+    fn remove_others(&mut self, confirm: Confirm) -> Result<()> {
+        self.target.remove_others(confirm)
     }
 }
 

@@ -3,6 +3,7 @@
 
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
+use super::layout::Layout;
 use super::shape::{Shape, array, unpack_decimal};
 use super::spool::Digest;
 
@@ -10,7 +11,11 @@ use super::spool::Digest;
 pub struct Identity(Vec<(u64, Shape, Option<usize>)>);
 
 impl Identity {
-    pub fn new(columns: impl IntoIterator<Item = (u32, Shape)>) -> Identity {
+    pub fn of(layout: &Layout) -> Identity {
+        Identity::new(layout.columns.iter().map(|it| (it.id.unwrap_or_default(), it.shape)))
+    }
+
+    fn new(columns: impl IntoIterator<Item = (u32, Shape)>) -> Identity {
         Identity(columns.into_iter().map(|(id, shape)| (id.into(), shape, shape.width())).collect())
     }
 

@@ -12,6 +12,10 @@ use crate::proto::Grain;
 use crate::read::View;
 use crate::zip::versions::Tick;
 
+/// Fails if another node has taken this one's place. A new owner's first export always changes the
+/// place, so whatever was claimed before this passed can no longer come after that.
+pub type Confirm<'a> = &'a (dyn Fn() -> Result<()> + Sync);
+
 pub struct Job<'a> {
     pub view: &'a View<'a>,
     pub state: &'a TableState,
@@ -25,6 +29,7 @@ pub struct Job<'a> {
     pub memory: usize,
     pub threads: usize,
     pub is_stopped: &'a AtomicBool,
+    pub confirm: Confirm<'a>,
 }
 
 impl Job<'_> {

@@ -4,7 +4,6 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::identity::Identity;
 use super::job::Job;
 use super::shape::{Shape, ladder};
 use crate::catalog::columns::ids::ids;
@@ -151,10 +150,6 @@ impl<'a> Layout<'a> {
     /// Where the column that ends a version is, in an Iceberg table of the history.
     pub fn end_column(&self) -> Option<usize> {
         self.as_of.is_none().then_some(self.ladders.len() + 1)
-    }
-
-    pub fn identity(&self) -> Identity {
-        Identity::new(self.columns.iter().map(|it| (it.id.unwrap_or_default(), it.shape)))
     }
 
     pub fn open_part(&self) -> Part {

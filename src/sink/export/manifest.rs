@@ -45,6 +45,9 @@ pub struct Manifest {
 /// The state that an export was made from.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Basis {
+    /// Goes up with each restore, and with each new owner of a cluster.
+    #[serde(default)]
+    pub epoch: u64,
     pub frame: u64,
     pub checksum: u64,
     pub next_serial: u64,
@@ -73,6 +76,7 @@ impl Basis {
         let forgotten = kin.iter().filter_map(|table| progress.forgotten_in(table.name()));
         forgotten.for_each(|it| definition.extend(it.sequence.to_le_bytes()));
         Basis {
+            epoch: progress.epoch,
             frame: progress.sequence,
             checksum: progress.checksum,
             next_serial: progress.next_serial,

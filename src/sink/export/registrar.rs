@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::destination::{COMPLETE_THROUGH, SOURCE};
+use super::job::Confirm;
 use super::layout::{ExportColumn, Layout};
 use super::manifest::Manifest;
 use crate::backup::Remote;
@@ -106,6 +107,7 @@ impl<'a> Registrar<'a> {
         layout: &Layout,
         manifest: &Manifest,
         location: &str,
+        confirm: Confirm,
     ) -> Result<()> {
         let metastore = &mut self.connect()?;
         let column = |it: &ExportColumn| -> Column { (it.name.clone(), it.shape.to_string()) };
@@ -128,6 +130,7 @@ impl<'a> Registrar<'a> {
         let partitions = partitions.map(partition).collect();
 
         let old = self.own_table(metastore, &self.name)?;
+        confirm()?;
         let owner = old.as_ref().map_or(metastore.user().into(), Table::owner);
         let new = Table::new(
             &self.name,

@@ -18,6 +18,7 @@ mod topics;
 mod watch;
 
 pub use admin::TopicSettings;
+pub use client::Quiet;
 pub use consumer::consume;
 pub use extent::{Extent, Surveyor};
 pub use gaps::{Gap, find_gaps};

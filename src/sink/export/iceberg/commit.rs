@@ -19,6 +19,7 @@ use super::store::{Store, matching};
 use crate::failpoint::step;
 use crate::model::time::{Micros, SECOND, now};
 use crate::sink::export::destination::COMPLETE_THROUGH;
+use crate::sink::export::identity::Identity;
 use crate::sink::export::job::Job;
 use crate::sink::export::layout::Layout;
 use crate::sink::export::manifest::Basis;
@@ -115,7 +116,7 @@ impl<'a> Commit<'a> {
     fn rows(&self, layout: &Layout) -> Rows<'a> {
         let Commit { job, table, store, partitioning, indexes, .. } = *self;
         let (fields, identity) =
-            (Fields::of(layout, table, self.earlier, partitioning), layout.identity());
+            (Fields::of(layout, table, self.earlier, partitioning), Identity::of(layout));
         let (batch, snapshot) = (Batch::next(table), fastrand::i64(1..));
         let files = Files { job, store, partitioning, fields, identity, batch, snapshot };
         Rows { files, indexes, open: layout.open_part() }
@@ -155,6 +156,7 @@ impl<'a> Commit<'a> {
         );
         let is_same = |it: &&State| {
             Some(it.snapshot) == table.current_snapshot_id()
+                && it.basis.epoch == job.view.catalog.progress.epoch
                 && it.through == through.map(|day| day.0)
         };
         let is_listed = !before.stacks.is_empty() || earlier.is_some_and(|it| it.rows == 0);

@@ -26,7 +26,7 @@ use iceberg::spec::{FormatVersion, TableMetadata, Transform};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::destination::{Destination, Existing, Outcome, SOURCE};
-use super::job::Job;
+use super::job::{Confirm, Job};
 use super::layout::Layout;
 use super::manifest::MANIFEST;
 use super::spool::Spool;
@@ -164,6 +164,7 @@ impl<'a> Iceberg<'a> {
         };
         let Prepared { requirements, updates, state, stacks, written, was_patched, expires } =
             commit.prepare(&mut layout, scanned)?;
+        (job.confirm)()?;
         if !updates.is_empty()
             && let Err(error) = self.catalog.commit(&requirements, updates)
         {
@@ -253,7 +254,7 @@ impl Destination for Iceberg<'_> {
         )
     }
 
-    fn remove_others(&mut self) -> Result<()> {
+    fn remove_others(&mut self, _: Confirm) -> Result<()> {
         let Some((table, state)) = self.named(self.sweep())? else { return Ok(()) };
         let Some(old) = table.snapshots().find(|it| it.sequence_number() < state.clean_from) else {
             return Ok(());

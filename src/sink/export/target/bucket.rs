@@ -18,6 +18,7 @@ use crate::backup::Remote;
 use crate::config::Export;
 use crate::failpoint::step;
 use crate::model::time::{SECOND, now};
+use crate::sink::export::job::Confirm;
 use crate::sink::export::manifest::{MANIFEST, Manifest, STATEMENTS, SUCCESS};
 
 pub const TABLE: &str = "_TABLE";
@@ -206,9 +207,11 @@ impl Target for Bucket {
         }
     }
 
-    fn remove_others(&mut self) -> Result<()> {
-        let published = self.published()?.map(|(version, _)| version);
-        let mut others = self.versions()?.into_iter().filter(|&it| Some(it) != published);
+    fn remove_others(&mut self, confirm: Confirm) -> Result<()> {
+        let (versions, published) =
+            (self.versions()?, self.published()?.map(|(version, _)| version));
+        confirm()?;
+        let mut others = versions.into_iter().filter(|&it| Some(it) != published);
         others.try_for_each(|version| self.remove(version))?;
         if let Err(error) = self.remote.remove_unfinished(|_| Ok(true)) {
             tracing::warn!("{error:#}");

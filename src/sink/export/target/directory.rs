@@ -12,6 +12,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use super::interface::{Earlier, Target};
 use crate::disk::{publish_whole, real_path, sync_dir};
 use crate::failpoint::step;
+use crate::sink::export::job::Confirm;
 use crate::sink::export::manifest::{MANIFEST, Manifest, STATEMENTS, SUCCESS};
 
 pub struct Directory {
@@ -217,7 +218,7 @@ impl Target for Directory {
         publish_whole(&self.path.join(MANIFEST), &manifest.to_bytes()?)
     }
 
-    fn remove_others(&mut self) -> Result<()> {
+    fn remove_others(&mut self, _: Confirm) -> Result<()> {
         if self.aside.exists() {
             self.take_turn().and_then(|()| self.clear_aside())
         } else {

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
+use crate::sink::export::job::Confirm;
 use crate::sink::export::manifest::Manifest;
 
 /// The export that is there now.
@@ -49,7 +50,7 @@ pub trait Target: Sync {
     fn remove_expired(&self) {}
 
     /// Removes all but the published export, even if readers may still be in the others.
-    fn remove_others(&mut self) -> Result<()>;
+    fn remove_others(&mut self, confirm: Confirm) -> Result<()>;
 
     /// The URL of the newest export, finished or not.
     fn location(&self) -> String;

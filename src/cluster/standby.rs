@@ -1,0 +1,154 @@
+//! A data directory that follows the owner's.
+
+use std::io::{BufWriter, Seek, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+
+use super::journal::{Foreign, Replica};
+use crate::backup::{Checkpoints, Download, Remote, frames_after, sound_head};
+use crate::config::Config;
+use crate::deltas::{Frames, RawFrame, Tip};
+use crate::disk;
+use crate::engine::{DataDir, Mode, Node, upkeep};
+use crate::failpoint::step;
+use crate::ops::forget::cleaner::Cleaner;
+use crate::proto::action::Kind::{Cleaned, CleanedHere, CleanedUnbacked};
+
+/// How many bytes of frames are applied at once.
+const TOGETHER: u64 = 16 << 20;
+
+/// The backup no longer has the frames that this directory lacks, or not as they were.
+#[derive(Debug, thiserror::Error)]
+#[error("it is too far behind the cluster")]
+pub struct Stale;
+
+pub struct Standby<'a> {
+    node: &'a Node,
+    remote: &'a Remote,
+    /// The last cleaning that this process has finished here.
+    cleaned: u64,
+}
+
+/// Says that the directory is a copy of this cluster's history, and so may be emptied.
+fn badge(dir: &DataDir, config: &Config) -> (PathBuf, String) {
+    let (name, url) = (config.cluster.as_ref().map(|it| &it.name), config.backup.url.as_ref());
+    (dir.root.join("CLUSTER"), serde_json::json!({"name": name, "backup": url}).to_string())
+}
+
+pub fn mark_as_copy(dir: &DataDir, config: &Config) -> Result<()> {
+    let (path, text) = badge(dir, config);
+    if is_copy(dir, config) { Ok(()) } else { disk::write_whole(&path, text.as_bytes()) }
+}
+
+pub fn is_copy(dir: &DataDir, config: &Config) -> bool {
+    let (path, text) = badge(dir, config);
+    std::fs::read(path).is_ok_and(|it| it == text.as_bytes())
+}
+
+/// Replaces all that the directory holds with the backup.
+pub fn fill(dir: DataDir, config: &Arc<Config>, remote: &Remote) -> Result<Node> {
+    tracing::info!("copying the history from {}", remote.url);
+    disk::write_whole(&dir.restoring(), b"")?;
+    dir.empty()?;
+    let (deltas, checkpoints) = (&dir.deltas(), &Checkpoints::new(dir.checkpoints()));
+    let report = &mut |text| tracing::warn!("{text}");
+    Download { remote, deltas, checkpoints, up_to_damage: false, report }.run()?;
+    // After an erasure, the deltas no longer follow on from the checkpoints before it.
+    let promised = sound_head(remote)?.map(|it| it.checkpoints).unwrap_or_default();
+    ensure!(
+        checkpoints.sequences()? == promised,
+        "the backup's checkpoints changed while they were being copied"
+    );
+    let node = Node::open_in(dir, Arc::clone(config), Mode::Write)?;
+    node.flush()?;
+    mark_as_copy(&node.dir, config)?;
+    step("standby filled");
+    std::fs::remove_file(node.dir.restoring())?;
+    disk::sync_dir(&node.dir.root)?;
+    Ok(node)
+}
+
+/// Makes a checkpoint, and removes the deltas up to frame `pruned`, which the owner has let expire.
+pub fn keep_up(node: &Node, pruned: u64) -> Result<()> {
+    upkeep::checkpoint(node)?;
+    upkeep::prune_files(node, pruned, |_, _, _| Ok(())).map(drop)
+}
+
+impl<'a> Standby<'a> {
+    pub fn new(node: &'a Node, remote: &'a Remote) -> Self {
+        Standby { node, remote, cleaned: 0 }
+    }
+
+    /// The record of a cleaning ends with such a frame, so this directory must be clean before it.
+    fn ends_cleaning(frame: &RawFrame) -> Result<bool> {
+        if !frame.header.spans.is_empty() {
+            return Ok(false);
+        }
+        let mut actions = frame.frame()?.operation.into_iter().flat_map(|it| it.actions);
+        Ok(actions
+            .any(|it| matches!(it.kind, Some(Cleaned(_) | CleanedHere(_) | CleanedUnbacked(_)))))
+    }
+
+    fn clean(&mut self) -> Result<()> {
+        let node = self.node;
+        let last = node.catalog().progress.cleanings.last().map_or(0, |it| it.sequence());
+        if last > self.cleaned {
+            tracing::info!("finishing an erasure or a purge in this node's files");
+            let make_way = || upkeep::remove_checkpoints_before(node, u64::MAX);
+            Cleaner { node, go_on: &|_| Ok(()) }.files(last, make_way)?;
+            self.cleaned = last;
+        }
+        Ok(())
+    }
+}
+
+impl Replica for Standby<'_> {
+    fn tip(&self) -> Tip {
+        self.node.segments().1
+    }
+
+    fn take(&mut self, frames: &mut Frames) -> Result<()> {
+        let (node, mut frames) = (self.node, frames.peekable());
+        // They wait in a file, as a commit can have any size, and its end may fail to come.
+        while frames.peek().is_some() {
+            let mut out = BufWriter::new(disk::temporary(&node.dir.tmp())?);
+            let (mut tip, mut size, mut whole) = (self.tip(), 0, 0);
+            while let Some(Ok(frame)) = frames.peek() {
+                let ends_cleaning = size == whole && Standby::ends_cleaning(frame)?;
+                if size == whole && size > 0 && (ends_cleaning || size >= TOGETHER) {
+                    break;
+                }
+                ensure!(tip.precedes(frame), Foreign);
+                ensure!(frame.header.original.is_none(), Stale);
+                if ends_cleaning {
+                    self.clean()?;
+                }
+                frame.write(&mut out)?;
+                (tip, size) = (frame.into(), size + frame.size());
+                whole = if frame.header.continued { whole } else { size };
+                frames.next();
+            }
+            if let Some(Err(error)) = frames.next_if(Result::is_err) {
+                return Err(error);
+            }
+            out.flush()?;
+            out.rewind()?;
+            if whole > 0 {
+                node.writer()?
+                    .follow(&mut RawFrame::all(std::io::Read::take(out.get_ref(), whole)))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn follow_backup(&mut self) -> Result<(u64, u64)> {
+        let (head, tip) = (sound_head(self.remote)?.unwrap_or_default(), self.tip());
+        if head.sequence > tip.sequence {
+            let Some(mut frames) = frames_after(self.remote, tip.sequence)? else { bail!(Stale) };
+            self.take(&mut frames)?;
+        }
+        Ok((head.sequence, head.checksum))
+    }
+}

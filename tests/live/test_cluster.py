@@ -1,0 +1,271 @@
+"""Three nodes under kills, pauses, partitions, joins and operations give what one node gives."""
+
+import contextlib
+import json
+import os
+import random
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import duckdb
+import pytest
+import trustme
+from confluent_kafka import Producer
+from live.cluster import Cluster
+from live.kafka import Kafka
+from live.lake import Seaweed
+from live.server import HOST, StackError, wait_for
+from rig import BINARY, Zipper, eventually
+
+pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
+
+HISTORY = "history.grain = 'change'\ntables.'db.t'.key = ['id']\n"
+BUSY = "backup.upload_every = '2s'\nbackup.checkpoint_every = '5s'\nbackup.retain = '20s'\n"
+FAULTS = ["kill", "lose disk", "stop", "pause", "kafka", "store", "kafka store nodes"]
+START = datetime(2024, 3, 1, tzinfo=UTC)
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("servers")
+    kafka, seaweed = Kafka(folder), Seaweed(folder / "seaweed")
+    try:
+        seaweed.start()
+        kafka.start()
+        yield kafka, seaweed
+    finally:
+        seaweed.kill()
+        kafka.stop()
+
+
+class Trial:
+    """A cluster, and one node that is given the same changes and operations from files."""
+
+    def __init__(self, folder, servers, seed, settings=""):
+        self.random, self.topic, self.rows, self.sent = random.Random(seed), folder.name, {}, []
+        self.out, self.given, self.operations = folder / "warehouse", 0, 0
+        folder.mkdir()
+        export = f"export = {{ url = '{self.out}', every = '2s' }}\n"
+        self.cluster = Cluster(folder, BINARY, *servers, HISTORY + BUSY + export + settings)
+        self.single = Zipper.without_kafka(folder, HISTORY)
+        servers[0].create(self.topic, 3)
+        self.producer = Producer({"bootstrap.servers": servers[0].address})
+
+    def moment(self, number):
+        return START + timedelta(minutes=10 * number)
+
+    def write(self, count):
+        for _ in range(count):
+            id, number = self.random.randrange(60), len(self.sent)
+            before = self.rows.pop(id, None)
+            if not before or self.random.random() < 0.9:
+                self.rows[id] = {"id": id, "v": number}
+            source = {"connector": "mysql", "db": "db", "table": "t", "server_id": 1, "row": 0}
+            source |= {
+                "ts_ms": int(self.moment(number).timestamp() * 1000),
+                "file": "binlog.000001",
+                "pos": 4 + number,
+            }
+            op = "c" if not before else "u" if id in self.rows else "d"
+            self.sent.append(
+                json.dumps(
+                    {"before": before, "after": self.rows.get(id), "source": source, "op": op}
+                )
+            )
+            self.producer.produce(self.topic, self.sent[-1], json.dumps({"id": id}))
+        self.producer.flush()
+
+    def settle(self, asked):
+        """Until the cluster has read each record, exactly once."""
+
+        def has_all():
+            assert (asked.rows("status") or [{}])[0].get("records") == len(self.sent)
+
+        eventually(has_all, 180)
+        if self.given < len(self.sent):
+            (self.single.folder / "events").write_text("\n".join(self.sent[self.given :]))
+            self.single.ok("ingest", "events")
+            self.given = len(self.sent)
+
+    def read(self, asked, *command):
+        def succeeds():
+            assert (rows := asked.rows(*command)) is not None, asked.attempt(*command).stderr
+            return rows
+
+        return eventually(succeeds, 180)
+
+    def operate(self, asked, *command):
+        """It is typed again until the log shows that it has taken effect."""
+        self.operations += 1
+
+        def has_taken_effect():
+            done = asked.attempt(*command, "--yes", "--reason", f"#{self.operations}#")
+            logged = json.dumps(self.read(asked, "log")).count(f"#{self.operations}#")
+            assert logged == 1, done.stderr
+
+        eventually(has_taken_effect, 180)
+        self.single.ok(*command, "--yes")
+
+    def check(self, asked):
+        self.settle(asked)
+        assert self.read(asked, "query", "db.t") == self.single.rows("query", "db.t")
+
+    def some_operation(self, asked):
+        first = self.random.randrange(len(self.sent) - 10)
+        since, until = (self.moment(it).isoformat() for it in (first, first + 9))
+        kind = self.random.choice(["rewind", "revert", "erase"])
+        if kind == "rewind":
+            self.operate(asked, "rewind", "db.t", "--to", since)
+            return self.random.choice([["undo"], ["resume", "db.t"]])
+        if kind == "erase":
+            self.operate(asked, "erase", "db.t", "--key", self.random.choice(list(self.rows)))
+        elif not self.single.attempt(
+            "revert", "db.t", "--from", since, "--to", until, "--dry-run"
+        ).returncode:
+            self.operate(asked, "revert", "db.t", "--from", since, "--to", until)
+        return None
+
+    def harm(self, node, fault):
+        """Returns what mends it."""
+        if fault == "pause":
+            node.signal(signal.SIGSTOP)
+            return lambda: node.signal(signal.SIGCONT)
+        if fault in ("kill", "lose disk", "stop"):
+            node.stop() if fault == "stop" else node.kill()
+            if fault == "lose disk":
+                shutil.rmtree(node.folder / "zipper-data")
+            return node.start
+        node.cut.update(fault.split())
+        return node.cut.clear
+
+    def await_whole(self):
+        """Returns the owner, once the two others stand by."""
+
+        def is_whole():
+            for node in self.cluster.nodes:
+                assert node.pid(), node.log.read_text()
+            asked = self.cluster.nodes[0]
+            assert len(self.cluster.having("standby", asked)) == 2
+            assert (owners := self.cluster.having("owner", asked))
+            return owners[0]
+
+        return eventually(is_whole, 180)
+
+    def round(self, fault):
+        owner, nodes = self.await_whole(), self.cluster.nodes
+        victim = owner if self.random.random() < 0.8 else self.random.choice(nodes)
+        asked = self.random.choice([it for it in nodes if it is not victim])
+        self.settle(asked)
+        with ThreadPoolExecutor(1) as beside:
+            # The fault comes in the middle of changes, or of an operation.
+            is_writing, delay = self.random.random() < 0.6, self.random.random()
+            if is_writing:
+                busy = beside.submit(
+                    lambda: [(self.write(10), time.sleep(0.1)) for _ in range(15)] and None
+                )
+            else:
+                busy = beside.submit(self.some_operation, asked)
+            time.sleep(delay)
+            mend = self.harm(victim, fault)
+            ending = busy.result()
+        if self.random.random() < 0.7:
+            self.write(50)
+            self.check(asked)
+        mend()
+        if ending:
+            self.settle(asked)
+            self.operate(asked, *ending)
+        self.write(20)
+        self.check(victim)
+
+    def finish(self):
+        """Each node's own files, and the export, have the same history."""
+        expected = self.single.rows("query", "db.t")
+        self.await_whole()
+
+        def is_exported():
+            latest = (self.out / "db.t/_LATEST").read_text().strip().removeprefix("file://")
+            rows = duckdb.sql(f"SELECT id, v FROM '{latest}/*/*.parquet' ORDER BY ALL").fetchall()
+            assert rows == sorted((it["id"], it["v"]) for it in expected)
+
+        def is_followed():
+            status = self.read(self.cluster.nodes[0], "status")
+            assert [it["frames_behind"] for it in status if it["type"] == "node"] == [0] * 3
+            assert not any(it["type"] == "unfinished" for it in status)
+
+        eventually(is_exported)
+        eventually(is_followed)
+        self.read(self.cluster.nodes[0], "verify", "--deep")
+        self.cluster.kill()
+        for node in self.cluster.nodes:
+            assert "panicked" not in node.log.read_text()
+            own = ["--data-dir", node.folder / "zipper-data"]
+            assert self.single.rows("query", "db.t", *own) == expected
+            self.single.ok("verify", "--deep", *own)
+
+
+def live(folder, servers, seed, rounds):
+    trial = Trial(folder / f"seed-{seed}-{rounds}", servers, seed)
+    try:
+        trial.write(100)
+        for node in trial.cluster.nodes:
+            node.start()
+        for fault in trial.random.sample(FAULTS, rounds):
+            print(f"seed {seed}: {fault}")
+            trial.round(fault)
+        trial.finish()
+    except AssertionError as error:
+        raise AssertionError(f"seed {seed}: {error}") from error
+    finally:
+        trial.cluster.kill()
+    shutil.rmtree(trial.cluster.folder)
+
+
+@pytest.mark.short
+def test_a_short_life(servers, tmp_path, request):
+    live(tmp_path, servers, request.config.getoption("--seed"), 2)
+
+
+def test_lives(servers, tmp_path, request):
+    first, count = (request.config.getoption(it) for it in ("--seed", "--lives"))
+    # They mostly wait for Kafka to miss a member.
+    with ThreadPoolExecutor(8) as pool:
+        lives = [
+            pool.submit(live, tmp_path, servers, seed, 5) for seed in range(first, first + count)
+        ]
+    failures = [it.exception() for it in lives if it.exception()]
+    if failures:
+        raise ExceptionGroup(f"{len(failures)} of {count} lives failed", failures)
+
+
+def test_a_directory_becomes_a_cluster_with_tls(servers, tmp_path):
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(tmp_path / "node.pem")
+    files = f"cert_file = '{tmp_path}/node.pem', key_file = '{tmp_path}/node.pem', ca_file = '{tmp_path}/ca.pem'"
+    trial = Trial(tmp_path / "grown", servers, 1, f"cluster.tls = {{ {files} }}")
+    first, *others = trial.cluster.nodes
+    try:
+        (tmp_path / "old.csv").write_text("id,v\n1,one\n")
+        load = ["load", "db.old", tmp_path / "old.csv", "--key", "id", "--date", "2024-01-01"]
+        trial.single.ok(*load, "--data-dir", first.folder / "zipper-data")
+        first.start()
+        first.await_(lambda: first.has_logged("is the owner"))
+        for node in others:
+            node.start()
+        assert trial.await_whole() is first
+        first.stop()
+        assert [it["v"] for it in trial.read(others[0], "query", "db.old")] == ["one"]
+        assert "not running" in first.attempt("status").stderr
+
+        shutil.rmtree(first.folder / "zipper-data")
+        trial.single.ok(*load, "--data-dir", first.folder / "zipper-data")
+        with contextlib.suppress(StackError):
+            first.start()
+        wait_for("the stranger to end", lambda: not first.pid())
+        assert "another history" in first.log.read_text()
+    finally:
+        trial.cluster.kill()
