@@ -22,7 +22,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zipper
 spec:
-  # A history has one writer. For more throughput, give other topics to another StatefulSet.
+  # ../kubernetes-cluster adds standbys. For more throughput, give other topics to another StatefulSet.
   replicas: 1
   serviceName: zipper
   selector:

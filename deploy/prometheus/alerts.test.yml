@@ -225,6 +225,32 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: zipper_cluster_owner{job="zipper",instance="a"}
+        values: 1x5 0x20
+      - series: zipper_cluster_owner{job="zipper",instance="b"}
+        values: 0x6 1x5 0x13
+      - series: zipper_cluster_standbys{job="zipper",instance="c"}
+        values: 1x2 0x30
+    alert_rule_test:
+      - { alertname: ZipperNoOwner, eval_time: 10m, exp_alerts: [] }
+      - alertname: ZipperNoOwner
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: zipper }
+            exp_annotations:
+              summary: "No node of the cluster is the owner, so nothing is consumed."
+              runbook: docs/monitoring.md#zippernoowner
+      - { alertname: ZipperNoStandby, eval_time: 10m, exp_alerts: [] }
+      - alertname: ZipperNoStandby
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: zipper, instance: c }
+            exp_annotations:
+              summary: "No node could take over from the cluster's owner."
+              runbook: docs/monitoring.md#zippernostandby
+
+  - interval: 1m
+    input_series:
       - series: zipper_disk_free_bytes{job="zipper",instance="a"}
         values: 600-2x200
       - series: zipper_disk_size_bytes{job="zipper",instance="a"}

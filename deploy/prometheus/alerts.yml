@@ -114,6 +114,22 @@ groups:
           summary: "The changelog is over 15 minutes behind."
           runbook: docs/monitoring.md#zipperchangelogbehind
 
+      - alert: ZipperNoOwner
+        expr: max without (instance, pod) (zipper_cluster_owner) == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No node of the cluster is the owner, so nothing is consumed."
+          runbook: docs/monitoring.md#zippernoowner
+
+      - alert: ZipperNoStandby
+        expr: zipper_cluster_standbys == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "No node could take over from the cluster's owner."
+          runbook: docs/monitoring.md#zippernostandby
+
       - alert: ZipperDiskFilling
         expr: >-
           zipper_disk_free_bytes / zipper_disk_size_bytes < 0.1

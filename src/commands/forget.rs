@@ -219,7 +219,7 @@ fn clean(call: &mut Call, what: &str) -> Result<Vec<String>> {
     });
     cleaned.map_err(|error| {
         anyhow!(
-            "no read shows those values any more, but the {what} is unfinished: {error:#}\nhint: once that \
+            "zipper shows those values no more, but the {what} is unfinished: {error:#}\nhint: once that \
              is mended, `zipper run` or any command that writes finishes it; `zipper status` tells"
         )
     })

@@ -72,11 +72,6 @@ impl Config {
                 "[cluster] needs access.admin_token, which the nodes call each other with\nhint: \
                  `openssl rand -hex 32` makes one"
             );
-            ensure!(
-                self.changelog.is_none(),
-                "[changelog] cannot be used with [cluster], as a former owner could still send to its topic\nhint: \
-                 publish an Iceberg table instead, or run one node"
-            );
         }
         let is_never = |it: &super::Mysql| it.audit_every.0.is_zero();
         ensure!(

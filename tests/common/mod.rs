@@ -2,6 +2,7 @@
 #![allow(dead_code)]
 
 pub mod catalog;
+pub mod cluster;
 pub mod events;
 pub mod relay;
 pub mod s3;

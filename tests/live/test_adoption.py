@@ -195,6 +195,9 @@ def test_hive_reads_from_zipper_what_the_nightly_sql_gives(stack, warehouse, req
 
     # The same history as an Iceberg table on HDFS.
     zipper.stop()
+    assert "add --register" in zipper.refused(
+        "export", "shop.users", "--out", "hdfs://lake/zipper/shop.users"
+    )
     path = zipper.folder / "zipper.toml"
     path.write_text(path.read_text() + "catalog_table = 'shop.iceberg'")
     zipper.ok("export", "shop.users", "--file-format", "iceberg")

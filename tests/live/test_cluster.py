@@ -18,7 +18,7 @@ from live.cluster import Cluster
 from live.kafka import Kafka
 from live.lake import Seaweed
 from live.server import HOST, StackError, wait_for
-from rig import BINARY, Zipper, eventually
+from rig import BINARY, Zipper, eventually, read
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
 
@@ -49,9 +49,12 @@ class Trial:
         self.out, self.given, self.operations = folder / "warehouse", 0, 0
         folder.mkdir()
         export = f"export = {{ url = '{self.out}', every = '2s' }}\n"
+        export += f"changelog.topic = '{self.topic}-versions'\n"
         self.cluster = Cluster(folder, BINARY, *servers, HISTORY + BUSY + export + settings)
         self.single = Zipper.without_kafka(folder, HISTORY)
-        servers[0].create(self.topic, 3)
+        self.kafka = servers[0]
+        self.kafka.create(self.topic, 3)
+        self.kafka.create(f"{self.topic}-versions", 2, {"cleanup.policy": "compact"})
         self.producer = Producer({"bootstrap.servers": servers[0].address})
 
     def moment(self, number):
@@ -182,7 +185,7 @@ class Trial:
         self.check(victim)
 
     def finish(self):
-        """Each node's own files, and the export, have the same history."""
+        """Each node's own files, the export and the changelog have the same history."""
         expected = self.single.rows("query", "db.t")
         self.await_whole()
 
@@ -196,7 +199,15 @@ class Trial:
             assert [it["frames_behind"] for it in status if it["type"] == "node"] == [0] * 3
             assert not any(it["type"] == "unfinished" for it in status)
 
+        def is_sent():
+            last = {it.key(): it.value() for it in read(self.kafka, [f"{self.topic}-versions"])}
+            rows = [json.loads(it) for it in last.values() if it]
+            assert sorted((it["id"], it["v"], it["valid_to"] or "") for it in rows) == sorted(
+                (it["id"], it["v"], it["valid_to"] or "") for it in expected
+            )
+
         eventually(is_exported)
+        eventually(is_sent)
         eventually(is_followed)
         self.read(self.cluster.nodes[0], "verify", "--deep")
         self.cluster.kill()

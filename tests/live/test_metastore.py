@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import shutil
 import socket
 import threading
 
@@ -172,3 +173,20 @@ def test_kerberos(tmp_path):
     finally:
         metastore.kill()
         kdc.kill()
+
+
+def test_hive_reads_odd_names_and_no_export_pulls_its_files_away(metastore, tmp_path):
+    if metastore.release != 2:
+        pytest.skip("only Hive 2 has a command line here")
+    config = f"export = {{ catalog = '{metastore.url}', catalog_table = 'dw.odd', keep = '0s' }}"
+    zipper = Zipper.without_kafka(tmp_path, config)
+    names = ["a,b", "a b", "金额(元)", "c:d", "a.b", "e-f", "end_date"]
+    load(zipper, 1, **{name: f"v{n}" for n, name in enumerate(names)})
+    export = ["export", "db.t", "--out", "out"]
+    assert "Hive misreads" in zipper.attempt(*export).stderr
+    assert "empty it first" in zipper.refused(*export, "--register")
+    shutil.rmtree(zipper.folder / "out")
+    assert "is exported as a_b" in zipper.attempt(*export, "--register").stderr
+    expected = [list(map(str, it.values())) for it in zipper.rows("query", "db.t")]
+    assert sorted(metastore.hive("SELECT * FROM dw.odd")) == expected
+    assert "add --register" in zipper.refused(*export)

@@ -8,6 +8,7 @@ use std::process::{Child, Command};
 use serde_json::Value;
 use zipper::source::kafka::embedded::withhold_connections;
 
+use crate::common::cluster::Cluster;
 use crate::common::{Home, Running, eventually};
 use crate::rig::{Rig, Scrape, captures, client, five_days, get, read};
 
@@ -44,7 +45,10 @@ fn metrics_in(pattern: &str, text: &str) -> BTreeSet<String> {
 #[test]
 fn the_manual_lists_every_metric_and_the_alerts_use_no_other() {
     let (service, _rig) = busy_service();
-    let served = metrics_in(r"# TYPE zipper_(\w+)", &get(&service, "/metrics").1);
+    let cluster = Cluster::new("");
+    let [(_one, owner), (_two, standby)] = cluster.pair();
+    let all = String::from_iter([&service, &owner, &standby].map(|it| get(it, "/metrics").1));
+    let served = metrics_in(r"# TYPE zipper_(\w+)", &all);
     assert_eq!(served, metrics_in(r"(?m)^\| `zipper_(\w+)`", &read("docs/monitoring.md")));
     let alerted = metrics_in(r"zipper_(\w+)", &read("deploy/prometheus/alerts.yml"));
     assert!(alerted.is_subset(&served), "{:?}", alerted.difference(&served));
@@ -66,7 +70,11 @@ fn promtool_finds_no_fault_in_the_metrics() {
 fn every_dashboard_query_has_data_and_a_sound_service_raises_no_alert() {
     let (service, rig) = busy_service();
     let instance = service.url.trim_start_matches("http://");
-    let prometheus = Prometheus::scraping(&rig.home, instance);
+    let cluster = Cluster::new("");
+    let nodes = cluster.pair();
+    let others = nodes.iter().map(|(_, node)| node.url.trim_start_matches("http://"));
+    let prometheus =
+        Prometheus::scraping(&rig.home, &Vec::from_iter(others.chain([instance])).join(r#"", ""#));
     let has_data = |query: &str| {
         let answer = prometheus.ask("query", &[("query", query)])?;
         let samples = answer["result"].as_array().unwrap();

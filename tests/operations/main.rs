@@ -6,6 +6,7 @@ mod common;
 mod ages;
 mod backup;
 mod batches;
+mod cluster;
 mod crashes;
 mod damage;
 mod fences;

@@ -5,6 +5,7 @@
 //! be folded again, or the topic is not as it was left, the topic is read back and *reconciled*.
 
 mod address;
+mod fence;
 mod message;
 mod reconcile;
 mod step;
@@ -29,6 +30,7 @@ use crate::progress::counted;
 use crate::proto::{ChangelogCursor, ChangelogMark, Table};
 use crate::read::View;
 use crate::{config, disk};
+use fence::Fence;
 use step::Step;
 pub use topic::Interrupted;
 use topic::{Overfull, TooLarge, Topic};
@@ -101,7 +103,13 @@ impl Changelog {
     /// Fails for settings that librdkafka refuses.
     pub fn sender<'a>(&'a self, node: &'a Node) -> Result<Sender<'a>> {
         let cluster = self.settings.cluster(&node.config.kafka);
-        let topic = Topic::new(&self.settings.topic, cluster, node.config.memory, &self.stopped)?;
+        let topic = Topic::new(
+            &self.settings.topic,
+            cluster,
+            node.config.memory,
+            &self.stopped,
+            Fence::of(node),
+        )?;
         Ok(Sender { changelog: self, node, topic, cursor: self.load(), checked: None })
     }
 

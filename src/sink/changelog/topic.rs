@@ -15,6 +15,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
 
 use super::address::{Address, partition_of};
+use super::fence::Fence;
 use super::unknown::unknown;
 use crate::config::Kafka;
 use crate::source::kafka::{Extent, Redactor, Surveyor, client_config};
@@ -115,6 +116,7 @@ pub struct Topic<'a> {
     /// Made anew after a failure, so that nothing of the failed attempt is sent later, and
     /// because librdkafka never forgets the leaders of a topic that has been created again.
     producer: Option<BaseProducer<Reports>>,
+    fence: Option<Fence<'a>>,
     surveyor: Option<Surveyor>,
     batch_bytes: usize,
     /// Its settings let Kafka delete versions for their age.
@@ -122,7 +124,7 @@ pub struct Topic<'a> {
     /// How many partitions the rows are spread over.
     pub spread: u32,
     pub sent: u64,
-    /// The sum of the ends when they were last asked for, and `sent` then.
+    /// The sum of the ends when they were last asked for, and `offsets_taken` then.
     counted: (i64, u64),
 }
 
@@ -132,6 +134,7 @@ impl<'a> Topic<'a> {
         kafka: Kafka,
         memory: usize,
         stopped: &'a AtomicBool,
+        fence: Option<Fence<'a>>,
     ) -> Result<Self> {
         let shared = client_config(&kafka).map_err(|error| error.context("[changelog]"))?;
         let configure = |fixed: &[(&str, &str)], defaults: &[(&str, &str)]| {
@@ -146,7 +149,7 @@ impl<'a> Topic<'a> {
         let largest = shared.get("message.max.bytes").and_then(|bytes| bytes.parse().ok());
         let queue_kib = ((memory / 32).max(largest.unwrap_or(1 << 20)) / 1024 + 1).to_string();
         let reconnect = ("reconnect.backoff.max.ms", "1000");
-        let producing = configure(
+        let mut producing = configure(
             PRODUCING,
             &[
                 ("queue.buffering.max.kbytes", &queue_kib),
@@ -157,6 +160,9 @@ impl<'a> Topic<'a> {
                 reconnect,
             ],
         );
+        if let Some(fence) = &fence {
+            producing.set("transactional.id", &fence.id);
+        }
         let reading = configure(
             READING,
             &[
@@ -171,8 +177,10 @@ impl<'a> Topic<'a> {
         );
         let redactor = Redactor::new(&kafka);
         let refusal = |error| redactor.creation_error(error).context("[changelog]");
+        let producer = producing.create_with_context(Reports::default()).map_err(refusal)?;
         Ok(Topic {
-            producer: Some(producing.create_with_context(Reports::default()).map_err(refusal)?),
+            producer: fence.is_none().then_some(producer),
+            fence,
             surveyor: None,
             batch_bytes: shared
                 .get("batch.size")
@@ -207,9 +215,29 @@ impl<'a> Topic<'a> {
         )
     }
 
+    fn offsets_taken(&self) -> u64 {
+        self.sent + self.fence.as_ref().map_or(0, |fence| fence.markers)
+    }
+
+    fn connect(&mut self) -> Result<()> {
+        if self.producer.is_none() {
+            self.producing.set("batch.size", self.batch_bytes.to_string());
+            let created = self.producing.create_with_context(Reports::default());
+            let producer = created.map_err(|error| self.redactor.creation_error(error))?;
+            let taken = self.fence.as_mut().map_or(Ok(()), |fence| fence.take(&producer));
+            taken.map_err(|error| self.unreachable(error, producer.context()))?;
+            self.producer = Some(producer);
+        }
+        Ok(())
+    }
+
     /// The offsets that each partition holds.
     pub fn held(&mut self) -> Result<Vec<Range<i64>>> {
         self.check_running()?;
+        // A former owner must be shut out before its records are counted.
+        if self.fence.is_some() {
+            self.connect()?;
+        }
         let surveyor = self.surveyor.take().map_or_else(|| Surveyor::new(&self.kafka), Ok)?;
         let extent = surveyor.extent(self.name, PATIENCE);
         let extent = extent.map_err(|error| self.unreachable(error, &Reports::default()))?;
@@ -223,7 +251,7 @@ impl<'a> Topic<'a> {
         };
         self.surveyor = Some(surveyor);
         self.expires = settings.map_or(self.expires, |settings| settings.expires);
-        self.counted = (held.iter().map(|held| held.end).sum(), self.sent);
+        self.counted = (held.iter().map(|held| held.end).sum(), self.offsets_taken());
         Ok(held)
     }
 
@@ -231,8 +259,14 @@ impl<'a> Topic<'a> {
     /// such as a request of an attempt that was given up.
     pub fn settle(&mut self) -> Result<Vec<i64>> {
         self.flush()?;
-        let expected = self.counted.0 + (self.sent - self.counted.1) as i64;
-        let ends = self.held()?.iter().map(|held| held.end).collect();
+        let expected = self.counted.0 + (self.offsets_taken() - self.counted.1) as i64;
+        let (began, mut held) = (Instant::now(), self.held()?);
+        // A transaction's markers are written after it has been acknowledged.
+        while self.fence.is_some() && self.counted.0 < expected && began.elapsed() < PATIENCE {
+            std::thread::sleep(NAP);
+            held = self.held()?;
+        }
+        let ends = held.iter().map(|held| held.end).collect();
         match self.counted.0 == expected {
             true => Ok(ends),
             false => Err(unknown(format!("topic {} has had other writes meanwhile", self.name))),
@@ -273,13 +307,14 @@ impl<'a> Topic<'a> {
 
     /// Queues a message of `row`. If it is too large, `flush` reports it.
     pub fn send(&mut self, row: &[u8], address: &[u8], value: Option<&[u8]>) -> Result<()> {
-        if self.producer.is_none() {
-            self.producing.set("batch.size", self.batch_bytes.to_string());
-            let created = self.producing.create_with_context(Reports::default());
-            self.producer = Some(created.map_err(|error| self.redactor.creation_error(error))?);
-        }
+        self.connect()?;
         self.sent += 1;
-        let (key, partition) = (Some(address), Some(partition_of(row, self.spread)));
+        let (key, partition) = (Some(address), partition_of(row, self.spread));
+        if let Some((fence, producer)) = self.fence.as_mut().zip(self.producer.as_ref()) {
+            let begun = fence.before_sending(producer, partition);
+            begun.map_err(|error| self.unreachable(error, producer.context()))?;
+        }
+        let partition = Some(partition);
         let mut record = BaseRecord { partition, key, payload: value, ..BaseRecord::to(self.name) };
         while let Some(producer) = &self.producer {
             match producer.send(record) {
@@ -308,8 +343,9 @@ impl<'a> Topic<'a> {
         while producer.in_flight_count() > 0 {
             self.wait(producer, NAP)?;
         }
+        let committed = self.fence.as_mut().map_or(Ok(()), |fence| fence.commit(producer));
         let Some((bytes, address)) = producer.context().too_large.lock().take() else {
-            return Ok(());
+            return committed.map_err(|error| self.unreachable(error, producer.context()));
         };
         let smallest = producer.context().smallest_refused.lock().take();
         if smallest.is_some_and(|smallest| smallest < self.batch_bytes && self.batch_bytes > 1) {

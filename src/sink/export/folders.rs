@@ -10,11 +10,13 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::destination::{Destination, Existing, Outcome, Publication};
 use super::job::{Confirm, Job};
 use super::layout::{Layout, Part};
-use super::manifest::{Basis, EDITION, FORMAT, Manifest, Partition, SUCCESS};
-use super::registrar::Registrar;
+use super::manifest::{Basis, EDITION, FORMAT, MANIFEST, Manifest, Partition, SUCCESS};
+use super::names::Dialect;
+use super::registrar::{REGISTERED, Registrar};
 use super::spool::{self, Digest, Spool};
 use super::target::{self, Earlier, Target};
 use super::{ddl, files, patch, scan};
+use crate::backup::Remote;
 use crate::config::{Export, FileFormat};
 use crate::model::time::{Moment, Zone, now};
 
@@ -22,6 +24,7 @@ pub struct Folders<'a> {
     target: Box<dyn Target>,
     earlier: Option<Earlier>,
     registrar: Option<Registrar<'a>>,
+    place: Remote,
 }
 
 impl<'a> Folders<'a> {
@@ -34,7 +37,12 @@ impl<'a> Folders<'a> {
         versions: bool,
     ) -> Result<Self> {
         let target = target::at(url, table, settings, versions || registrar.is_some())?;
-        Ok(Folders { target, earlier: None, registrar })
+        Ok(Folders {
+            target,
+            earlier: None,
+            registrar,
+            place: Remote::for_readers(url, &settings.options)?,
+        })
     }
 }
 
@@ -48,6 +56,24 @@ impl Destination for Folders<'_> {
     }
 
     fn claim(&mut self) -> Result<()> {
+        let (url, moves) = (&self.place.url, self.target.moves());
+        // A directory's own claim says better what is wrong with its path.
+        let has = |name| {
+            self.place
+                .get(name)
+                .or_else(|it| if moves { Err(it) } else { Ok(None) })
+                .map(|it| it.is_some())
+        };
+        ensure!(
+            !(moves && has(MANIFEST)?),
+            "{url} holds an export that is replaced in place, and this one is written in versions\nhint: empty it first"
+        );
+        // Its old versions go in time, and the metastore would then show an empty table.
+        ensure!(
+            self.registrar.is_some() || !has(REGISTERED)?,
+            "a metastore's table shows the export in {url}\nhint: add --register, or for `run` set export.catalog. If \
+             that table has been dropped, empty the place"
+        );
         // Versions would otherwise pile up while the metastore is away.
         self.registrar.iter().try_for_each(Registrar::check)?;
         self.earlier = self.target.claim()?;
@@ -74,8 +100,10 @@ impl Destination for Folders<'_> {
             if job.as_of.is_some() { "the history" } else { "a snapshot" }
         );
         let keeps_types = before.is_some_and(|before| before.typing == typing);
+        let dialect =
+            if self.registrar.is_some() { Dialect::Metastore } else { Dialect::Statements };
         let mut layout =
-            Layout::new(job, before.map_or(&[], |before| &before.columns), keeps_types)?;
+            Layout::new(job, before.map_or(&[], |before| &before.columns), keeps_types, dialect)?;
 
         let patch = earlier.as_ref().and_then(|earlier| patch(job, &mut layout, earlier, target));
         let was_patched = patch.is_some();

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::job::Job;
+use super::names::{Dialect, misleads_hive};
 use super::shape::{Shape, ladder};
 use crate::catalog::columns::ids::ids;
 use crate::config::{Export, FileFormat};
@@ -50,14 +51,19 @@ pub struct Layout<'a> {
     pub settings: &'a Export,
     /// One for each of the source's columns.
     pub ladders: Vec<Vec<Shape>>,
-    /// The names that added columns should have had, and those that they got.
+    /// The names that columns should have had, and those that they got.
     renamed: Vec<(String, String)>,
 }
 
 impl<'a> Layout<'a> {
     /// If `keeps_types`, a column starts with the type it has in `earlier`, so that the warehouse's
     /// DDL stays valid.
-    pub fn new(job: &Job<'a>, earlier: &[ExportColumn], keeps_types: bool) -> Result<Layout<'a>> {
+    pub fn new(
+        job: &Job<'a>,
+        earlier: &[ExportColumn],
+        keeps_types: bool,
+        dialect: Dialect,
+    ) -> Result<Layout<'a>> {
         let (table_view, settings) = (job.state.reading(), job.settings);
         let (mut columns, mut ladders, mut renamed) = (Vec::new(), Vec::new(), Vec::new());
         let earlier = earlier.iter().filter(|old| !old.added);
@@ -76,6 +82,13 @@ impl<'a> Layout<'a> {
             "{} has no row yet, so its columns are not known\nhint: export it once it has one, or after `zipper resume` if it is held",
             job.state.table.name()
         );
+        for at in 0..sources.len() {
+            let others = sources.iter().enumerate().filter(|(other, _)| *other != at);
+            let name =
+                dialect.fit(&sources[at].0, &Vec::from_iter(others.map(|(_, it)| &it.0[..])));
+            let wanted = std::mem::replace(&mut sources[at].0, name.clone());
+            renamed.extend((name != wanted).then_some((wanted, name)));
+        }
         for (name, id, sql_type) in sources {
             let mut ladder = ladder(sql_type.as_ref(), settings.dates_as_strings);
             if job.format == FileFormat::Csv {
@@ -97,13 +110,10 @@ impl<'a> Layout<'a> {
             ladders.push(ladder);
         }
         let dated = |shape| if settings.dates_as_strings { Shape::Text } else { shape };
-        let (is_iceberg, mut added_ids) = (job.format == FileFormat::Iceberg, ADDED..);
+        let (is_iceberg, mut added_ids) = (dialect == Dialect::Iceberg, ADDED..);
         let mut add = |set: Option<&str>, usual: &str, shape: Shape| {
             let wanted = set.unwrap_or(usual);
-            let mut name = wanted.to_owned();
-            while columns.iter().any(|column| column.name.eq_ignore_ascii_case(&name)) {
-                name.insert(0, '_');
-            }
+            let name = dialect.fit(wanted, &Vec::from_iter(columns.iter().map(|it| &it.name[..])));
             renamed.extend((name != wanted).then(|| (wanted.to_owned(), name.clone())));
             columns.push(ExportColumn {
                 name,
@@ -203,9 +213,19 @@ impl<'a> Layout<'a> {
             Some(format!("column {name} is exported as {shape}: {why}"))
         });
         let renamed = self.renamed.iter().map(|(wanted, name)| {
-            format!("the table has a column {wanted} of its own, so the added one is named {name}")
+            match self.columns.iter().any(|it| !it.added && it.name == *name) {
+                true => format!(
+                    "column {wanted} is exported as {name}, as engines would misread its own name"
+                ),
+                false => format!(
+                    "the table has a column {wanted} of its own, so the added one is named {name}"
+                ),
+            }
         });
-        notes.chain(renamed).collect()
+        let misread = self.columns.iter().filter(|it| !self.is_iceberg && misleads_hive(&it.name)).map(|it| {
+            format!("Hive misreads a table with a column named {:?}, though Spark does not; --register renames it", it.name)
+        });
+        notes.chain(renamed).chain(misread).collect()
     }
 }
 

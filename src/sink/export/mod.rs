@@ -18,6 +18,7 @@ mod identity;
 mod job;
 mod layout;
 mod manifest;
+mod names;
 mod patch;
 mod portion;
 mod registrar;

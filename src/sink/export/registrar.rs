@@ -19,6 +19,8 @@ use crate::sink::metastore::{Column, Format, Metastore, Partition, Storage, Tabl
 
 /// The parameter that holds the export which the table shows. It is set last.
 const SHOWN: &str = "zipper.location";
+/// Marks the place of an export that a metastore has been told of.
+pub const REGISTERED: &str = "_REGISTERED";
 /// Hadoop would not find a folder whose name starts with `_`.
 const EMPTY: &str = "empty";
 /// Engines answer `count(*)` from these, or take their columns from them.
@@ -86,13 +88,14 @@ impl<'a> Registrar<'a> {
     fn own_table(&self, metastore: &mut Metastore, name: &WarehouseName) -> Result<Option<Table>> {
         let Some(table) = metastore.table(name)? else { return Ok(None) };
         let (location, marks) = (table.location(), table.parameters());
-        let path = location.split_once(":/").map_or("", |(_, rest)| rest);
-        let path =
-            path.strip_prefix('/').map_or(path, |rest| rest.split_once('/').unwrap_or_default().1);
-        let is_here = format!("{path}/").starts_with(&format!("{}/", self.place.prefix()));
         let is_ours = marks
             .get(SOURCE)
-            .map_or(is_here && !self.place.prefix().is_empty(), |it| *it == self.source);
+            .map_or(is_within(&location, &self.place.url), |it| *it == self.source);
+        if let Some(other) = marks.get(SOURCE).filter(|_| !is_ours) {
+            bail!(
+                "the metastore's {name} is the export of {other}\nhint: give the two different names with export.catalog_table"
+            );
+        }
         ensure!(
             is_ours && !marks.contains_key("table_type"),
             "the metastore's {name}, in {location}, is not this export of {}\nhint: nothing was changed; choose \
@@ -131,6 +134,7 @@ impl<'a> Registrar<'a> {
 
         let old = self.own_table(metastore, &self.name)?;
         confirm()?;
+        self.place.put(REGISTERED, format!("{}\n", self.name).into())?;
         let owner = old.as_ref().map_or(metastore.user().into(), Table::owner);
         let new = Table::new(
             &self.name,
@@ -211,5 +215,35 @@ impl<'a> Registrar<'a> {
         metastore.drop_table(&self.name)?;
         step("old table dropped");
         metastore.alter(&next, built.named(&self.name), None)
+    }
+}
+
+/// However Hadoop has spelt the location. A place on the default name service matches any.
+fn is_within(location: &str, place: &str) -> bool {
+    fn parts(url: &str) -> (&str, &str, String) {
+        let (scheme, rest) = url.split_once(":/").unwrap_or_default();
+        let (host, path) =
+            rest.strip_prefix('/').map_or(("", rest), |it| it.split_once('/').unwrap_or((it, "")));
+        (if scheme == "s3a" { "s3" } else { scheme }, host, format!("/{path}/").replace("//", "/"))
+    }
+    let ((scheme, host, path), (own_scheme, own_host, own_path)) = (parts(location), parts(place));
+    scheme == own_scheme && (host == own_host || own_host.is_empty()) && path.starts_with(&own_path)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_location_is_in_a_place_only_on_the_same_store() {
+        for (location, place, expected) in [
+            ("file:/w/t", "file:///w/t", true),
+            ("hdfs://lake/w/t/v1", "hdfs:///w/t", true),
+            ("s3a://b/v1", "s3://b", true),
+            ("file:/w/t", "hdfs://lake/w/t", false),
+            ("hdfs://old/w/t", "hdfs://lake/w/t", false),
+            ("s3://a/t", "s3://b/t", false),
+            ("s3://b/t2", "s3://b/t", false),
+        ] {
+            assert_eq!(super::is_within(location, place), expected, "{location} in {place}");
+        }
     }
 }

@@ -134,7 +134,10 @@ impl Lake {
             Value::Null => String::new(),
             value => value.as_str().map_or(value.to_string(), Into::into),
         };
-        let rows = self.home.rows(&format!("query db.t {flags}"));
+        let printed = self.home.ok(&format!("query db.t {flags} --format jsonl"));
+        let printed = printed.replace("\"_end_date\"", "\"end_date_\"");
+        let rows =
+            Vec::from_iter(printed.lines().map(|it| serde_json::from_str::<Value>(it).unwrap()));
         sorted(rows.iter().map(|row| {
             Vec::from_iter(
                 row.as_object().unwrap().iter().map(|it| format!("{}={}", it.0, text(it))),

@@ -64,7 +64,7 @@ fn columns_are_followed_by_field_id() {
     lake.home.ok(EXPORT);
     assert_eq!((field(&lake, "town"), field(&lake, "n")), (city, (n.0, "long".into())));
     assert_eq!(
-        field(&lake, "_end_date").0,
+        field(&lake, "end_date_").0,
         lake.table().default_partition_spec().fields()[0].source_id
     );
     assert_eq!(lake.files(".parquet"), files, "no row was written again");
@@ -179,4 +179,17 @@ fn a_login_is_renewed_and_never_shown() {
         let message = lake.home.refused(EXPORT);
         assert!(message.contains("catalog_options") && !message.contains("hunter"), "{message}");
     }
+}
+
+#[test]
+fn a_dropped_tables_files_are_not_left_in_the_next_ones_folder() {
+    let mut lake = Lake::new("");
+    lake.put(0..3, "Oslo");
+    lake.export();
+    for flags in ["--out warehouse/db.t_zipper", ""] {
+        lake.catalog.tables.lock().clear();
+        assert!(lake.home.refused(&format!("{EXPORT} {flags}")).contains("another table's files"));
+    }
+    fs::remove_dir_all(lake.home.path("warehouse")).unwrap();
+    lake.export();
 }

@@ -29,12 +29,14 @@ use super::destination::{Destination, Existing, Outcome, SOURCE};
 use super::job::{Confirm, Job};
 use super::layout::Layout;
 use super::manifest::MANIFEST;
+use super::names::Dialect;
 use super::spool::Spool;
 use super::{scan, target};
 use crate::config::{Export, WarehouseName};
 use crate::failpoint::step;
 use crate::model::time::now;
 use crate::proto::Grain;
+use batch::Batch;
 use catalog::{Catalog, Draft, Found, Loaded};
 use commit::{Commit, Prepared};
 use schema::{Fields, Partitioning};
@@ -97,11 +99,15 @@ impl<'a> Iceberg<'a> {
             Found::Table(table) if self.is_own(&table) => {
                 ensure!(
                     table.metadata.format_version() == FormatVersion::V2,
-                    "it is of format {}, and zipper writes format 2\nhint: drop the table, and zipper makes it again",
+                    "it is of format {}, and zipper writes format 2\nhint: drop the table with its files, and zipper makes it again",
                     table.metadata.format_version()
                 );
                 Ok(Some(*table))
             }
+            Found::Table(table) if table.metadata.properties().contains_key(SOURCE) => bail!(
+                "it is the export of {}\nhint: give the two different names with export.catalog_table",
+                table.metadata.properties()[SOURCE]
+            ),
             _ => bail!(
                 "the catalog has a table of that name that zipper did not make from {}\nhint: nothing was changed; \
                  choose another name with export.catalog_table, or drop that table",
@@ -111,12 +117,12 @@ impl<'a> Iceberg<'a> {
     }
 
     fn create(&self, layout: &Layout) -> Result<Loaded> {
-        if let Some(location) = &self.location {
-            let remote = Store::new(location, self.settings)?.remote;
-            ensure!(
-                remote.get(MANIFEST)?.or(remote.get(target::TABLE)?).is_none(),
-                "{location} holds an export in folders\nhint: give the table a place of its own"
-            );
+        let location = self
+            .location
+            .clone()
+            .map_or_else(|| self.catalog.usual_location(), |it| Ok(Some(it)))?;
+        if let Some(location) = &location {
+            check_is_free(&Store::new(location, self.settings)?, None)?;
         }
         let properties = [
             (SOURCE, &self.source[..]),
@@ -126,7 +132,7 @@ impl<'a> Iceberg<'a> {
         let made = self.catalog.create(Draft {
             schema: Fields::first(layout).schema(None)?,
             spec: Partitioning::first(layout)?,
-            location: self.location.clone(),
+            location,
             properties: properties.map(|(name, value)| (name.into(), value.into())).into(),
         });
         step("Iceberg table made");
@@ -140,7 +146,8 @@ impl<'a> Iceberg<'a> {
     fn try_write<'j>(&self, job: &'j Job<'j>) -> Result<Option<Outcome>> {
         let (began, loaded) = (now(), self.load()?);
         let state = loaded.as_ref().map(|it| State::of(&it.metadata)).transpose()?.flatten();
-        let mut layout = Layout::new(job, state.as_ref().map_or(&[], |it| &it.columns), true)?;
+        let mut layout =
+            Layout::new(job, state.as_ref().map_or(&[], |it| &it.columns), true, Dialect::Iceberg)?;
         let (Loaded { metadata: table, .. }, scanned): (_, Option<Vec<Spool>>) = match loaded {
             Some(loaded) => (loaded, None),
             // Only the rows tell what types the columns need.
@@ -152,6 +159,9 @@ impl<'a> Iceberg<'a> {
         }
         let (store, partitioning) =
             (&Store::new(table.location(), self.settings)?, &Partitioning::of(&layout, &table)?);
+        if table.last_sequence_number() == 0 {
+            check_is_free(store, Some(&table))?;
+        }
         let indexes = job.as_of.is_none().then_some(&*self.indexes);
         let commit = Commit {
             job,
@@ -184,6 +194,9 @@ impl<'a> Iceberg<'a> {
                 self.name
             );
         }
+        let elsewhere = self.location.as_ref().filter(|it| **it != url_of(table.location()));
+        let elsewhere = elsewhere
+            .map(|it| format!("{} was not made in {it}, and stays where it is", self.name));
         Ok(Some(Outcome {
             publication: state.publication(),
             location: table.location().into(),
@@ -193,7 +206,7 @@ impl<'a> Iceberg<'a> {
             partitions: stacks.len() as u64,
             written,
             was_patched,
-            notes: layout.notes(),
+            notes: layout.notes().into_iter().chain(elsewhere).collect(),
         }))
     }
 
@@ -211,6 +224,27 @@ impl<'a> Iceberg<'a> {
 
     fn named<T>(&self, done: Result<T>) -> Result<T> {
         done.with_context(|| format!("the Iceberg table {}", self.name))
+    }
+}
+
+/// An erasure could not tell another table's files from those of one that has been dropped.
+fn check_is_free(store: &Store, table: Option<&TableMetadata>) -> Result<()> {
+    let (url, names) = (&store.remote.url, store.remote.sizes("")?);
+    ensure!(
+        !names.contains_key(MANIFEST) && !names.contains_key(target::TABLE),
+        "{url} holds an export in folders\nhint: give the table a place of its own"
+    );
+    let is_foreign = |it: &&String| {
+        !it.ends_with(".json") && table.is_none_or(|table| Batch::of(it, table).is_none())
+    };
+    let mut inside =
+        names.keys().filter(|it| it.starts_with("data/") || it.starts_with("metadata/"));
+    match inside.find(is_foreign) {
+        None => Ok(()),
+        Some(name) => bail!(
+            "{url} holds another table's files, such as {name}\nhint: if that table has been dropped, remove them, as \
+             DROP TABLE … PURGE would have. Otherwise choose another name with export.catalog_table, or another place"
+        ),
     }
 }
 

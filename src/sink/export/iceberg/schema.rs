@@ -11,10 +11,8 @@ use iceberg::spec::{
 use super::state::State;
 use crate::model::time::{Day, Moment};
 use crate::sink::export::layout::{ExportColumn, Layout, Part};
+use crate::sink::export::names::ICEBERG_PARTITION as PARTITION;
 use crate::sink::export::shape::Shape;
-
-/// Not a column's name, as a column can be renamed and this cannot.
-pub const PARTITION: &str = "zipper_end";
 
 pub fn type_of(shape: Shape) -> PrimitiveType {
     match shape {
@@ -162,7 +160,7 @@ impl Partitioning {
                 .eq(wanted.clone().map(Some))
         };
         let spec = table.partition_spec_by_id(0).filter(is_it).context(
-            "it was made with another `grain` or `dates_as_strings`\nhint: set those back, drop the table, or choose \
+            "it was made with another `grain` or `dates_as_strings`\nhint: set those back, drop the table with its files, or choose \
              another name with export.catalog_table",
         )?;
         let is_text = wanted.is_some_and(|(_, it)| it == PrimitiveType::String.into());

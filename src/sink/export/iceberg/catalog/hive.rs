@@ -121,14 +121,18 @@ impl Catalog for Hive<'_> {
         Ok(self.read(&table)?.map_or(Found::Other, |it| Found::Table(Box::new(it))))
     }
 
+    fn usual_location(&self) -> Result<Option<String>> {
+        let database = self.connect()?.database(&self.name.database)?;
+        Ok(Some(format!("{}/{}", url_of(&database), self.name.table)))
+    }
+
     fn create(&self, Draft { schema, spec, location, mut properties }: Draft) -> Result<()> {
         if !self.settings.catalog_options.lock {
             properties.insert("engine.hive.lock-enabled".into(), "false".into());
         }
         let mut metastore = self.connect()?;
-        let database = metastore.database(&self.name.database)?;
-        let location =
-            location.unwrap_or_else(|| format!("{}/{}", url_of(&database), self.name.table));
+        metastore.database(&self.name.database)?;
+        let location = location.context("the table has no place")?;
         let order = SortOrder::unsorted_order();
         let builder = TableMetadataBuilder::new(
             schema,

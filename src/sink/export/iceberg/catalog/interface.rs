@@ -31,6 +31,11 @@ pub struct Draft {
 pub trait Catalog {
     fn load(&self) -> Result<Found>;
 
+    /// Where a new table goes, if that can be known before it is made.
+    fn usual_location(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// With its database, if there is none.
     fn create(&self, draft: Draft) -> Result<()>;
 
