@@ -44,6 +44,7 @@ class Source(threading.Thread):
             self.producer.produce(self.topic, json.dumps(event))
             self.producer.poll(0)
             self.sent = number + 1
+        self.producer.flush()
 
 
 def lose_disk(node: Node) -> None:
@@ -102,6 +103,8 @@ def measure(folder: Path, binary: str, kafka: Kafka, seaweed: Seaweed, keys: int
         return [f"{statistics.median(it):.1f}, at most {max(it):.1f}" for it in taken]
     finally:
         source.is_over = True
+        if source.is_alive():
+            source.join()
         cluster.kill()
 
 

@@ -95,7 +95,8 @@ class Trial:
 
     def read(self, asked, *command):
         def succeeds():
-            assert (rows := asked.rows(*command)) is not None, asked.attempt(*command).stderr
+            rows = asked.rows(*command)
+            assert rows is not None, asked.attempt(*command).stderr
             return rows
 
         return eventually(succeeds, 180)
@@ -152,7 +153,8 @@ class Trial:
                 assert node.pid(), node.log.read_text()
             asked = self.cluster.nodes[0]
             assert len(self.cluster.having("standby", asked)) == 2
-            assert (owners := self.cluster.having("owner", asked))
+            owners = self.cluster.having("owner", asked)
+            assert owners
             return owners[0]
 
         return eventually(is_whole, 180)
