@@ -16,7 +16,7 @@ use crate::catalog::settings;
 use crate::config::{Cluster, Config};
 use crate::deltas::Gate;
 use crate::engine::{DataDir, Mode, Node, upkeep};
-use crate::error::InUse;
+use crate::error::{InUse, is_damage};
 use crate::server::Server;
 use crate::server::front::{Front, Standing};
 use crate::service::Instance;
@@ -57,7 +57,10 @@ pub fn run(
     let member = Member { config, cluster, journal: Arc::new(journal), front, me, is_stopping };
     let done = started(&server).and_then(|()| member.live(dir));
     server.stop();
-    done
+    done.map_err(|error| match is_damage(&error) {
+        true => error.context("this node's files are damaged. If another node is the owner, empty this one's data_dir"),
+        false => error,
+    })
 }
 
 impl Member<'_> {
@@ -243,7 +246,6 @@ impl Member<'_> {
         known: u64,
     ) -> Result<Arc<Tenure>> {
         let (node, store) = (&instance.node, &self.journal.store);
-        settings::check_config(&node.config, &node.catalog())?;
         store.check_fence()?;
         if let Some(backup) = instance.backup.as_ref().filter(|_| known == 0) {
             tracing::info!("starting the cluster with this node's history");
@@ -281,6 +283,15 @@ impl Member<'_> {
             let service = scope.spawn(|| {
                 instance.node.take_on_settings()?;
                 self.front.serve(instance);
+                // `rebuild` is the remedy, so commands are taken meanwhile.
+                let (node, mut halted) = (&instance.node, String::new());
+                while let Err(error) = settings::check_config(&node.config, &node.catalog()) {
+                    instance.halt(&error, &mut halted);
+                    std::thread::sleep(FOLLOW_EVERY);
+                    if instance.is_ending() {
+                        return Ok(());
+                    }
+                }
                 Service::run(instance, false)
             });
             while !service.is_finished() {

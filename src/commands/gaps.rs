@@ -28,7 +28,7 @@ impl AcceptGap {
     pub fn run(&self, call: &mut Call) -> Result<()> {
         let (node, topic) = (&call.instance.node, &self.topic);
         ensure!(
-            call.instance.watch.is_none(),
+            call.instance.watch.is_none() || node.config.cluster.is_some(),
             "`zipper run` is consuming, so it has met no gap\nhint: it stops when it does"
         );
         let configured = &node.config.kafka;

@@ -27,6 +27,9 @@ use crate::source::kafka::{self, Watch};
 /// How long a failed checkpoint or prune waits before it is tried again.
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
+/// How long a cluster's owner waits before it tries again to consume.
+const HALT: Duration = Duration::from_secs(10);
+
 /// The longest that implied changes wait for a consumer that is behind.
 const MOST_DELAY: Duration = Duration::from_secs(30);
 
@@ -40,6 +43,15 @@ impl Instance {
 
     pub fn for_service(node: Node) -> Result<Instance> {
         Ok(Instance { watch: Some(Watch::default()), ..Instance::around(node)? })
+    }
+
+    /// Shows why nothing is consumed, and logs it unless it is the `last` reason.
+    pub fn halt(&self, error: &anyhow::Error, last: &mut String) {
+        let problem = format!("{error:#}");
+        if std::mem::replace(last, problem.clone()) != problem {
+            tracing::error!("nothing is consumed until this is mended: {problem}");
+        }
+        self.watch.iter().for_each(|watch| watch.set_problem(Some(problem.clone())));
     }
 
     pub fn stop(&self) {
@@ -139,6 +151,7 @@ impl<'a> Service<'a> {
             ticker: None,
             progress: Ticker::every(Duration::from_secs(60)),
         };
+        let mut halted = String::new();
         loop {
             let cursors = node.catalog().progress.cursors.clone();
             let pipeline = Pipeline {
@@ -174,6 +187,18 @@ impl<'a> Service<'a> {
                     }
                 }
                 Err(error) if error.is::<Stopped>() => return Ok(()),
+                // Its remedy is often a command, which only a running owner can take.
+                Err(error)
+                    if node.config.cluster.is_some()
+                        && node.failure().is_none()
+                        && !self.instance.is_ending() =>
+                {
+                    self.instance.halt(&error, &mut halted);
+                    watch.rearm();
+                    if !self.pause(HALT) {
+                        return Ok(());
+                    }
+                }
                 consumed => return consumed,
             }
         }

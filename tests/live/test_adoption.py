@@ -152,10 +152,13 @@ def test_hive_reads_from_zipper_what_the_nightly_sql_gives(stack, warehouse, req
         return next(it for it in zipper.rows("status") if it["type"] == "export")
 
     def read_alike():
+        eventually(lambda: zipper.ok("compare", *adopted))
+        since = datetime.now(UTC)
+
         def is_published():
-            zipper.ok("compare", *adopted)
             assert (
-                export_status()["export_lag_seconds"] == 0 and not export_status()["export_problem"]
+                datetime.fromisoformat(export_status()["published_at"] or "2000-01-01T00:00Z")
+                > since
             )
 
         eventually(is_published)

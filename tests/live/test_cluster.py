@@ -13,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 import duckdb
 import pytest
 import trustme
-from confluent_kafka import Producer
+from confluent_kafka import OFFSET_END, Producer, TopicPartition
 from live.cluster import Cluster
 from live.kafka import Kafka
 from live.lake import Seaweed
@@ -280,5 +280,26 @@ def test_a_directory_becomes_a_cluster_with_tls(servers, tmp_path):
             first.start()
         wait_for("the stranger to end", lambda: not first.pid())
         assert "another history" in first.log.read_text()
+    finally:
+        trial.cluster.kill()
+
+
+def test_a_gap_is_accepted_in_a_running_cluster(servers, tmp_path):
+    trial = Trial(tmp_path / "gap", servers, 1)
+    node = trial.cluster.nodes[0]
+    try:
+        trial.write(30)
+        node.start()
+        trial.settle(node)
+        node.stop()
+        trial.write(30)
+        ends = [TopicPartition(trial.topic, it, OFFSET_END) for it in range(3)]
+        for deleting in trial.kafka.admin.delete_records(ends).values():
+            deleting.result()
+        trial.write(5)
+        node.start()
+        node.await_(lambda: node.has_logged("accept-gap"))
+        trial.read(node, "accept-gap", "--topic", trial.topic)
+        wait_for("the rest", lambda: trial.read(node, "status")[0]["records"] == 35)
     finally:
         trial.cluster.kill()

@@ -118,3 +118,18 @@ fn an_owner_that_has_slept_changes_and_shows_nothing_of_its_own() {
     sleeper.stop();
     assert_eq!(stored(&one), rewound);
 }
+
+#[test]
+fn an_owner_that_cannot_consume_takes_the_command_that_mends_it() {
+    let cluster = Cluster::new("tables.'db.t'.key = ['v']");
+    let home = cluster.node("one");
+    home.write("alone.toml", "");
+    home.write("day.csv", "id,v\n1,a\n");
+    home.ok("load db.t day.csv --key id --date 2024-03-01 --config alone.toml");
+    let owner = home.serve("");
+    await_log(&owner, "nothing is consumed");
+    assert!(home.rows("status")[0]["problem"].to_string().contains("rebuild"));
+    home.ok("rebuild db.t --yes");
+    let status = || home.rows("status").remove(0);
+    eventually("it to consume", || status()["problem"].is_null().then_some(()));
+}

@@ -156,7 +156,7 @@ impl Watch {
         *self.state.lock() = State { problem: None, partitions };
     }
 
-    pub(super) fn set_problem(&self, problem: Option<String>) {
+    pub fn set_problem(&self, problem: Option<String>) {
         self.state.lock().problem = problem;
     }
 

@@ -132,7 +132,7 @@ mod tests {
             builder.finish(&path).unwrap();
             let index = Index::open(&path).unwrap();
             for n in 0..1200 {
-                let found = index.find(row(n), |place| Ok(place.1 >= n)).unwrap();
+                let found = index.find(row(n), |place| Ok(place.1 == n)).unwrap();
                 assert_eq!(found, (n < count).then_some((n as u16 % 3, n)));
             }
         }
