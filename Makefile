@@ -1,7 +1,7 @@
 # Every target installs what it needs. For any other command: scripts/with-toolchain cargo ...
 RUN := scripts/with-toolchain
 
-.PHONY: build demo demo-live test simulate test-live test-spark lint bench bench-audit bench-cluster check-deploy soak
+.PHONY: build demo demo-live test simulate test-live test-spark lint bench bench-audit check-deploy soak
 
 build:
 	$(RUN) cargo build --release --target-dir target
@@ -33,8 +33,8 @@ test-spark:
 lint:
 	$(RUN) scripts/lint
 
-# make bench BENCH="peers spark service stress revert erase iceberg cliffs scale"
-BENCH ?= peers service stress revert iceberg
+# make bench BENCH="peers spark service stress revert erase iceberg cluster cliffs scale"
+BENCH ?= peers service stress revert iceberg cluster
 bench:
 	ZIPPER_BENCH_PYTHON="$$(scripts/tool $(if $(filter spark,$(BENCH)),pyspark,python))" \
 		$(RUN) cargo bench --bench suite -- $(BENCH)
@@ -42,10 +42,6 @@ bench:
 # make bench-audit AUDIT_ROWS=5000000
 bench-audit: build
 	PYTHONPATH=scripts "$$(scripts/tool live-python)" -B benches/audit.py target/release/zipper $(AUDIT_ROWS)
-
-# It needs root, for network namespaces.
-bench-cluster: build
-	PYTHONPATH=scripts "$$(scripts/tool live-python)" -B benches/cluster.py target/release/zipper
 
 check-deploy:
 	$(RUN) scripts/check-deploy

@@ -1,7 +1,13 @@
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=proto");
-    let formats =
-        ["deltas.proto", "state.proto", "checkpoint.proto", "changelog.proto", "implied.proto"];
+    let formats = [
+        "deltas.proto",
+        "state.proto",
+        "checkpoint.proto",
+        "changelog.proto",
+        "implied.proto",
+        "cluster.proto",
+    ];
     prost_build::Config::new().compile_fds(protox::compile(formats, ["proto"])?)?;
     let canal = protox::compile(["canal.proto"], ["proto"])?;
     prost_build::Config::new().bytes(["."]).compile_fds(canal)?;

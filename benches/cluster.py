@@ -1,8 +1,10 @@
-"""Times a cluster's failovers and handovers, for two sizes of state: cluster.py BINARY [KEYS]."""
+"""A cluster's costs and failovers: cluster.py BINARY EVENTS [KEYS]. EVENTS has the reference workload."""
 
 import functools
 import itertools
 import json
+import os
+import re
 import shutil
 import signal
 import statistics
@@ -20,9 +22,98 @@ from live.kafka import Kafka
 from live.lake import Seaweed
 from live.server import wait_for
 
-RUNS = 3
+RUNS = int(os.environ.get("ZIPPER_BENCH_RUNS", "3"))
+SHARDS = 8
+PARTITIONS = 16
 RATE = 1000
 SMALL = 10_000
+
+Servers = tuple[Kafka, Seaweed]
+
+
+def form(cluster: Cluster) -> None:
+    for node in cluster.nodes:
+        node.start()
+        wait_for("it to join", functools.partial(node.has_logged, "the owner in term"), 900)
+    wait_for("even shards", lambda: cluster.is_even(cluster.nodes[0], SHARDS), 900)
+
+
+def publish(kafka: Kafka, topic: str, events: Path) -> int:
+    settings = {"compression.codec": "zstd", "linger.ms": 200, "partitioner": "murmur2_random"}
+    producer, count = Producer({"bootstrap.servers": kafka.address, **settings}), 0
+    with events.open("rb") as lines:
+        for count, line in enumerate(lines, 1):
+            key = re.search(rb'"id":\d+', line)
+            producer.produce(topic, line.rstrip(), key and b"{" + key[0] + b"}")
+            while count % 10_000 == 0 and len(producer) > 50_000:
+                producer.poll(0.01)
+    producer.flush()
+    return count
+
+
+def cpu_seconds(node: Node) -> float:
+    fields = Path(f"/proc/{node.pid()}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def megabytes(node: Node) -> float:
+    files = (it for it in (node.folder / "zipper-data").rglob("*") if it.is_file())
+    return sum(it.stat().st_size for it in files) / 1e6
+
+
+def work_off(nodes: list[Node], count: int) -> tuple[list[float], list[float], str]:
+    """Each node's CPU from its start until all is in the backup, its disk then, and what `verify` counts."""
+    for node in nodes:
+        node.start()
+
+    def is_done() -> bool:
+        time.sleep(0.8)
+        service, *rest = nodes[0].rows("status") or [{}]
+        is_copied = (service.get("records"), service.get("backup_frames_behind")) == (count, 0)
+        return is_copied and not any(it.get("frames_behind") for it in rest)
+
+    wait_for("the backlog", is_done, 900)
+    cpu = [cpu_seconds(it) for it in nodes]
+    # For them to let go of the deltas that the backup has.
+    time.sleep(12 if len(nodes) > 1 else 0)
+    return cpu, [megabytes(it) for it in nodes], nodes[0].attempt("verify").stdout
+
+
+def share(folder: Path, binary: str, servers: Servers, events: Path) -> None:
+    """Four nodes beside one, each with a backup, on a backlog of the reference workload."""
+    kafka, taken = servers[0], []
+    settings = f"cluster.shards = {SHARDS}\nbackup.upload_every = '5s'"
+    clusters = [Cluster(folder / f"run-{it}", binary, servers, settings, 4, False) for it in range(RUNS)]
+    kafka.create("reference", PARTITIONS)
+    try:
+        for cluster in clusters:
+            for file in cluster.folder.glob("*/zipper.toml"):
+                file.write_text(re.sub("kafka.topics.*", "kafka.topics = ['reference']", file.read_text()))
+            form(cluster)
+            for node in reversed(cluster.nodes):
+                node.stop()
+        count = publish(kafka, "reference", events)
+        for cluster in clusters:
+            alone = Node(cluster, 4, False)
+            own = re.sub(r".*cluster\..*", "", (cluster.nodes[0].folder / "zipper.toml").read_text())
+            (alone.folder / "zipper.toml").write_text(own.replace("backups/", "backups/alone-"))
+            try:
+                [cpu], [disk], expected = work_off([alone], count)
+            finally:
+                alone.kill()
+            cpus, disks, found = work_off(cluster.nodes, count)
+            cluster.kill()
+            if found != expected or not found:
+                raise SystemExit(f"the cluster's history is {found}, and one node's is {expected}")
+            print(cpu, disk, cpus, disks, file=sys.stderr)
+            taken.append((cpu, max(cpus), sum(cpus), disk, max(disks), sum(disks)))
+    finally:
+        for cluster in clusters:
+            cluster.kill()
+    print("\n| | One node | The busiest of four | Ratio | All four |\n|---|--:|--:|--:|--:|")
+    medians = [statistics.median(it) for it in zip(*taken, strict=True)]
+    for name, (one, most, total) in ("CPU seconds", medians[:3]), ("Disk, MB", medians[3:]):
+        print(f"| {name} | {one:.1f} | {most:.1f} | {most / one:.2f} | {total:.1f} |")
 
 
 class Source(threading.Thread):
@@ -41,7 +132,7 @@ class Source(threading.Thread):
             source |= {"ts_ms": int(time.time() * 1000), "file": "binlog.000001", "pos": number}
             row = {"id": self.first + number, "name": "new"}
             event = {"before": None, "after": row, "source": source, "op": "c"}
-            self.producer.produce(self.topic, json.dumps(event))
+            self.producer.produce(self.topic, json.dumps(event), json.dumps({"id": row["id"]}))
             self.producer.poll(0)
             self.sent = number + 1
         self.producer.flush()
@@ -52,55 +143,57 @@ def lose_disk(node: Node) -> None:
     shutil.rmtree(node.folder / "zipper-data")
 
 
-FAULTS: dict[str, Callable[[Node], None]] = {
-    "`kill -9`": Node.kill,
-    "`kill -9`, with its disk lost": lose_disk,
-    "A clean stop": lambda node: node.signal(signal.SIGTERM),
+# Each with the role of the node that it strikes.
+FAULTS: dict[str, tuple[str, Callable[[Node], None]]] = {
+    "`kill -9` of the owner": ("owner", Node.kill),
+    "The same, with its disk lost": ("owner", lose_disk),
+    "A clean stop of the owner": ("owner", lambda node: node.signal(signal.SIGTERM)),
+    "`kill -9` of a standby": ("standby", Node.kill),
+    "A clean stop of a standby": ("standby", lambda node: node.signal(signal.SIGTERM)),
 }
 
 
-def outage(cluster: Cluster, source: Source, fault: Callable[[Node], None]) -> float:
-    """From the fault until another node has applied all that was sent in the second after it."""
+def outage(cluster: Cluster, source: Source, role: str, fault: Callable[[Node], None]) -> float:
+    """From the fault until the others have applied all that was sent in the second after it."""
     first = cluster.nodes[0]
-    wait_for("two standbys", lambda: len(cluster.having("standby", first)) == 2, 900)
-    time.sleep(3)
-    [owner] = cluster.having("owner", first)
-    other = next(it for it in cluster.nodes if it is not owner)
+    wait_for("even shards", lambda: cluster.is_even(first, SHARDS), 900)
+    time.sleep(2)
+    victim = cluster.having(role, first)[0]
+    other = next(it for it in cluster.nodes if it is not victim)
     began, wanted = time.monotonic(), source.sent + RATE
-    fault(owner)
+    fault(victim)
 
     def has_applied() -> bool:
-        status = other.rows("status") or [{"records": 0}]
-        is_replaced = any(it.get("role") == "owner" and it["node"] != owner.name for it in status)
-        return is_replaced and int(status[0]["records"]) >= wanted
+        service, *rest = other.rows("status") or [{"records": 0}]
+        is_led = any(it.get("role") == "owner" and it["node"] != victim.name for it in rest)
+        return is_led and int(service["records"]) >= wanted and not service["problem"]
 
-    wait_for("another owner", has_applied)
+    wait_for("the others", has_applied)
+    newest = range(source.first + wanted - 8, source.first + wanted)
+    if not all(other.rows("query", "db.t", "--key", id) for id in newest):
+        raise SystemExit("a row that was applied cannot be read")
     seconds = time.monotonic() - began
-    owner.stop()
-    owner.start()
-    wait_for("it to follow again", lambda: owner.has_logged("standing by"), 900)
+    victim.stop()
+    victim.start()
+    wait_for("it to follow again", lambda: victim.has_logged("standing by"), 900)
     return seconds
 
 
-def measure(folder: Path, binary: str, kafka: Kafka, seaweed: Seaweed, keys: int) -> list[str]:
+def fail_over(folder: Path, binary: str, servers: Servers, keys: int) -> list[float]:
     folder.mkdir()
-    kafka.create(folder.name, 4)
-    cluster = Cluster(folder, binary, kafka, seaweed, "tables.'db.t'.key = ['id']")
-    source, first = Source(kafka, folder.name, keys), cluster.nodes[0]
+    servers[0].create(folder.name, 6)
+    settings = f"cluster.shards = {SHARDS}\ntables.'db.t'.key = ['id']"
+    cluster = Cluster(folder, binary, servers, settings, 3, False)
+    source, first = Source(servers[0], folder.name, keys), cluster.nodes[0]
     with (folder / "rows.csv").open("w") as rows:
         rows.write("id,name\n")
         rows.writelines(f"{id},user {id * 2654435761:x}\n" for id in range(keys))
     load = [binary, "load", "db.t", "rows.csv", "--key", "id", "--date", "2024-03-01", "--data-dir"]
-    subprocess.run(
-        [*load, str(first.folder / "zipper-data")], cwd=folder, check=True, capture_output=True
-    )
+    subprocess.run([*load, str(first.folder / "zipper-data")], cwd=folder, check=True, capture_output=True)
     try:
-        for node in cluster.nodes:
-            node.start()
-            wait_for("it to join", functools.partial(node.has_logged, "the owner in term"), 900)
+        form(cluster)
         source.start()
-        taken = [[outage(cluster, source, fault) for _ in range(RUNS)] for fault in FAULTS.values()]
-        return [f"{statistics.median(it):.1f}, at most {max(it):.1f}" for it in taken]
+        return [max(outage(cluster, source, *it) for _ in range(RUNS)) for it in FAULTS.values()]
     finally:
         source.is_over = True
         if source.is_alive():
@@ -108,21 +201,22 @@ def measure(folder: Path, binary: str, kafka: Kafka, seaweed: Seaweed, keys: int
         cluster.kill()
 
 
-def main(binary: str, large: str = "10000000") -> None:
+def main(binary: str, events: str, large: str = "10000000") -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        kafka, seaweed = Kafka(folder), Seaweed(folder / "seaweed")
+        folder, path = Path(scratch), str(Path(binary).resolve())
+        servers = kafka, seaweed = Kafka(folder), Seaweed(folder / "seaweed")
         try:
             seaweed.start()
             kafka.start()
-            sizes, path = [SMALL, int(large)], str(Path(binary).resolve())
-            columns = [measure(folder / f"keys-{it}", path, kafka, seaweed, it) for it in sizes]
+            share(folder, path, servers, Path(events))
+            sizes = [SMALL, int(large)]
+            columns = [fail_over(folder / f"keys-{it}", path, servers, it) for it in sizes]
         finally:
             seaweed.kill()
             kafka.stop()
-    print(f"| Seconds | {sizes[0]:,} keys | {sizes[1]:,} keys |\n|---|--:|--:|")
-    for cells in zip(FAULTS, *columns, strict=True):
-        print(f"| {' | '.join(cells)} |")
+    print(f"\n| Seconds | {sizes[0]:,} keys | {sizes[1]:,} keys |\n|---|--:|--:|")
+    for name, *seconds in zip(FAULTS, *columns, strict=True):
+        print(f"| {name} | {' | '.join(f'{it:.1f}' for it in seconds)} |")
 
 
 if __name__ == "__main__":

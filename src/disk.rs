@@ -7,7 +7,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use prost::Message;
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 /// Starts every sealed message. The last byte is the format's version.
 const MAGIC: &[u8; 4] = b"ZPM\x01";
@@ -124,6 +124,27 @@ pub fn real_path(path: &Path) -> std::io::Result<PathBuf> {
         fs::canonicalize(&real).unwrap_or(real)
     };
     Ok(std::path::absolute(path)?.components().fold(PathBuf::new(), follow))
+}
+
+pub fn hex(hasher: &Xxh3) -> String {
+    format!("{:032x}", hasher.digest128())
+}
+
+/// Returns the size, and the hash by which a checkpoint knows a file.
+pub fn copy_hashing(
+    input: &mut impl std::io::Read,
+    out: &mut impl Write,
+) -> std::io::Result<(u64, String)> {
+    let (mut hasher, mut buffer, mut size) = (Xxh3::new(), vec![0; 1 << 18], 0);
+    loop {
+        let read = input.read(&mut buffer)?;
+        if read == 0 {
+            return Ok((size, hex(&hasher)));
+        }
+        hasher.update(&buffer[..read]);
+        out.write_all(&buffer[..read])?;
+        size += read as u64;
+    }
 }
 
 #[cfg(test)]

@@ -1,5 +1,5 @@
 //! Benchmarks of the built binary. `cargo bench --bench suite -- PART...` runs the parts named:
-//! `reference` (the default), `peers`, `spark`, `service`, `stress`, `revert`, `erase`, `iceberg`, `scale` and `cliffs`.
+//! `reference` (the default), `peers`, `spark`, `service`, `stress`, `revert`, `erase`, `iceberg`, `cluster`, `scale` and `cliffs`.
 
 mod bench;
 #[expect(dead_code, reason = "the faults are for tests")]
@@ -12,6 +12,8 @@ mod revert;
 mod service;
 mod stress;
 mod workload;
+
+use std::process::{Command, Stdio};
 
 use bench::{Bench, Taken, heading, row, size_of};
 use serde_json::Value;
@@ -47,12 +49,25 @@ fn main() {
     if wanted("service") {
         service::run(&bench);
     }
+    if wanted("cluster") {
+        cluster(&bench);
+    }
     if wanted("cliffs") {
         cliffs(&bench);
     }
     if wanted("scale") {
         scale(&bench);
     }
+}
+
+/// It needs real servers, which the live tests' scripts start.
+fn cluster(bench: &Bench) {
+    let project = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let python = Command::new(project.join("scripts/tool")).arg("live-python").stderr(Stdio::inherit()).output();
+    let mut script = Command::new(String::from_utf8(python.unwrap().stdout).unwrap().trim());
+    script.arg("-B").arg(project.join("benches/cluster.py")).env("PYTHONPATH", project.join("scripts"));
+    println!("\n## A cluster");
+    assert!(script.arg(env!("CARGO_BIN_EXE_zipper")).arg(bench.path("events")).status().unwrap().success());
 }
 
 /// This build and another, in turn.

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import fcntl
+import itertools
 import json
 import os
 import socket
@@ -22,7 +23,6 @@ from .server import HOST, Server, StackError
 CLONE_NEWNET = 0x40000000
 SET_INTERFACE_FLAGS = 0x8914
 UP = 1
-FIRST_PORT = 9500
 
 
 def _unshare() -> None:
@@ -33,12 +33,13 @@ def _unshare() -> None:
 
 
 class Node(Server):
-    def __init__(self, cluster: "Cluster", number: int) -> None:
+    def __init__(self, cluster: "Cluster", number: int, is_isolated: bool) -> None:
         super().__init__(cluster.folder / f"node-{number}")
-        self.cluster, self.name, self.own_port = cluster, f"node-{number}", FIRST_PORT + number
+        self.cluster, self.name, self.own_port = cluster, f"node-{number}", self.port()
         # What this thread opens or starts is in the namespace.
         self.inside = ThreadPoolExecutor(1)
-        self.inside.submit(_unshare).result()
+        if is_isolated:
+            self.inside.submit(_unshare).result()
         # Of `kafka`, `store` and `nodes`. Their bytes are held back, as by a dead switch.
         self.cut: set[str] = set()
         self.listeners: list[socket.socket] = []
@@ -109,6 +110,12 @@ class Node(Server):
         return None if done.returncode else [json.loads(it) for it in done.stdout.splitlines()]
 
 
+def _numbers(text: str) -> list[int]:
+    """From `0-2,5`."""
+    runs = [it.split("-") for it in text.split(",") if it]
+    return [number for run in runs for number in range(int(run[0]), int(run[-1]) + 1)]
+
+
 def _in_background(work: Callable[..., None], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
@@ -119,17 +126,25 @@ class Cluster:
     """It reads the topic that has its folder's name. No node is started."""
 
     def __init__(
-        self, folder: Path, binary: str, kafka: Kafka, seaweed: Seaweed, settings: str = ""
+        self,
+        folder: Path,
+        binary: str,
+        servers: tuple[Kafka, Seaweed],
+        settings: str = "",
+        size: int = 3,
+        is_isolated: bool = True,
     ) -> None:
-        self.folder, self.binary, self.seaweed = folder, binary, seaweed
-        self.nodes = [Node(self, number) for number in range(3)]
+        (kafka, self.seaweed), self.folder, self.binary = servers, folder, binary
+        self.nodes = [Node(self, number, is_isolated) for number in range(size)]
         for node in self.nodes:
-            node.link("kafka", int(kafka.address.rpartition(":")[2]))
-            node.link("store", seaweed.port("s3"))
-            for peer in self.nodes:
-                if peer is not node:
-                    node.link("nodes", peer.own_port, peer)
+            if is_isolated:
+                node.link("kafka", int(kafka.address.rpartition(":")[2]))
+                node.link("store", self.seaweed.port("s3"))
+                for peer in self.nodes:
+                    if peer is not node:
+                        node.link("nodes", peer.own_port, peer)
             (node.folder / "zipper.toml").write_text(f"""
+                listen = "{HOST}:0"
                 access.admin_token = "made-up-admin-token"
                 kafka.brokers = "{kafka.address}"
                 kafka.topics = ["{folder.name}"]
@@ -144,6 +159,15 @@ class Cluster:
         """The nodes that `status` gives this role."""
         names = {it["node"] for it in asked.rows("status") or [] if it.get("role") == role}
         return [node for node in self.nodes if node.name in names]
+
+    def is_even(self, asked: Node, shards: int) -> bool:
+        """Whether every node is up to date, and holds its part of two copies of each shard."""
+        rows = [it for it in asked.rows("status") or [] if it.get("role") in ("owner", "standby")]
+        if len(rows) != len(self.nodes) or any(it["frames_behind"] for it in rows):
+            return False
+        held = [_numbers(it.get("shards", "")) for it in rows]
+        is_twice = sorted(itertools.chain(*held)) == sorted([*range(shards)] * 2)
+        return shards == 1 or (is_twice and max(map(len, held)) <= min(map(len, held)) + 1)
 
     def kill(self) -> None:
         for node in self.nodes:

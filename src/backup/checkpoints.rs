@@ -5,27 +5,41 @@
 
 use std::collections::HashSet;
 use std::fs::{self, DirBuilder, File};
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Seek, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use xxhash_rust::xxh3::Xxh3;
 
+use super::parts;
 use crate::deltas::Tip;
-use crate::disk;
+use crate::disk::{self, copy_hashing};
 use crate::error::Damaged;
 use crate::failpoint::step;
+use crate::model::shard::Shards;
 use crate::model::time::now;
 use crate::proto::{CheckpointFile, Manifest};
+use crate::store::{Access, Store};
 
 pub struct Checkpoints {
     dir: PathBuf,
+    /// Has the files that are not here.
+    pub elsewhere: Option<Arc<dyn Files>>,
 }
+
+pub trait Files: Send + Sync {
+    /// Fails unless it is as the manifest says.
+    fn read(&self, file: &CheckpointFile, out: &mut dyn Write) -> Result<()>;
+    fn hashes(&self) -> Result<HashSet<String>>;
+}
+
+/// What RocksDB gets while parts are loaded.
+const LOADING_MEMORY: usize = 32 << 20;
 
 impl Checkpoints {
     pub fn new(dir: PathBuf) -> Checkpoints {
-        Checkpoints { dir }
+        Checkpoints { dir, elsewhere: None }
     }
 
     pub fn manifest_path(&self, sequence: u64) -> PathBuf {
@@ -34,6 +48,10 @@ impl Checkpoints {
 
     pub fn files(&self) -> PathBuf {
         self.dir.join("files")
+    }
+
+    pub fn has_files(&self) -> bool {
+        fs::read_dir(self.files()).is_ok_and(|mut it| it.next().is_some())
     }
 
     /// The frames that there are checkpoints at, oldest first.
@@ -60,12 +78,13 @@ impl Checkpoints {
 
     fn copy(&self, state: &Path, Tip { epoch, sequence, checksum, .. }: Tip) -> Result<Manifest> {
         let mut manifest =
-            Manifest { epoch, sequence, checksum, created: now(), files: Vec::new() };
+            Manifest { epoch, sequence, checksum, created: now(), ..Manifest::default() };
         fs::create_dir_all(self.files())?;
         for entry in fs::read_dir(state)? {
             let (name, path) = entry.map(|entry| (entry.file_name(), entry.path()))?;
             let (size, hash) = copy_hashing(&mut File::open(&path)?, &mut io::sink())?;
-            let file = CheckpointFile { name: name.to_string_lossy().into(), size, hash };
+            let file =
+                CheckpointFile { name: name.to_string_lossy().into(), size, hash, shard: None };
             if self.read(&file, &mut io::sink()).is_err() {
                 let kept = self.files().join(&file.hash);
                 let partial = kept.with_extension("partial");
@@ -86,20 +105,39 @@ impl Checkpoints {
 
     /// Its files must be in place.
     pub fn publish(&self, manifest: &Manifest) -> Result<()> {
+        fs::create_dir_all(self.files())?;
         disk::sync_dir(&self.files())?;
         disk::write_whole(&self.manifest_path(manifest.sequence), &disk::seal(manifest))?;
         step("checkpoint published");
         Ok(())
     }
 
+    /// Files that are elsewhere need only be there.
     pub fn verify(&self, manifest: &Manifest) -> Result<()> {
-        manifest.files.iter().try_for_each(|file| self.read(file, &mut io::sink()))
+        let there = self.elsewhere.as_ref().map(|it| it.hashes()).transpose()?.unwrap_or_default();
+        let mut own = manifest.files.iter().filter(|file| !there.contains(&file.hash));
+        own.try_for_each(|file| self.read(file, &mut io::sink()))
     }
 
-    /// Copies a checkpoint into a new RocksDB directory.
-    pub fn unpack(&self, sequence: u64, state: &Path) -> Result<()> {
+    /// Copies a checkpoint into a new RocksDB directory. Of one in parts it takes the `wanted` shards, or
+    /// with `None` all.
+    pub fn unpack(&self, sequence: u64, state: &Path, wanted: Option<&Shards>) -> Result<()> {
+        let manifest = self.manifest(sequence)?;
+        if manifest.shard_count.is_some() {
+            let store = Store::open(state, Access::Create, LOADING_MEMORY)?;
+            let is_wanted = |file: &&CheckpointFile| {
+                file.shard.zip(wanted).is_none_or(|(it, all)| all.contains(&it))
+            };
+            for file in manifest.files.iter().filter(is_wanted) {
+                let mut fetched = disk::temporary(&state.with_file_name("tmp"))?;
+                self.read(file, &mut fetched)?;
+                fetched.rewind()?;
+                parts::load(&store, fetched, wanted)?;
+            }
+            return store.close().map(drop);
+        }
         DirBuilder::new().mode(0o700).create(state)?;
-        for file in self.manifest(sequence)?.files {
+        for file in manifest.files {
             let mut out = File::create(state.join(&file.name))?;
             self.read(&file, &mut out)?;
             out.sync_all()?;
@@ -112,7 +150,8 @@ impl Checkpoints {
         let path = self.files().join(&file.hash);
         let mut input = match File::open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                return Err(Damaged::checkpoint(&path, "the file is missing").into());
+                let missing = || Damaged::checkpoint(&path, "the file is missing");
+                return self.elsewhere.as_ref().ok_or_else(missing)?.read(file, out);
             }
             opened => opened?,
         };
@@ -159,22 +198,5 @@ impl Manifest {
 
     pub fn size(&self) -> u64 {
         self.files.iter().map(|file| file.size).sum()
-    }
-}
-
-pub(super) fn hex(hasher: &Xxh3) -> String {
-    format!("{:032x}", hasher.digest128())
-}
-
-fn copy_hashing(input: &mut impl Read, out: &mut impl Write) -> io::Result<(u64, String)> {
-    let (mut hasher, mut buffer, mut size) = (Xxh3::new(), vec![0; 1 << 18], 0);
-    loop {
-        let read = input.read(&mut buffer)?;
-        if read == 0 {
-            return Ok((size, hex(&hasher)));
-        }
-        hasher.update(&buffer[..read]);
-        out.write_all(&buffer[..read])?;
-        size += read as u64;
     }
 }

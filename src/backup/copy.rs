@@ -77,6 +77,11 @@ impl Copy {
         status
     }
 
+    /// What the backup promises, unless an upload is under way.
+    pub fn head(&self) -> Option<BackupHead> {
+        self.head.try_lock()?.clone()
+    }
+
     pub fn has_mirrored(&self, checkpoints: &[u64]) -> bool {
         matches!(&*self.mirrored.lock(), Some(Ok(mirrored)) if mirrored == checkpoints)
     }

@@ -8,11 +8,11 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail};
 use xxhash_rust::xxh3::Xxh3;
 
-use super::checkpoints::{MISMATCH, hex};
+use super::checkpoints::MISMATCH;
 use super::names::{delta_name, file_name, manifest_name};
 use super::{Checkpoints, Remote};
 use crate::deltas::{Log, RawFrame, Tip};
-use crate::disk;
+use crate::disk::{self, hex};
 use crate::error::Damaged;
 use crate::failpoint::step;
 use crate::proto::{BackupHead, CheckpointFile, Manifest};
@@ -73,13 +73,17 @@ pub(super) fn sequences(remote: &Remote) -> Result<Vec<u64>> {
         .collect())
 }
 
-pub(super) fn manifest(remote: &Remote, sequence: u64) -> Result<Manifest> {
+pub fn manifest(remote: &Remote, sequence: u64) -> Result<Manifest> {
     let name = manifest_name(sequence);
     let bytes = remote.get(&name)?.ok_or_else(|| damaged(remote, &name, MISSING))?;
     Ok(Manifest::parse(&bytes, sequence).ok_or_else(|| damaged(remote, &name, MISMATCH))?)
 }
 
-fn read_file(remote: &Remote, file: &CheckpointFile, out: &mut impl Write) -> Result<()> {
+pub(super) fn read_file(
+    remote: &Remote,
+    file: &CheckpointFile,
+    out: &mut impl Write,
+) -> Result<()> {
     struct Hashing<'a, W>(Xxh3, &'a mut W);
     impl<W: Write> Write for Hashing<'_, W> {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

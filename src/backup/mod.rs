@@ -7,13 +7,16 @@
 //! checkpoints/files/<hash>           shared between checkpoints
 //! ```
 
+mod archive;
 mod checkpoints;
 mod copy;
 mod download;
 mod names;
+pub mod parts;
 mod remote;
 
+pub use archive::Archive;
 pub use checkpoints::Checkpoints;
 pub use copy::{Copy, CopyStatus, is_refusal};
-pub use download::{Download, frames_after, sound_head, verify};
+pub use download::{Download, frames_after, manifest, sound_head, verify};
 pub use remote::{Remote, check_is_no_url};

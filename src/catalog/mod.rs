@@ -18,9 +18,10 @@ pub mod secrecy;
 pub mod secrecy_checks;
 pub mod servers;
 pub mod settings;
+mod shards;
 mod state;
 pub mod tables;
 pub mod working;
 
 pub use naming::table_for;
-pub use state::{Catalog, Shelf, TableState, add_counts};
+pub use state::{Catalog, Shelf, TableState, add_counts, find};

@@ -9,9 +9,10 @@ use super::erased::{Erased, Hints};
 use super::lineage::{Givers, Lineage};
 use super::secrecy::Secrecy;
 use crate::config::nearest;
+use crate::model::shard::Shards;
 use crate::model::time::Micros;
 use crate::proto::table_event::Kind;
-use crate::proto::{Count, Counters, FORMAT, Noted, Progress, Settings, Table, TableEvent};
+use crate::proto::{Count, Counters, FORMAT, Noted, Progress, Settings, Shard, Table, TableEvent};
 use crate::store::{Snapshot, Store, keys};
 use crate::zip::table_view::TableView;
 
@@ -24,6 +25,12 @@ pub struct Catalog {
     pub shelf: Arc<Shelf>,
     /// Loaded when they are first needed.
     pub erased_hints: Arc<OnceLock<Hints>>,
+    /// On a cluster's owner: the counts of the shards that it does not hold.
+    pub elsewhere: Arc<Vec<Shard>>,
+    /// Those that no node has answered for. Their counts may be old.
+    pub missing: Shards,
+    /// Of a split history: no later frame has changed how records are decoded.
+    pub settled_at: u64,
 }
 
 /// The dropped tables that `undo` can bring back, by id.
@@ -118,7 +125,14 @@ impl Catalog {
         let shelf = Arc::new(shelf.map(|table| (table.id, Arc::new(table.clone()))).collect());
         let named = stored.into_iter().filter(|table| !table.is_dropped());
         let tables = named.map(|table| (table.name().to_owned(), TableState::new(table, &givers)));
-        Ok(Catalog { progress, tables: tables.collect(), givers, shelf, ..Catalog::default() })
+        Ok(Catalog {
+            settled_at: progress.sequence,
+            progress,
+            tables: tables.collect(),
+            givers,
+            shelf,
+            ..Catalog::default()
+        })
     }
 
     /// `snapshot` must be no older than the catalog.
@@ -169,10 +183,35 @@ impl Catalog {
     }
 
     pub fn counters(&self, table: &Table) -> Counters {
-        let table_counters = &self.progress.table_counters;
-        let found = table_counters.binary_search_by_key(&table.id, |counters| counters.table);
-        found.map_or_else(|_| Counters::default(), |index| table_counters[index])
+        self.total(find(&self.progress.table_counters, table.id))
     }
+
+    pub fn all_counters(&self) -> impl Iterator<Item = Counters> {
+        self.progress.table_counters.iter().map(|&common| self.total(common))
+    }
+
+    fn total(&self, mut common: Counters) -> Counters {
+        for shard in self.progress.shards.iter().chain(&*self.elsewhere) {
+            common.add(&find(&shard.table_counters, common.table));
+        }
+        common
+    }
+}
+
+/// `all` are in order of table.
+pub fn find(all: &[Counters], table: u32) -> Counters {
+    let found = all.binary_search_by_key(&table, |counters| counters.table);
+    found.map_or(Counters { table, ..Counters::default() }, |place| all[place])
+}
+
+/// The same, adding them if need be.
+pub fn find_mut(all: &mut Vec<Counters>, table: u32) -> &mut Counters {
+    let place =
+        all.binary_search_by_key(&table, |counters| counters.table).unwrap_or_else(|place| {
+            all.insert(place, Counters { table, ..Counters::default() });
+            place
+        });
+    &mut all[place]
 }
 
 pub fn add_counts(totals: &mut Vec<Count>, counts: &[Count]) {

@@ -6,10 +6,15 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
+use crossbeam_channel::bounded;
 
 use super::group::Seat;
 use super::journal::{Foreign, Journal, Owner, Replica};
+use super::keeper::{Keeper, copy_manifests};
+use super::liaison::Liaison;
+use super::scatter::Scatter;
 use super::standby::{self, Stale, Standby};
+use super::steward;
 use super::tenure::Tenure;
 use crate::backup::{Remote, is_refusal, sound_head};
 use crate::catalog::settings;
@@ -27,6 +32,7 @@ const FOLLOW_EVERY: Duration = Duration::from_millis(250);
 const CONFIRM_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const UPKEEP_EVERY: Duration = Duration::from_secs(10);
+const GATHER_WITHIN: Duration = Duration::from_secs(2);
 /// For the commands of a deposed owner to end.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -82,8 +88,10 @@ impl Member<'_> {
             let Some(node) = self.open(dir, is_stale)? else { continue };
             let instance = Arc::new(Instance::for_service(node)?);
             is_stale = false;
-            match self.stand_by(&instance) {
-                Ok(Some((seat, tenure))) => self.own(&instance, seat, &tenure)?,
+            let keeper = Keeper::start(&instance);
+            self.front.attend(&instance);
+            match self.stand_by(&instance, &keeper) {
+                Ok(Some((seat, tenure))) => self.own(&instance, &keeper, seat, &tenure)?,
                 Ok(None) => instance.node.flush()?,
                 Err(error)
                     if error.is::<Stale>() && standby::is_copy(&instance.node.dir, self.config) =>
@@ -153,7 +161,31 @@ impl Member<'_> {
     }
 
     /// Follows until this node has taken over. `None` if it is stopped first.
-    fn stand_by(&self, instance: &Arc<Instance>) -> Result<Option<(Seat, Arc<Tenure>)>> {
+    fn stand_by(
+        &self,
+        instance: &Arc<Instance>,
+        keeper: &Keeper,
+    ) -> Result<Option<(Seat, Arc<Tenure>)>> {
+        let ((nudge, nudged), (has_followed, followed)) = (bounded(1), bounded(1));
+        let (front, is_over) = (&*self.front, &AtomicBool::new(false));
+        let liaison = Liaison { instance, front, keeper, is_over, nudge, followed };
+        std::thread::scope(|scope| {
+            scope.spawn(|| liaison.run());
+            let ended = self.keep_following(instance, keeper, &|| {
+                let _ = has_followed.try_send(());
+                let _ = nudged.recv_timeout(FOLLOW_EVERY);
+            });
+            is_over.store(true, Ordering::SeqCst);
+            ended
+        })
+    }
+
+    fn keep_following(
+        &self,
+        instance: &Arc<Instance>,
+        keeper: &Keeper,
+        rest: &dyn Fn(),
+    ) -> Result<Option<(Seat, Arc<Tenure>)>> {
         let mut standby = Standby::new(&instance.node, &self.journal.store);
         let (mut seat, mut is_located, mut upkeep) = (None::<Seat>, false, Upkeep::default());
         while !self.is_stopping() {
@@ -168,16 +200,14 @@ impl Member<'_> {
                 if seat.is_chosen() {
                     return self.take_over(instance, &mut standby, term).map(Some);
                 }
-                upkeep.start_if_due(instance, || {
-                    let pruned =
-                        sound_head(&self.journal.store)?.map_or(0, |it| it.first.saturating_sub(1));
-                    self.follow(instance, &mut standby, &mut is_located).map(|_| pruned)
+                upkeep.start_if_due(instance, (keeper, &self.journal.store), || {
+                    self.follow(instance, &mut standby, &mut is_located).map(drop)
                 })?;
                 anyhow::Ok(None)
             })();
             match round {
                 Ok(Some(tenure)) => return Ok(seat.zip(Some(tenure))),
-                Ok(None) => self.pause(FOLLOW_EVERY),
+                Ok(None) => rest(),
                 Err(error) if is_lasting(&error) || instance.node.failure().is_some() => {
                     return Err(error);
                 }
@@ -251,7 +281,7 @@ impl Member<'_> {
             tracing::info!("starting the cluster with this node's history");
             let _files = node.files.read_recursive();
             backup.upload_deltas(|| node.segments())?;
-            backup.mirror_checkpoints(&instance.checkpoints(), &node.segments().0)?;
+            upkeep::mirror(node, backup)?;
         }
         let term = self.journal.take_over(standby, &self.me)?;
         standby::mark_as_copy(&node.dir, self.config)?;
@@ -259,10 +289,20 @@ impl Member<'_> {
     }
 
     /// Returns once the service has been stopped or deposed.
-    fn own(&self, instance: &Arc<Instance>, seat: Seat, tenure: &Arc<Tenure>) -> Result<()> {
+    fn own(
+        &self,
+        instance: &Arc<Instance>,
+        keeper: &Keeper,
+        seat: Seat,
+        tenure: &Arc<Tenure>,
+    ) -> Result<()> {
         tracing::info!("this node is the owner in term {}", tenure.term);
         *instance.node.gate.write() = Some(Arc::clone(tenure) as _);
         let _ = instance.tenure.set(Arc::clone(tenure));
+        let (node, roster) = (&instance.node, Arc::clone(&tenure.roster));
+        roster.announce(node.catalog().progress.sequence);
+        let _ = node.peers.set(Arc::new(Scatter { roster, link: self.front.link.clone() }));
+        keeper.want(None);
         self.front.stand(Standing {
             term: tenure.term,
             owner: Some(self.me.clone()),
@@ -281,10 +321,14 @@ impl Member<'_> {
         });
         let served = std::thread::scope(|scope| {
             let service = scope.spawn(|| {
-                instance.node.take_on_settings()?;
+                node.take_on_settings()?;
+                steward::begin(node, keeper)?;
                 self.front.serve(instance);
+                scope.spawn(|| steward::run(instance, tenure, keeper));
+                // Each node that reports later starts another session.
+                let _ = node.await_shards(GATHER_WITHIN);
                 // `rebuild` is the remedy, so commands are taken meanwhile.
-                let (node, mut halted) = (&instance.node, String::new());
+                let mut halted = String::new();
                 while let Err(error) = settings::check_config(&node.config, &node.catalog()) {
                     instance.halt(&error, &mut halted);
                     std::thread::sleep(FOLLOW_EVERY);
@@ -294,14 +338,22 @@ impl Member<'_> {
                 }
                 Service::run(instance, false)
             });
+            let mut ending = None;
             while !service.is_finished() {
                 if self.is_stopping() || tenure.end().is_some() {
                     seat.give_up();
                     self.front.withdraw();
                     instance.stop();
+                    let since = *ending.get_or_insert_with(Instant::now);
+                    // The last commit needs no other node, and must not wait for one that is slow.
+                    if since.elapsed() > GLANCE * 4 {
+                        tenure.roster.close();
+                    }
                 }
                 std::thread::sleep(GLANCE);
             }
+            instance.stop();
+            tenure.roster.close();
             service.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         });
         // What the service failed for may be only that another has taken over.
@@ -331,11 +383,12 @@ struct Upkeep {
 }
 
 impl Upkeep {
-    /// `catch_up` gives the last frame that the owner has pruned, and then takes the frames that say so.
+    /// `catch_up` takes the frames that the journal has.
     fn start_if_due(
         &mut self,
         instance: &Arc<Instance>,
-        catch_up: impl FnOnce() -> Result<u64>,
+        (keeper, store): (&Keeper, &Remote),
+        catch_up: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let is_busy = self.running.as_ref().is_some_and(|it| !it.is_finished());
         let every = UPKEEP_EVERY.min(instance.node.config.backup.checkpoint_every.0);
@@ -343,8 +396,19 @@ impl Upkeep {
             return Ok(());
         }
         self.looked = Some(Instant::now());
-        if upkeep::checkpoint_is_due(&instance.node)? {
-            let (pruned, instance) = (catch_up()?, Arc::clone(instance));
+        let (node, head) = (&instance.node, sound_head(store)?.unwrap_or_default());
+        // The frames that say what has expired come first.
+        catch_up()?;
+        if node.catalog().progress.is_split() {
+            keeper.shed(&head)?;
+            if node.checkpoints().has_files() {
+                node.upkeep
+                    .try_lock()
+                    .map_or(Ok(()), |_upkeep| copy_manifests(store, &node.checkpoints()))?;
+            }
+        }
+        if standby::is_due(node)? {
+            let (pruned, instance) = (head.first.saturating_sub(1), Arc::clone(instance));
             self.running = Some(std::thread::spawn(move || {
                 if let Err(error) = standby::keep_up(&instance.node, pruned) {
                     tracing::error!("{error:#}");

@@ -1,5 +1,6 @@
 //! A data directory that follows the owner's.
 
+use std::collections::BTreeSet;
 use std::io::{BufWriter, Seek, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,17 +8,18 @@ use std::sync::Arc;
 use anyhow::{Result, bail, ensure};
 
 use super::journal::{Foreign, Replica};
-use crate::backup::{Checkpoints, Download, Remote, frames_after, sound_head};
+use crate::backup::{self, Checkpoints, Download, Remote, frames_after, sound_head};
 use crate::config::Config;
-use crate::deltas::{Frames, RawFrame, Tip};
+use crate::deltas::{Frames, Log, RawFrame, Tip};
 use crate::disk;
 use crate::engine::{DataDir, Mode, Node, upkeep};
 use crate::failpoint::step;
+use crate::model::time::now;
 use crate::ops::forget::cleaner::Cleaner;
 use crate::proto::action::Kind::{Cleaned, CleanedHere, CleanedUnbacked};
 
 /// How many bytes of frames are applied at once.
-const TOGETHER: u64 = 16 << 20;
+const TOGETHER: u64 = 256 << 20;
 
 /// The backup no longer has the frames that this directory lacks, or not as they were.
 #[derive(Debug, thiserror::Error)]
@@ -27,8 +29,6 @@ pub struct Stale;
 pub struct Standby<'a> {
     node: &'a Node,
     remote: &'a Remote,
-    /// The last cleaning that this process has finished here.
-    cleaned: u64,
 }
 
 /// Says that the directory is a copy of this cluster's history, and so may be emptied.
@@ -47,20 +47,33 @@ pub fn is_copy(dir: &DataDir, config: &Config) -> bool {
     std::fs::read(path).is_ok_and(|it| it == text.as_bytes())
 }
 
-/// Replaces all that the directory holds with the backup.
+/// Replaces all that the directory holds with the backup. Of a split history it takes no shard.
 pub fn fill(dir: DataDir, config: &Arc<Config>, remote: &Remote) -> Result<Node> {
     tracing::info!("copying the history from {}", remote.url);
     disk::write_whole(&dir.restoring(), b"")?;
     dir.empty()?;
     let (deltas, checkpoints) = (&dir.deltas(), &Checkpoints::new(dir.checkpoints()));
-    let report = &mut |text| tracing::warn!("{text}");
-    Download { remote, deltas, checkpoints, up_to_damage: false, report }.run()?;
-    // After an erasure, the deltas no longer follow on from the checkpoints before it.
-    let promised = sound_head(remote)?.map(|it| it.checkpoints).unwrap_or_default();
-    ensure!(
-        checkpoints.sequences()? == promised,
-        "the backup's checkpoints changed while they were being copied"
-    );
+    let newest = sound_head(remote)?.and_then(|it| it.checkpoints.last().copied());
+    match newest
+        .map(|at| backup::manifest(remote, at))
+        .transpose()?
+        .filter(|it| it.shard_count.is_some())
+    {
+        Some(manifest) => {
+            checkpoints.publish(&manifest)?;
+            Log::inherit(deltas, &manifest.segments, manifest.sequence)?;
+        }
+        None => {
+            let report = &mut |text| tracing::warn!("{text}");
+            Download { remote, deltas, checkpoints, up_to_damage: false, report }.run()?;
+            // After an erasure, the deltas no longer follow on from the checkpoints before it.
+            let promised = sound_head(remote)?.map(|it| it.checkpoints).unwrap_or_default();
+            ensure!(
+                checkpoints.sequences()? == promised,
+                "the backup's checkpoints changed while they were being copied"
+            );
+        }
+    }
     let node = Node::open_in(dir, Arc::clone(config), Mode::Write)?;
     node.flush()?;
     mark_as_copy(&node.dir, config)?;
@@ -70,15 +83,34 @@ pub fn fill(dir: DataDir, config: &Arc<Config>, remote: &Remote) -> Result<Node>
     Ok(node)
 }
 
-/// Makes a checkpoint, and removes the deltas up to frame `pruned`, which the owner has let expire.
+/// Whether it is time for `keep_up`.
+pub fn is_due(node: &Node) -> Result<bool> {
+    if !node.catalog().progress.is_split() {
+        return upkeep::checkpoint_is_due(node);
+    }
+    let age = node.segments().0.open().map(|it| now() - it.began);
+    Ok(age >= Some(node.config.backup.checkpoint_every.micros()))
+}
+
+/// Does here what the owner does with each checkpoint. It has let the deltas up to frame `pruned` expire.
 pub fn keep_up(node: &Node, pruned: u64) -> Result<()> {
+    let catalog = node.catalog();
+    let trimmed = BTreeSet::from_iter(
+        catalog.stored().iter().filter(|it| it.table.horizon.is_some()).map(|it| it.table.id),
+    );
+    if !trimmed.is_empty() {
+        node.store().rewrite_files(&(&catalog.ids() - &trimmed))?;
+    }
+    if catalog.progress.is_split() {
+        return node.writer()?.change_log(Log::finish_segment);
+    }
     upkeep::checkpoint(node)?;
     upkeep::prune_files(node, pruned, |_, _, _| Ok(())).map(drop)
 }
 
 impl<'a> Standby<'a> {
     pub fn new(node: &'a Node, remote: &'a Remote) -> Self {
-        Standby { node, remote, cleaned: 0 }
+        Standby { node, remote }
     }
 
     /// The record of a cleaning ends with such a frame, so this directory must be clean before it.
@@ -89,18 +121,6 @@ impl<'a> Standby<'a> {
         let mut actions = frame.frame()?.operation.into_iter().flat_map(|it| it.actions);
         Ok(actions
             .any(|it| matches!(it.kind, Some(Cleaned(_) | CleanedHere(_) | CleanedUnbacked(_)))))
-    }
-
-    fn clean(&mut self) -> Result<()> {
-        let node = self.node;
-        let last = node.catalog().progress.cleanings.last().map_or(0, |it| it.sequence());
-        if last > self.cleaned {
-            tracing::info!("finishing an erasure or a purge in this node's files");
-            let make_way = || upkeep::remove_checkpoints_before(node, u64::MAX);
-            Cleaner { node, go_on: &|_| Ok(()) }.files(last, make_way)?;
-            self.cleaned = last;
-        }
-        Ok(())
     }
 }
 
@@ -123,7 +143,7 @@ impl Replica for Standby<'_> {
                 ensure!(tip.precedes(frame), Foreign);
                 ensure!(frame.header.original.is_none(), Stale);
                 if ends_cleaning {
-                    self.clean()?;
+                    Cleaner { node, go_on: &|_| Ok(()) }.standby()?;
                 }
                 frame.write(&mut out)?;
                 (tip, size) = (frame.into(), size + frame.size());

@@ -1,6 +1,5 @@
 //! One node's time as the owner.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,17 +7,17 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use super::intake::Intake;
 use super::journal::Journal;
+use super::roster::Roster;
 use crate::deltas::{Deposed, Frames, Gate};
+use crate::proto::Progress;
 
 /// For this long an owner may go without an answer from the store.
 const LEASE: Duration = Duration::from_secs(10);
 /// Each commit is two requests, so small ones are kept this far apart.
 const PACE: Duration = Duration::from_millis(200);
 const SMALL: u64 = 1 << 20;
-/// A standby reports every second.
-const SILENT: Duration = Duration::from_secs(10);
-const FORGOTTEN: Duration = Duration::from_secs(3600);
 
 pub struct Tenure {
     journal: Arc<Journal>,
@@ -28,14 +27,8 @@ pub struct Tenure {
     /// Why it has ended. It never begins again.
     lost: Mutex<Option<String>>,
     not_before: Mutex<Instant>,
-    /// Each one's last frame, and when it said so.
-    standbys: Mutex<BTreeMap<String, (u64, Instant)>>,
-}
-
-pub struct Standby {
-    pub node: String,
-    pub frame: u64,
-    pub is_silent: bool,
+    pub roster: Arc<Roster>,
+    pub intake: Intake,
 }
 
 impl Tenure {
@@ -48,7 +41,8 @@ impl Tenure {
             confirmed,
             lost: Mutex::default(),
             not_before,
-            standbys: Mutex::default(),
+            roster: Arc::default(),
+            intake: Intake::default(),
         }
     }
 
@@ -72,19 +66,13 @@ impl Tenure {
         self.go_on().and_then(|()| self.journal.trim(copied))
     }
 
-    pub fn hear(&self, node: String, frame: u64) {
-        let mut standbys = self.standbys.lock();
-        standbys.retain(|_, (_, heard)| heard.elapsed() < FORGOTTEN);
-        standbys.insert(node, (frame, Instant::now()));
-    }
-
-    pub fn standbys(&self) -> Vec<Standby> {
-        let standby = |(node, &(frame, heard)): (&String, &(u64, Instant))| Standby {
-            node: node.clone(),
-            frame,
-            is_silent: heard.elapsed() > SILENT,
-        };
-        self.standbys.lock().iter().map(standby).collect()
+    /// By shard, how many nodes that are there hold it, given the owner's `own`.
+    pub fn copies(&self, own: &Progress) -> Vec<usize> {
+        let present = self.roster.standbys().into_iter().filter(|it| it.is_present);
+        let held = Vec::from_iter(present.map(|it| it.shards).chain([own.held()]));
+        (0..own.shard_count())
+            .map(|shard| held.iter().filter(|it| it.contains(&shard)).count())
+            .collect()
     }
 }
 
@@ -92,12 +80,15 @@ impl Gate for Tenure {
     fn pass(&self, frames: &mut Frames) -> Result<File> {
         std::thread::sleep(self.not_before.lock().saturating_duration_since(Instant::now()));
         let began = self.go_on().map(|()| Instant::now())?;
+        let mut last = None;
+        let frames = &mut frames.inspect(|it| last = it.as_ref().ok().map(|it| it.header.sequence));
         // It may be in the journal, so this node cannot go on from its own log.
         let file =
             self.journal.commit(self.term, frames).map_err(|error| match error.downcast() {
                 Ok(Deposed(why)) => self.lose(why),
                 Err(error) => self.lose(format!("{error:#}")),
             })?;
+        last.into_iter().for_each(|last| self.roster.announce(last));
         if file.metadata()?.len() < SMALL {
             *self.not_before.lock() = began + PACE;
         }

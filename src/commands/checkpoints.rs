@@ -25,7 +25,7 @@ impl Checkpoint {
         let instance = call.instance;
         if let Checkpoint::List = self {
             let _files = instance.node.files.read_recursive();
-            let checkpoints = instance.checkpoints();
+            let checkpoints = instance.node.checkpoints();
             let manifests = checkpoints.sequences()?.into_iter().map(|at| checkpoints.manifest(at));
             let printed: Vec<Result<()>> =
                 manifests.map(|manifest| print(call, &manifest?)).collect();

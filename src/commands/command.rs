@@ -39,6 +39,9 @@ impl Instance {
         ) {
             settings::check_config(&self.node.config, &self.node.catalog())?;
         }
+        if !matches!(command, Command::Status(_) | Command::Log(_) | Command::Wait(_)) {
+            self.node.await_shards(self.node.config.access.timeout.0 / 2)?;
+        }
         let writes = command.mode() != Mode::Read && !command.consent().is_some_and(|c| c.dry_run);
         if writes {
             self.refuse_anothers_backup()?;

@@ -68,8 +68,10 @@ impl AcceptDoubt {
                 let since = state.reading().zone.show(doubt.since);
                 call.out.say(format!("{name}, since {since}: {}", doubt.cause))?;
             }
-            let dismissal =
-                Dismissal { ids: doubts.iter().map(|it| it.id()).collect(), lost_events: 0 };
+            let dismissal = Dismissal {
+                ids: doubts.iter().map(|it| it.id()).collect(),
+                ..Dismissal::default()
+            };
             let causes = Vec::from_iter(doubts.into_iter().map(|doubt| doubt.cause));
             all.extend((!causes.is_empty()).then_some((name, causes, dismissal)));
         }
@@ -93,7 +95,9 @@ impl ClearWarnings {
                 (dismissible(state), catalog.counters(&state.table).open_gaps());
             let ids = texts.iter().map(|text| text_hash(text)).collect();
             texts.extend((lost_events > 0).then(|| counted(lost_events, "lost event")));
-            (!texts.is_empty()).then(|| (state.table.name(), texts, Dismissal { ids, lost_events }))
+            (!texts.is_empty()).then(|| {
+                (state.table.name(), texts, Dismissal { ids, lost_events, ..Dismissal::default() })
+            })
         });
         let tables = Vec::from_iter(tables);
         let count: usize = tables.iter().map(|(_, texts, _)| texts.len()).sum();

@@ -73,7 +73,16 @@ impl Rewind {
         }
         let replayed = (self.method == Method::Replay).then(|| {
             let (segments, tip) = node.segments();
-            anyhow::Ok((replay(&node.dir, &segments, tip.sequence, node.config.memory)?, segments))
+            anyhow::Ok((
+                replay(
+                    &node.dir,
+                    (&node.checkpoints(), &segments),
+                    tip.sequence,
+                    None,
+                    node.config.memory,
+                )?,
+                segments,
+            ))
         });
         let replayed = replayed.transpose()?;
         let plans = match &replayed {

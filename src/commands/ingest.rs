@@ -87,8 +87,7 @@ pub fn feed(
     let skipped =
         outcomes.iter().filter(|outcome| ![CHANGES, PARKED].contains(&outcome.name.as_str()));
     let added = |count: fn(&Counters) -> u64| {
-        let sum =
-            |catalog: &Catalog| catalog.progress.table_counters.iter().map(count).sum::<u64>();
+        let sum = |catalog: &Catalog| catalog.all_counters().map(|it| count(&it)).sum::<u64>();
         sum(&after).saturating_sub(sum(&before))
     };
     call.out.fields(&[

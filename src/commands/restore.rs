@@ -13,7 +13,7 @@ use crate::backup::{Checkpoints, Download, Remote};
 use crate::catalog::secrecy_checks;
 use crate::config::Config;
 use crate::disk;
-use crate::engine::{DataDir, Mode, Node};
+use crate::engine::{DataDir, Mode, Node, upkeep};
 use crate::failpoint::step;
 use crate::model::time::{Moment, Utc, Zone, now};
 use crate::progress::counted;
@@ -58,6 +58,16 @@ impl Restore {
         disk::write_whole(&marker, b"")?;
         dir.remove_states(|_| true)?;
         let instance = self.fill(dir, config, &remote, user, out)?;
+        // A node that started from parts would hold too little of a history that is whole again.
+        if instance
+            .node
+            .checkpoints()
+            .manifests()?
+            .last()
+            .is_some_and(|it| it.shard_count.is_some())
+        {
+            upkeep::checkpoint(&instance.node)?;
+        }
         instance.node.flush()?;
         step("restore built");
         std::fs::remove_file(marker)?;
@@ -120,7 +130,8 @@ impl Restore {
         );
         let mut writer = instance.node.writer()?;
         writer.start_epoch();
-        writer.operate(Operation { actions: expire.collect(), entry: Some(entry) })?;
+        let join = catalog.progress.is_split().then(|| Action::on("", action::Kind::Split(1)));
+        writer.operate(Operation { actions: expire.chain(join).collect(), entry: Some(entry) })?;
         drop(writer);
         if let Some(to) = self.to {
             bring_back_dropped(call, to, &consent)?;

@@ -102,7 +102,7 @@ fn flaw(previous: Option<Life>, life: Life) -> Option<&'static str> {
 }
 
 fn check_files(call: &mut Call, view: &View, found: &mut Vec<Damaged>) -> Result<()> {
-    let checkpoints = call.instance.checkpoints();
+    let checkpoints = call.instance.node.checkpoints();
     let sequences = checkpoints.sequences()?;
     let mut due = view
         .segments
@@ -142,8 +142,13 @@ fn check_files(call: &mut Call, view: &View, found: &mut Vec<Damaged>) -> Result
 
 fn check_replay(call: &mut Call, live: &View) -> Result<()> {
     let node = &call.instance.node;
-    let replayed =
-        replay(&node.dir, live.segments, live.catalog.progress.sequence, node.config.memory)?;
+    let replayed = replay(
+        &node.dir,
+        (&node.checkpoints(), live.segments),
+        live.catalog.progress.sequence,
+        None,
+        node.config.memory,
+    )?;
     let again = View {
         catalog: &replayed.catalog,
         snapshot: replayed.store.snapshot(),

@@ -2,9 +2,14 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::Deserialize;
+
+use super::Period;
+
+const MOST_SHARDS: u32 = 1024;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -12,6 +17,9 @@ pub struct Cluster {
     pub name: String,
     #[serde(default = "one")]
     pub shards: u32,
+    /// How long a node may be away before its shards are given to others.
+    #[serde(default = "a_minute")]
+    pub replace_after: Period,
     /// What `status` calls this node. By default, the machine's name.
     pub node: Option<String>,
     /// Where this node takes the other nodes' calls.
@@ -36,12 +44,16 @@ fn one() -> u32 {
     1
 }
 
+fn a_minute() -> Period {
+    Period(Duration::from_secs(60))
+}
+
 fn everywhere() -> SocketAddr {
     ([0, 0, 0, 0], 9465).into()
 }
 
 impl Cluster {
-    /// That of its consumer group, and of the topic that has a partition for each shard.
+    /// That of its consumer group, and of the topic whose one partition is given to the owner.
     pub fn group(&self) -> String {
         format!("zipper-cluster-{}", self.name)
     }
@@ -53,9 +65,8 @@ impl Cluster {
             "cluster.name cannot be part of a topic's name\nhint: use letters, digits, `.`, `_` and `-`"
         );
         ensure!(
-            self.shards == 1,
-            "cluster.shards is {}, and a cluster has one shard\nhint: leave it out. To spread the load, give some \
-             tables to another cluster",
+            (1..=MOST_SHARDS).contains(&self.shards),
+            "cluster.shards is {}, and must be from 1 to {MOST_SHARDS}\nhint: give twice as many as it may ever have nodes",
             self.shards
         );
         Ok(())

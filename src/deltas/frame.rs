@@ -99,6 +99,11 @@ impl RawFrame {
         }
     }
 
+    /// One that has no place in the log yet.
+    pub fn unplaced(Packed { spans, serials, body }: Packed) -> RawFrame {
+        RawFrame::new(FrameHeader { spans, serials, ..FrameHeader::default() }, body)
+    }
+
     /// The same frame of the log, with less in it.
     pub fn with_body(self, frame: Frame) -> Result<RawFrame> {
         let header = FrameHeader { original: Some(self.checksum), ..self.header };

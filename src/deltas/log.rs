@@ -18,6 +18,9 @@ use crate::failpoint::step;
 use crate::model::time::now;
 use crate::proto::{FrameHeader, SegmentSummary};
 
+/// How many finished segments a node keeps that the archive has too. Most reads are of the newest.
+const KEPT_HERE: usize = 1;
+
 pub struct Log {
     pub tip: Tip,
     pub segments: Segments,
@@ -33,6 +36,14 @@ impl Log {
     /// Sets the head of a log whose segments were put there by a restore.
     pub fn promise(dir: &Path, sequence: u64) -> Result<()> {
         disk::write_whole(&head_path(dir), &head_bytes(sequence))
+    }
+
+    /// Starts a log whose frames so far are all in the archive.
+    pub fn inherit(dir: &Path, segments: &[SegmentSummary], sequence: u64) -> Result<()> {
+        for segment in segments {
+            disk::write_whole(&summary_path(dir, segment.first), &disk::seal(segment))?;
+        }
+        Log::promise(dir, sequence)
     }
 
     pub fn head(dir: &Path) -> u64 {
@@ -175,6 +186,31 @@ impl Log {
                 }
             }
             step("segment pruned");
+        }
+        Ok(())
+    }
+
+    /// Follows an archive that has the frames from `first` to `last`. The files of those segments go,
+    /// but for the newest few, and what is in neither place is forgotten.
+    pub fn leave_to_archive(&mut self, first: u64, last: u64) -> Result<()> {
+        self.prune_through(first.saturating_sub(1))?;
+        let dir = self.segments.dir.clone();
+        let older =
+            self.segments.finished.iter().rev().skip(KEPT_HERE).filter(|it| it.last <= last);
+        for segment in
+            older.take_while(|it| !self.segments.is_archived(it)).collect::<Vec<_>>().iter().rev()
+        {
+            fs::remove_file(segment_path(&dir, segment.first))?;
+        }
+        let oldest = self.segments.finished.first().cloned();
+        if let Some(oldest) = oldest.filter(|it| it.first < first && self.segments.is_archived(it))
+        {
+            // In this order a crash leaves one summary, which is clipped again.
+            let clipped = SegmentSummary { first, ..SegmentSummary::clone(&oldest) };
+            let named = disk::numbers_in(&dir, "summary")?.first().copied().unwrap_or(oldest.first);
+            fs::rename(summary_path(&dir, named), summary_path(&dir, first))?;
+            disk::write_whole(&summary_path(&dir, first), &disk::seal(&clipped))?;
+            Arc::make_mut(&mut self.segments.finished)[0] = Arc::new(clipped);
         }
         Ok(())
     }

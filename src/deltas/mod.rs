@@ -16,7 +16,7 @@ pub use builder::{FrameBuilder, Logged, Savepoint, key_and_change, logged, logge
 pub use frame::{Packed, RawFrame, Sealed, Unreadable};
 pub use gate::{Deposed, Frames, Gate, Shut};
 pub use log::Log;
-pub use read::Segments;
+pub use read::{Archive, Segments};
 pub use rewrite::{Fate, Scrub, rewrite_changes};
 pub use tip::Tip;
 

@@ -20,6 +20,19 @@ pub struct Segments {
     pub dir: PathBuf,
     pub(super) finished: Arc<Vec<Arc<SegmentSummary>>>,
     pub(super) open: Option<SegmentSummary>,
+    /// In a cluster.
+    pub archive: Option<Arc<dyn Archive>>,
+}
+
+/// Has the frames of the segments whose files a node has let go of.
+pub trait Archive: Send + Sync {
+    /// Visits all of them, or fails.
+    fn frames(
+        &self,
+        first: u64,
+        last: u64,
+        visit: &mut dyn FnMut(RawFrame) -> Result<()>,
+    ) -> Result<()>;
 }
 
 /// The last segment, if it has no summary yet.
@@ -90,7 +103,10 @@ pub(super) fn survey(dir: &Path) -> Result<(Segments, Option<Unfinished>)> {
             || SegmentSummary::unknown(first, Tip { sequence: next - 1, ..Tip::default() });
         finished.push(Arc::new(summary.filter(|_| flaw.is_none()).unwrap_or_else(unknown)));
     }
-    Ok((Segments { dir: dir.into(), finished: Arc::new(finished), open }, unfinished))
+    Ok((
+        Segments { dir: dir.into(), finished: Arc::new(finished), open, archive: None },
+        unfinished,
+    ))
 }
 
 /// Reads a segment as far as its commits are whole.
@@ -143,6 +159,11 @@ impl Segments {
 
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &SegmentSummary> {
         self.finished.iter().map(Arc::as_ref).chain(&self.open)
+    }
+
+    /// The one that is being added to.
+    pub fn open(&self) -> Option<&SegmentSummary> {
+        self.open.as_ref()
     }
 
     pub(super) fn close(&mut self, summary: SegmentSummary) -> Result<()> {
@@ -215,7 +236,10 @@ impl Segments {
     ) -> Result<()> {
         let path = segment_path(&self.dir, segment.first);
         let mut input = match File::open(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => Err(self.missing(segment.first))?,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                let archive = self.archive.as_ref().ok_or_else(|| self.missing(segment.first))?;
+                return archive.frames(segment.first, segment.last, &mut visit);
+            }
             opened => BufReader::with_capacity(1 << 16, opened?),
         };
         for sequence in segment.first..=segment.last {
@@ -241,6 +265,11 @@ impl Segments {
             Ok(())
         })?;
         Ok(serial)
+    }
+
+    /// Whether it is only in the archive.
+    pub(super) fn is_archived(&self, segment: &SegmentSummary) -> bool {
+        self.archive.is_some() && !segment_path(&self.dir, segment.first).exists()
     }
 
     pub fn missing(&self, first: u64) -> Damaged {

@@ -67,6 +67,9 @@ pub fn rewrite_changes(
 impl Segments {
     /// Replaces a finished segment in one step, if `scrub` takes anything out of it.
     pub fn rewrite(&self, segment: &SegmentSummary, tmp: &Path, scrub: &Scrub) -> Result<()> {
+        if self.is_archived(segment) {
+            return Ok(());
+        }
         let path = segment_path(&self.dir, segment.first);
         let failed = || format!("cannot rewrite {}", path.display());
         let (file, staged) =

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::catalog::{Catalog, TableState};
+use crate::model::shard::shard_of;
 use crate::proto::table_event::Kind;
-use crate::proto::{Counters, Noted, Table};
+use crate::proto::{Counters, Noted, Progress, Table};
 use crate::store::Store;
 use crate::zip::entry::{Entry, entries};
 use crate::zip::order::images::{differs_from_open, is_gap};
@@ -20,7 +21,7 @@ pub fn withdraw(
     store: &Store,
     before: &Catalog,
     after: &BTreeMap<String, Arc<TableState>>,
-    table_counters: &mut [Counters],
+    progress: &mut Progress,
 ) -> Result<()> {
     for (name, new) in after {
         let is_edited =
@@ -37,20 +38,29 @@ pub fn withdraw(
         };
         // It takes a scan of the table, so it is kept for when it can matter.
         let Table { schema_changes, conversions, tombstones, .. } = &new.table;
-        if (so_far.open_gaps() > 0 || so_far.open_contests() > 0)
+        // A node with only some shards cannot tell whose gaps have been filled.
+        let gaps = if progress.is_split() { so_far.gaps } else { so_far.open_gaps() };
+        if (gaps > 0 || so_far.open_contests() > 0)
             && [schema_changes, conversions, tombstones].into_iter().flatten().any(is_late)
-            && let Some(counters) =
-                table_counters.iter_mut().find(|counters| counters.table == new.table.id)
         {
-            let (gaps, contests) = explained(store, old, new)?;
-            let (gaps_filled, open_contests) = (gaps.min(counters.open_gaps()), Some(-contests));
-            counters.add(&Counters { gaps_filled, open_contests, ..Counters::default() });
+            for (shard, (gaps, contests)) in explained(store, old, new, progress.shard_count())? {
+                let counters = progress.counters_in(shard, new.table.id);
+                let (gaps_filled, open_contests) =
+                    (gaps.min(counters.open_gaps()), Some(-contests));
+                counters.add(&Counters { gaps_filled, open_contests, ..Counters::default() });
+            }
         }
     }
     Ok(())
 }
 
-fn explained(store: &Store, old: &TableState, new: &TableState) -> Result<(u64, i64)> {
+/// By shard, the gaps and the contests.
+fn explained(
+    store: &Store,
+    old: &TableState,
+    new: &TableState,
+    shards: u32,
+) -> Result<BTreeMap<u32, (u64, i64)>> {
     let is_explained = |previous: &Entry, entry: &Entry| {
         let differs = |state: &TableState| is_gap(state.writing(), previous, entry);
         entry.gap && differs(old) && !differs(new)
@@ -62,8 +72,9 @@ fn explained(store: &Store, old: &TableState, new: &TableState) -> Result<(u64, 
     let snapshot = store.snapshot();
     let mut cursor = snapshot.timelines(old.table.id);
     cursor.seek(&[]);
-    let (mut count, mut carried, mut last) = ((0, 0), Vec::new(), Vec::new());
-    while cursor.key()?.is_some() {
+    let (mut counts, mut carried, mut last) = (BTreeMap::new(), Vec::new(), Vec::new());
+    while let Some(key) = cursor.key()? {
+        let count = counts.entry(shard_of(key, shards)).or_insert((0, 0));
         carried.clear();
         cursor.pages(|_, page| {
             let mut previous = None;
@@ -79,5 +90,5 @@ fn explained(store: &Store, old: &TableState, new: &TableState) -> Result<(u64, 
             Ok(())
         })?;
     }
-    Ok(count)
+    Ok(counts)
 }

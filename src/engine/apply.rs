@@ -11,13 +11,14 @@ use super::late_reverts::LateReverts;
 use super::timelines::{self, Arrival, Route};
 use super::trimming::Trimmer;
 use crate::catalog::tables::Tables;
-use crate::catalog::{Catalog, add_counts};
+use crate::catalog::{Catalog, add_counts, find};
 use crate::deltas::{Segments, Tip, logged_or_blank};
 use crate::failpoint::step;
 use crate::model::change::{Change, Op};
 use crate::model::packed::Malformed;
+use crate::model::shard::Filter;
 use crate::model::time::Micros;
-use crate::model::transaction::text_hash;
+use crate::model::transaction::{Marks, text_hash};
 use crate::proto::FORMAT;
 use crate::proto::{
     Counters, Cursor, DeadLetter, Feed, Frame, FrameHeader, Origin, Progress, Sign, Text, action,
@@ -116,6 +117,8 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
         streams: HashMap::new(),
         records: BTreeMap::new(),
         routes: Vec::new(),
+        filter: catalog.progress.filter(),
+        received: Vec::new(),
         arrivals: Vec::with_capacity(frames.iter().map(|f| f.frame.change_count as usize).sum()),
     };
     for (index, Cursor { topic, partition, .. }) in catalog.progress.cursors.iter().enumerate() {
@@ -126,12 +129,13 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
         run.take(store, committed)?;
         late_reverts.extend(&mut run.tables, &committed.header, &committed.frame);
     }
-    let Run { tables, mut progress, mut records, routes, mut arrivals, .. } = run;
+    let Run { tables, mut progress, mut records, routes, mut arrivals, received, .. } = run;
     let (tables, givers, shelf) = tables.finish(catalog, &mut records);
 
     let large = is_large(frames) || store.always_writes_files.load(Ordering::Relaxed);
-    let (mut edits, table_counters) =
-        timelines::write(store, &tables, &routes, &mut arrivals, large)?;
+    let count = catalog.progress.shard_count();
+    let (mut edits, placed) =
+        timelines::write(store, &tables, &routes, &mut arrivals, (large, count))?;
     // Files of their own would pile up, and count towards a compaction of everything else.
     let last = edits.last_mut().ok_or(Malformed)?;
     let mut erased_hints = Arc::clone(&catalog.erased_hints);
@@ -141,34 +145,48 @@ fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Resu
                 super::compaction::thin_keys(store, state, thin, last)?
             }
             (Some(action::Kind::Trim(trim)), Some(state)) => {
-                Trimmer::new(catalog, state).write(&store.snapshot(), &trim.keys, &mut records)?
+                Trimmer::new(catalog, state).write(&store.snapshot(), trim, &mut records)?
             }
             (Some(action::Kind::Erase(erase)), _) => {
                 super::erasing::erase(store, catalog, erase, progress.sequence, &mut records)?;
                 erased_hints = Arc::default();
             }
+            (Some(action::Kind::Split(count)), _) => progress.split(*count)?,
             _ => {}
         }
     }
     let mut ids: Vec<u32> = tables.values().map(|state| state.table.id).collect();
     ids.sort_unstable();
-    let known: HashMap<u32, Counters> =
-        progress.table_counters.iter().map(|t| (t.table, *t)).collect();
-    let counters = |table: u32| {
-        known.get(&table).copied().unwrap_or(Counters { table, ..Counters::default() })
-    };
-    progress.table_counters = ids.iter().map(|&table| counters(table)).collect();
-    for added in table_counters {
-        progress.table_counters[ids.binary_search(&added.table).map_err(|_| Malformed)?]
+    progress.table_counters =
+        ids.iter().map(|&table| find(&progress.table_counters, table)).collect();
+    for shard in &mut progress.shards {
+        shard
+            .table_counters
+            .retain(|it| ids.binary_search(&it.table).is_ok() || shelf.contains_key(&it.table));
+    }
+    for (route, added) in routes.iter().zip(received).filter(|(_, it)| *it != Counters::default()) {
+        progress.table_counters[ids.binary_search(&route.table).map_err(|_| Malformed)?]
             .add(&added);
     }
-    super::alarms::withdraw(store, catalog, &tables, &mut progress.table_counters)?;
+    placed.iter().for_each(|(shard, added)| progress.counters_in(*shard, added.table).add(added));
+    super::alarms::withdraw(store, catalog, &tables, &mut progress)?;
     records.insert(keys::PROGRESS.to_vec(), Some(progress.encode_to_vec()));
     for (key, value) in &records {
         last.set(key, value.as_deref())?;
     }
     store.commit(edits)?;
-    *catalog = Catalog { progress, tables, givers, shelf, erased_hints };
+    let is_routine =
+        catalog.progress.is_split() && frames.iter().all(|it| catalog.is_routine(&it.frame));
+    let settled_at = if is_routine { catalog.settled_at } else { progress.sequence };
+    *catalog = Catalog {
+        progress,
+        tables,
+        givers,
+        shelf,
+        erased_hints,
+        settled_at,
+        ..std::mem::take(catalog)
+    };
     Ok(())
 }
 
@@ -191,6 +209,9 @@ struct Run<'a, 'c> {
     /// The writes other than to timelines.
     records: Records,
     routes: Vec<Route>,
+    /// What has come by each route, for any shard.
+    received: Vec<Counters>,
+    filter: Option<Filter>,
     arrivals: Vec<Arrival<'a>>,
 }
 
@@ -235,13 +256,14 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
         let first_serial = header.first_serial;
         for (nth, change) in (0..).zip(logged_or_blank(frame)) {
             let change = change?;
-            let Change { op, time, position, .. } = Change::unpack(change.change)?;
+            let unpacked @ Change { op, time, position, .. } = Change::unpack(change.change)?;
             let way = (change.feed, change.origin, position.map_or(0, |position| position.server));
             let route = match last {
                 Some((known, route)) if known == way => route,
                 _ => *routes.entry(way).or_insert_with(|| {
                     let (stream, serial) = (streams[change.origin], first_serial + u64::from(nth));
                     self.routes.push(Route { table: 0, layout: 0, stream, first_serial });
+                    self.received.push(Counters::default());
                     spans.push(Span { way, serial, oldest: time, newest: None });
                     self.routes.len() as u32 - 1
                 }),
@@ -250,7 +272,11 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
             let span = &mut spans[route as usize - first_route];
             span.oldest = span.oldest.min(time);
             span.newest = span.newest.max((op != Op::Snapshot).then_some(time));
-            self.arrivals.extend((!change.is_blank()).then(|| Arrival::new(&change, route, nth)));
+            if !change.is_blank() {
+                count(&unpacked, &mut self.received[route as usize]);
+                let is_held = self.filter.as_ref().is_none_or(|it| it.shard(change.key).is_some());
+                self.arrivals.extend(is_held.then(|| Arrival::new(&change, route, nth)));
+            }
         }
         for (route, span) in self.routes[first_route..].iter_mut().zip(spans) {
             let Span { way: (feed, origin, server), serial, oldest, newest } = span;
@@ -338,6 +364,22 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
     fn stream(&mut self, origin: &'a Origin) -> Stream {
         stream(origin, || self.partition(&origin.topic, origin.partition))
     }
+}
+
+#[inline]
+fn count(change: &Change, counters: &mut Counters) {
+    if change.marks().has(Marks::IMPLIED) {
+        *counters.implied.get_or_insert(0) += 1;
+        return;
+    }
+    *match change.op {
+        Op::Insert => &mut counters.inserts,
+        Op::Update => &mut counters.updates,
+        Op::Delete => &mut counters.deletes,
+        Op::Snapshot => &mut counters.snapshot_rows,
+        Op::Load | Op::Adopt | Op::Retire => &mut counters.loaded_rows,
+    } += 1;
+    counters.newest = counters.newest.max(Some(change.time));
 }
 
 /// `partition` gives its place in `Progress.cursors`.

@@ -112,7 +112,9 @@ impl<'a> Lives<'a> {
         if let Some(&birth) = self.stored.get(&id) {
             return Ok(birth);
         }
-        let timeline = self.snapshot.timelines(table).whole(key)?.entries;
+        let mut cursor = self.snapshot.timelines(table);
+        cursor.expect(std::slice::from_ref(&id.1));
+        let timeline = cursor.whole(key)?.entries;
         let birth = entries(&timeline).flatten().find_map(|entry| Birth::of(&entry.change));
         Ok(*self.stored.entry(id).or_insert(birth))
     }

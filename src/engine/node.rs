@@ -1,17 +1,20 @@
 //! An open data directory: any number of readers, and at most one writer.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::{Mutex, RwLock};
 
 use super::DataDir;
+use super::peers::{Cuts, Peers};
+use crate::backup::{Archive, Checkpoints};
 use crate::catalog::Catalog;
 use crate::config::Config;
 use crate::deltas::{Gate, Log, Segments, Tip};
 use crate::read::View;
-use crate::store::Store;
+use crate::store::{Elsewhere, Store};
 
 pub struct Node {
     pub config: Arc<Config>,
@@ -20,13 +23,21 @@ pub struct Node {
     /// Held for reading while deltas or checkpoints are read, and for writing while they are pruned.
     pub files: RwLock<()>,
     /// Held while a checkpoint is made or old ones are pruned.
-    pub(super) upkeep: Mutex<()>,
+    pub upkeep: Mutex<()>,
+    /// Held while another state is built to replace the live one. It has the last cleaning that this
+    /// process has finished here.
+    pub cleaned: Mutex<u64>,
     /// Held while implied changes are worked out.
     pub implying: Mutex<()>,
     /// Counts drops and rebuilds, after which a table's name may mean another key.
     pub redefinitions: AtomicU64,
     /// In a cluster.
     pub gate: RwLock<Option<Arc<dyn Gate>>>,
+    pub archive: Option<Arc<Archive>>,
+    /// Once it is the owner.
+    pub peers: OnceLock<Arc<dyn Peers>>,
+    /// Until then, what the owner may read here.
+    pub cuts: Cuts,
     /// Declared last, so that the lock outlasts RocksDB.
     pub dir: DataDir,
 }
@@ -43,6 +54,8 @@ pub(super) struct Live {
     pub store: Arc<Store>,
     pub catalog: Arc<Catalog>,
     pub segments: Segments,
+    /// Where the timelines are, if the state lacks some shards.
+    pub elsewhere: Option<Arc<dyn Elsewhere>>,
 }
 
 impl Node {
@@ -62,9 +75,9 @@ impl Node {
 
     pub fn read<T>(&self, read: impl FnOnce(&View) -> Result<T>) -> Result<T> {
         let guard = self.live.read();
-        let Live { store, catalog, segments } = guard.clone();
+        let Live { store, catalog, segments, elsewhere } = guard.clone();
         // Taken under the lock, so that a dropped table's rows are still in it.
-        let snapshot = store.snapshot();
+        let snapshot = store.snapshot_with(elsewhere);
         drop(guard);
         read(&View { catalog: &catalog, snapshot, segments: &segments })
     }
@@ -73,6 +86,23 @@ impl Node {
     pub fn confirm(&self) -> Result<()> {
         let gate = self.gate.read().clone();
         gate.map_or(Ok(()), |gate| gate.confirm())
+    }
+
+    pub fn checkpoints(&self) -> Checkpoints {
+        let mut checkpoints = Checkpoints::new(self.dir.checkpoints());
+        checkpoints.elsewhere =
+            self.archive.clone().filter(|_| self.catalog().progress.is_split()).map(|it| it as _);
+        checkpoints
+    }
+
+    /// Gives the nodes a moment to answer for every shard.
+    pub fn await_shards(&self, patience: Duration) -> Result<()> {
+        let began = Instant::now();
+        while !self.catalog().missing.is_empty() && began.elapsed() < patience {
+            self.confirm()?;
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        self.catalog().check_is_whole()
     }
 
     pub fn is_writable(&self) -> bool {

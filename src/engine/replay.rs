@@ -10,6 +10,7 @@ use crate::deltas::Segments;
 use crate::disk;
 use crate::error::Damaged;
 use crate::failpoint::step;
+use crate::model::shard::Shards;
 use crate::store::{Access, Store};
 
 /// A state in a scratch directory, which goes when it is closed.
@@ -22,14 +23,21 @@ pub struct Replayed {
 
 /// Starts from the newest sound checkpoint. Any will do for any rewind, since a checkpoint holds
 /// each key's changes and not just its versions.
-pub fn replay(dir: &DataDir, segments: &Segments, last: u64, memory: usize) -> Result<Replayed> {
-    let checkpoints = Checkpoints::new(dir.checkpoints());
+///
+/// Of a split history it has at least the `wanted` shards, or with `None` all.
+pub fn replay(
+    dir: &DataDir,
+    (checkpoints, segments): (&Checkpoints, &Segments),
+    last: u64,
+    wanted: Option<&Shards>,
+    memory: usize,
+) -> Result<Replayed> {
     let mut newest_first = checkpoints.sequences()?.into_iter().rev().filter(|&at| at <= last);
     let mut damage = None;
     let (scratch, checkpoint) = loop {
         let scratch = dir.scratch_state();
         let Some(sequence) = newest_first.next() else { break (scratch, None) };
-        match checkpoints.unpack(sequence, &scratch) {
+        match checkpoints.unpack(sequence, &scratch, wanted) {
             Ok(()) => break (scratch, Some(sequence)),
             Err(error) => {
                 let _ = std::fs::remove_dir_all(&scratch);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use super::Node;
-use super::trimming::Trimmer;
+use super::trimming::{Trimmer, texts_left_behind};
 use crate::catalog::{TableState, settings};
 use crate::model::time::{Micros, now};
 use crate::progress::{Ticker, counted};
@@ -49,7 +49,8 @@ fn trim(node: &Node, state: &Arc<TableState>, trimmed: &mut BTreeSet<u32>) -> Re
         for table in trimmer.tables() {
             let others = trimmer.tables().filter(|&other| other != table);
             let mut others = Vec::from_iter(others.map(|id| (id, view.snapshot.timelines(id))));
-            let (mut cursor, mut keys, mut bytes) = (view.snapshot.timelines(table), Vec::new(), 0);
+            let (mut cursor, mut trim, mut bytes) =
+                (view.snapshot.timelines(table), Trim::default(), 0);
             cursor.seek(&[]);
             while let Some(key) = cursor.key()?.map(<[u8]>::to_vec) {
                 let own = cursor.whole(&key)?.entries;
@@ -58,14 +59,15 @@ fn trim(node: &Node, state: &Arc<TableState>, trimmed: &mut BTreeSet<u32>) -> Re
                     for (id, other) in &mut others {
                         timelines.insert(*id, other.whole(&key)?.entries);
                     }
-                    if trimmer.trim(timelines.clone())? != timelines {
-                        keys.push(key);
+                    let kept = trimmer.trim(timelines.clone())?;
+                    if kept != timelines {
+                        trim.keys.push(key);
+                        trim.texts.extend(texts_left_behind(&timelines, &kept));
                         bytes += size;
                     }
                 }
                 if bytes >= AT_ONCE || (bytes > 0 && cursor.key()?.is_none()) {
-                    let trim = Trim { keys: std::mem::take(&mut keys) };
-                    node.act([(&state.table, action::Kind::Trim(trim))])?;
+                    node.act([(&state.table, action::Kind::Trim(std::mem::take(&mut trim)))])?;
                     trimmed.extend(trimmer.tables());
                     bytes = 0;
                 }

@@ -7,7 +7,6 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::deltas::{Packed, RawFrame, Sealed};
-use crate::proto::FrameHeader;
 
 const FAILED: &str = "cannot write a temporary file in the data directory";
 
@@ -19,9 +18,7 @@ impl Spool {
     }
 
     pub fn push(&mut self, sealed: Sealed) -> Result<()> {
-        let Packed { spans, serials, body } = sealed.packed;
-        let header = FrameHeader { spans, serials, ..FrameHeader::default() };
-        RawFrame::new(header, body).write(&mut self.0).context(FAILED)
+        RawFrame::unplaced(sealed.packed).write(&mut self.0).context(FAILED)
     }
 
     pub fn frames(self) -> Result<impl Iterator<Item = Result<Packed>>> {

@@ -10,8 +10,8 @@ use anyhow::{Result, anyhow};
 
 use crate::catalog::TableState;
 use crate::deltas::{Logged, key_and_change};
-use crate::model::change::Op;
 use crate::model::packed::Malformed;
+use crate::model::shard::shard_of;
 use crate::proto::Counters;
 use crate::store::{Edits, Store, Tail, decode_page};
 use crate::zip::entry::{Entry, Stream, entries};
@@ -76,14 +76,17 @@ impl<'a> Arrival<'a> {
     }
 }
 
-/// The edits, in order of key, and what they add to each table's counters.
+/// What some changes have done to one table in one shard.
+type Placed = (u32, Counters);
+
+/// The edits, in order of key, and what they add to the counters. `shards` is 0 unless the history is split.
 pub fn write<'s>(
     store: &'s Store,
     tables: &BTreeMap<String, Arc<TableState>>,
     routes: &[Route],
     arrivals: &mut [Arrival],
-    large: bool,
-) -> Result<(Vec<Edits<'s>>, Vec<Counters>)> {
+    (large, shards): (bool, u32),
+) -> Result<(Vec<Edits<'s>>, Vec<Placed>)> {
     for arrival in arrivals.iter_mut() {
         arrival.order[0] |= u64::from(routes[arrival.route as usize].table) << 32;
     }
@@ -93,11 +96,11 @@ pub fn write<'s>(
             a.compare_keys(b).then_with(|| a.serial(routes).cmp(&b.serial(routes)))
         });
         let edits = if large { Edits::large(store)? } else { Edits::small(store) };
-        let mut writer = Writer { store, routes, edits, buffer: Vec::new() };
+        let mut writer = Writer { store, routes, shards, edits, buffer: Vec::new() };
         let mut table_counters = Vec::new();
         for of_table in share.chunk_by(|a, b| a.table() == b.table()) {
             let state = tables.get(&of_table[0].table()).ok_or(Malformed)?;
-            table_counters.push(writer.table(state, of_table)?);
+            table_counters.extend(writer.table(state, of_table)?);
         }
         anyhow::Ok((writer.edits, table_counters))
     };
@@ -149,14 +152,16 @@ fn bring_into_cache(arrivals: &[Arrival]) {
 struct Writer<'s, 'r> {
     store: &'s Store,
     routes: &'r [Route],
+    shards: u32,
     edits: Edits<'s>,
     buffer: Vec<u8>,
 }
 
 impl Writer<'_, '_> {
-    fn table(&mut self, state: &TableState, arrivals: &[Arrival]) -> Result<Counters> {
+    fn table(&mut self, state: &TableState, arrivals: &[Arrival]) -> Result<Vec<Placed>> {
         let (table, table_view, store) = (state.table.id, state.writing(), self.store);
-        let mut counters = Counters { table, ..Counters::default() };
+        let (shards, none) = (self.shards, Counters { table, ..Counters::default() });
+        let mut by_shard = vec![none; shards.max(1) as usize];
         let (mut ahead, mut cached) = (arrivals.chunks(CACHED_AT_ONCE), 0);
         let keys = arrivals.chunk_by(|a, b| a.compare_keys(b).is_eq()).inspect(|of_key| {
             while cached < of_key.len() {
@@ -168,9 +173,16 @@ impl Writer<'_, '_> {
         store.snapshot().each_tail(
             table,
             keys.map(|of_key| (of_key[0].key(), of_key)),
-            |_, of_key, tail| self.key(table_view, tail.unwrap_or_default(), of_key, &mut counters),
+            |key, of_key, tail| {
+                self.key(
+                    table_view,
+                    tail.unwrap_or_default(),
+                    of_key,
+                    &mut by_shard[shard_of(key, shards) as usize],
+                )
+            },
         )?;
-        Ok(counters)
+        Ok((0..).zip(by_shard).filter(|(_, counters)| *counters != none).collect())
     }
 
     fn key(
@@ -192,7 +204,6 @@ impl Writer<'_, '_> {
         let has_more = tail.next_page > 0 || !carried.is_empty();
         for (index, arrival) in arrivals.iter().enumerate() {
             let new = entry(arrival)?;
-            count(&new, counters);
             if has_more && older.get().is_none() && !timeline.plainly_follows(&new) {
                 let rest = arrivals[index..].iter().filter_map(|arrival| entry(arrival).ok());
                 let read = Older::read(self.store, table, key, tail, timeline.lookback(rest))?;
@@ -256,21 +267,6 @@ impl Older {
 fn to_entry<'a>(arrival: &Arrival<'a>, routes: &[Route]) -> Result<Entry<'a>, Malformed> {
     let Route { layout, stream, .. } = routes[arrival.route as usize];
     Entry::new(key_and_change(arrival.keyed).1, layout, stream, arrival.serial(routes))
-}
-
-fn count(entry: &Entry, counters: &mut Counters) {
-    if entry.is_implied() {
-        *counters.implied.get_or_insert(0) += 1;
-        return;
-    }
-    *match entry.change.op {
-        Op::Insert => &mut counters.inserts,
-        Op::Update => &mut counters.updates,
-        Op::Delete => &mut counters.deletes,
-        Op::Snapshot => &mut counters.snapshot_rows,
-        Op::Load | Op::Adopt | Op::Retire => &mut counters.loaded_rows,
-    } += 1;
-    counters.newest = counters.newest.max(Some(entry.change.time));
 }
 
 #[cfg(test)]

@@ -8,14 +8,14 @@
 //! Partial images, shards, reverts and renames all make a row hang on earlier changes. So a cut is
 //! made only if the key then folds to the same versions in every table that shows it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
 
 use crate::catalog::{Catalog, TableState};
 use crate::model::time::{Day, Micros};
-use crate::proto::Grain;
+use crate::proto::{Grain, TextId, Trim};
 use crate::read::digest;
 use crate::read::timelines::Folds;
 use crate::store::{Records, Snapshot, Tail, keys};
@@ -37,6 +37,19 @@ pub struct Trimmer {
 type Timelines = BTreeMap<u32, Vec<u8>>;
 /// Each with the digest of its row.
 type Versions = Vec<(Life, u64)>;
+
+/// The SQL that only the changes which go have named.
+pub fn texts_left_behind(before: &Timelines, after: &Timelines) -> Vec<TextId> {
+    let named = |timelines: &Timelines| {
+        let all = timelines
+            .iter()
+            .flat_map(|(&table, bytes)| entries(bytes).flatten().map(move |it| (table, it)));
+        BTreeSet::from_iter(
+            all.filter_map(|(table, it)| Some((table, it.change.transaction().statement?))),
+        )
+    };
+    named(before).difference(&named(after)).map(|&(table, hash)| TextId { table, hash }).collect()
+}
 
 impl Trimmer {
     pub fn new(catalog: &Catalog, state: &Arc<TableState>) -> Trimmer {
@@ -68,25 +81,16 @@ impl Trimmer {
             || tombstones.any(|it| (first.effective..=self.horizon).contains(&it.order_key.time))
     }
 
-    pub fn write(
-        &self,
-        snapshot: &Snapshot,
-        keys: &[Vec<u8>],
-        records: &mut Records,
-    ) -> Result<()> {
+    pub fn write(&self, snapshot: &Snapshot, trim: &Trim, records: &mut Records) -> Result<()> {
         let mut cursors = Vec::from_iter(self.tables().map(|id| (id, snapshot.timelines(id))));
-        for key in keys {
+        records.extend(trim.texts.iter().map(|it| (keys::text(it.table, it.hash), None)));
+        for key in &trim.keys {
             let wholes = cursors.iter_mut().map(|(id, cursor)| Ok((*id, cursor.whole(key)?)));
             let wholes: Vec<_> = wholes.collect::<Result<_>>()?;
             let trimmed =
                 self.trim(wholes.iter().map(|(id, it)| (*id, it.entries.clone())).collect())?;
             for (table, old) in wholes.into_iter().filter(|(id, old)| old.entries != trimmed[id]) {
                 let kept = entries(&trimmed[&table]).collect::<Result<Vec<_>, _>>()?;
-                // The SQL of an old change quotes its values.
-                let statement = |entry: &Entry| entry.change.transaction().statement;
-                let gone = entries(&old.entries).flatten().filter_map(|it| statement(&it));
-                let gone = gone.filter(|&hash| kept.iter().all(|it| statement(it) != Some(hash)));
-                records.extend(gone.map(|hash| (keys::text(table, hash), None)));
                 records.extend(old.stored.into_iter().map(|page| (page, None)));
                 if !kept.is_empty() {
                     Tail::write(&kept, &[], 0, &mut Vec::new(), |number, page| {

@@ -2,17 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
-use super::Node;
 use super::compaction::Expired;
-use crate::backup::Checkpoints;
+use super::{Node, peers};
+use crate::backup::Copy;
+use crate::backup::parts::Uploader;
 use crate::catalog::settings::keep_changes;
 use crate::catalog::{Catalog, TableState};
 use crate::deltas::{Log, Tip};
 use crate::failpoint::step;
 use crate::model::time::{Micros, now};
-use crate::proto::{Action, Expiry, Manifest, Operation, SegmentSummary, Table, Thin, action};
+use crate::proto::{
+    Action, Expiry, Manifest, Operation, Progress, SegmentSummary, Table, Thin, action,
+};
 use crate::store::{Access, Store};
 use crate::zip::visibility::open_hold;
 
@@ -25,6 +28,9 @@ const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
 pub fn checkpoint(node: &Node) -> Result<Manifest> {
     let _upkeep = node.upkeep.lock();
+    if node.catalog().progress.is_split() {
+        return checkpoint_in_parts(node);
+    }
     let links = tempfile::tempdir_in(node.dir.tmp())?;
     let linked = links.path().join("state");
     let tip = {
@@ -37,11 +43,54 @@ pub fn checkpoint(node: &Node) -> Result<Manifest> {
     // A damaged state must not become the checkpoint that lets the sound ones go.
     let sound = Store::open(&linked, Access::Read, node.config.memory / 16)?.read_through();
     sound.map_err(|error| error.context("no checkpoint was made"))?;
-    Checkpoints::new(node.dir.checkpoints()).add(&linked, tip)
+    node.checkpoints().add(&linked, tip)
+}
+
+/// Each shard goes from a node that holds it straight to the backup. Only the manifest is kept here.
+fn checkpoint_in_parts(node: &Node) -> Result<Manifest> {
+    let (peers, archive) =
+        node.peers.get().zip(node.archive.as_ref()).context("this node is not the owner")?;
+    let (live, cut) = {
+        let mut writer = node.writer()?;
+        writer.change_log(Log::finish_segment)?;
+        let live = node.live.read().clone();
+        // The deltas up to here may now be pruned.
+        live.store.flush()?;
+        (live.clone(), peers::cut(&live.store, &live.catalog))
+    };
+    live.catalog.check_is_whole()?;
+    let mut progress = live.catalog.progress.clone();
+    let (lacking, cleaned) =
+        (progress.lacking(), progress.cleanings.last().map_or(0, |it| it.sequence()));
+    progress.shards.extend(live.catalog.elsewhere.iter().cloned());
+    let files = std::thread::scope(|scope| {
+        let theirs = scope.spawn(|| peers.save(cut.frame, &lacking, cleaned));
+        let tmp = node.dir.tmp();
+        let mut uploader = Uploader::new(&archive.remote, &tmp)?;
+        uploader.common(&cut, &progress)?;
+        uploader.shards(&cut, &Vec::from_iter(cut.shards.iter().copied()))?;
+        let own = uploader.finish()?;
+        anyhow::Ok(
+            [own, theirs.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?].concat(),
+        )
+    });
+    let Progress { epoch, sequence, checksum, shard_count, .. } = progress;
+    let (files, segments) =
+        (files.context("no checkpoint was made")?, live.segments.all().cloned().collect());
+    let manifest =
+        Manifest { epoch, sequence, checksum, created: now(), files, shard_count, segments };
+    node.checkpoints().publish(&manifest).map(|()| manifest)
+}
+
+/// The caller holds `files`.
+pub fn mirror(node: &Node, backup: &Copy) -> Result<()> {
+    // The parts of a checkpoint that is being made belong to no manifest yet, and would be removed.
+    let _upkeep = node.catalog().progress.is_split().then(|| node.upkeep.lock());
+    backup.mirror_checkpoints(&node.checkpoints(), &node.segments().0)
 }
 
 pub fn remove_checkpoints_before(node: &Node, sequence: u64) -> Result<()> {
-    let (_upkeep, checkpoints) = (node.upkeep.lock(), Checkpoints::new(node.dir.checkpoints()));
+    let (_upkeep, checkpoints) = (node.upkeep.lock(), node.checkpoints());
     checkpoints
         .remove(&Vec::from_iter(checkpoints.sequences()?.into_iter().filter(|&at| at < sequence)))
 }
@@ -49,7 +98,13 @@ pub fn remove_checkpoints_before(node: &Node, sequence: u64) -> Result<()> {
 /// Whether changes have gone without a checkpoint for longer than `checkpoint_every`.
 pub fn checkpoint_is_due(node: &Node) -> Result<bool> {
     let (segments, tip) = node.segments();
-    let newest = Checkpoints::new(node.dir.checkpoints()).manifests()?.pop();
+    let newest = node.checkpoints().manifests()?.pop();
+    // Without parts, a node that is given a shard has to build all.
+    if node.catalog().progress.is_split()
+        && newest.as_ref().is_none_or(|it| it.shard_count.is_none())
+    {
+        return Ok(true);
+    }
     let since = match (newest, segments.all().next()) {
         (Some(newest), _) if newest.sequence < tip.sequence => newest.created,
         (None, Some(oldest)) => oldest.began,
@@ -84,7 +139,7 @@ pub fn prune_files(
     let _upkeep = node.upkeep.lock();
     let retain = node.config.backup.retain.micros();
     let (catalog, (segments, _)) = (node.catalog(), node.segments());
-    let checkpoints = Checkpoints::new(node.dir.checkpoints());
+    let checkpoints = node.checkpoints();
     let manifests = checkpoints.manifests()?;
 
     let cutoff = now() - retain;

@@ -8,6 +8,7 @@ use parking_lot::MutexGuard;
 
 use super::apply::{Committed, apply, catch_up};
 use super::node::{Live, Node, Tail};
+use super::peers;
 use super::replay::{self, Replayed};
 use super::sieve::Sieve;
 use super::spool::Spool;
@@ -84,11 +85,11 @@ impl<'a> Writer<'a> {
     pub fn commit(&mut self, frames: Vec<Sealed>) -> Result<()> {
         self.check(frames.iter().flat_map(|sealed| &sealed.frame.tables))?;
         let gate = self.node.gate.read().clone();
+        let frames = sieved(self.node, |sieve| match sieve {
+            Some(sieve) => frames.into_iter().map(|it| sieve.pass(it)).collect(),
+            None => Ok(frames),
+        })?;
         self.write(|log, store, catalog| {
-            let frames = sieved(store, catalog, |sieve| match sieve {
-                Some(sieve) => frames.into_iter().map(|it| sieve.pass(it)).collect(),
-                None => Ok(frames),
-            })?;
             let (frames, packed): (Vec<_>, Vec<_>) =
                 frames.into_iter().map(|s| (s.frame, s.packed)).unzip();
             let written = log
@@ -104,15 +105,17 @@ impl<'a> Writer<'a> {
         self.commit(vec![Sealed::new(frame, Vec::new())?])
     }
 
-    pub fn operate(&mut self, operation: Operation) -> Result<()> {
+    pub fn operate(&mut self, mut operation: Operation) -> Result<()> {
+        self.catalog().apportion(&mut operation)?;
         self.commit_frame(Frame { operation: Some(operation), ..Frame::default() })
     }
 
     /// Commits any number of frames, all or none. Readers see none until they can see all.
     pub fn commit_together(&mut self, spool: Spool) -> Result<()> {
-        let (memory, gate) = (self.node.config.memory, self.node.gate.read().clone());
+        let (node, memory, gate) =
+            (self.node, self.node.config.memory, self.node.gate.read().clone());
         self.write(|log, store, catalog| {
-            sieved(store, catalog, |mut sieve| {
+            sieved(node, |mut sieve| {
                 let frames = spool.frames()?.map(|packed| match &mut sieve {
                     Some(sieve) => Ok(sieve.pass(packed?.unpack()?)?.packed),
                     None => packed,
@@ -149,7 +152,7 @@ impl<'a> Writer<'a> {
         self.tail.log.tip.epoch += 1;
     }
 
-    pub(super) fn change_log(&mut self, change: impl FnOnce(&mut Log) -> Result<()>) -> Result<()> {
+    pub fn change_log(&mut self, change: impl FnOnce(&mut Log) -> Result<()>) -> Result<()> {
         self.write(|log, _, _| change(log))
     }
 
@@ -158,10 +161,27 @@ impl<'a> Writer<'a> {
         let (log, memory) = (&self.tail.log, self.node.config.memory);
         catch_up(&store, &mut catalog, &log.segments, log.tip.sequence, memory)?;
         store.delete_tables_other_than(&catalog.ids())?;
-        let store = Arc::new(replay::install(&self.node.dir, store, memory)?);
-        let live = Live { store, catalog: Arc::new(catalog), segments: log.segments.clone() };
-        std::mem::replace(&mut *self.node.live.write(), live).store.remove_when_closed();
+        let (store, known) =
+            (Arc::new(replay::install(&self.node.dir, store, memory)?), self.catalog());
+        (catalog.settled_at, catalog.elsewhere) = (known.settled_at, Arc::clone(&known.elsewhere));
+        self.publish(store, catalog).store.remove_when_closed();
         Ok(())
+    }
+
+    /// Asks the other nodes again for the shards that this one lacks.
+    pub fn gather(&mut self) {
+        self.publish(self.node.store(), Catalog::clone(&self.catalog()));
+    }
+
+    /// Returns what readers saw until now.
+    fn publish(&self, store: Arc<Store>, mut catalog: Catalog) -> Live {
+        let (node, segments) = (self.node, self.tail.log.segments.clone());
+        if catalog.progress.is_split() && node.peers.get().is_none() && node.archive.is_some() {
+            node.cuts.add(peers::cut(&store, &catalog));
+        }
+        let elsewhere = peers::gather(node.peers.get().map(Arc::as_ref), &store, &mut catalog);
+        let live = Live { store, catalog: Arc::new(catalog), segments, elsewhere };
+        std::mem::replace(&mut *node.live.write(), live)
     }
 
     fn write(
@@ -183,36 +203,27 @@ impl<'a> Writer<'a> {
             || before.with_rows().any(|old| {
                 catalog.tables.get(old.table.name()).is_none_or(|new| new.table.id != old.table.id)
             });
-        let catalog = Arc::new(catalog);
-        let live = Live {
-            store: Arc::clone(&store),
-            catalog: Arc::clone(&catalog),
-            segments: log.segments.clone(),
-        };
-        *self.node.live.write() = live;
+        self.publish(Arc::clone(&store), catalog);
         if dropped {
             self.node.redefinitions.fetch_add(1, Ordering::SeqCst);
             step("table dropped");
-            store.delete_tables_other_than(&catalog.ids())?;
+            store.delete_tables_other_than(&self.catalog().ids())?;
         }
         Ok(())
     }
 }
 
 /// There is no sieve until something has been erased.
-fn sieved<T>(
-    store: &Store,
-    catalog: &Catalog,
-    pass: impl FnOnce(Option<&mut Sieve>) -> Result<T>,
-) -> Result<T> {
-    if catalog.progress.forgotten.iter().all(|it| it.specs.is_empty()) {
+fn sieved<T>(node: &Node, pass: impl FnOnce(Option<&mut Sieve>) -> Result<T>) -> Result<T> {
+    if node.catalog().progress.forgotten.iter().all(|it| it.specs.is_empty()) {
         return pass(None);
     }
-    let snapshot = store.snapshot();
-    let mut sieve = Sieve::new(catalog, catalog.erased(&snapshot)?);
-    let passed = pass(Some(&mut sieve))?;
-    for (table, &count) in &sieve.dropped {
-        tracing::info!("{table}: left out {} of erased keys", counted(count, "old change"));
-    }
-    Ok(passed)
+    node.read(|view| {
+        let mut sieve = Sieve::new(view.catalog, view.erased()?);
+        let passed = pass(Some(&mut sieve))?;
+        for (table, &count) in &sieve.dropped {
+            tracing::info!("{table}: left out {} of erased keys", counted(count, "old change"));
+        }
+        Ok(passed)
+    })
 }

@@ -9,6 +9,7 @@ pub mod key_file;
 mod keying;
 pub mod pipeline;
 mod plain_keys;
+pub mod relay;
 pub mod report;
 mod router;
 pub mod row_stream;

@@ -22,7 +22,7 @@ use crate::deltas::Sealed;
 use crate::engine::Node;
 use crate::engine::apply::{frame_budget, weight};
 use crate::model::record::Chunk;
-use crate::proto::{Count, DeadLetter};
+use crate::proto::{Count, Cursor, DeadLetter};
 
 /// How long a commit waits for a source that has more.
 const LINGER: Duration = Duration::from_secs(5);
@@ -46,6 +46,42 @@ pub struct Commit {
 
 pub type Send<'s> = dyn FnMut(Chunk) -> Result<()> + 's;
 
+pub enum Work {
+    Records(Chunk),
+    Decoded(Box<Decoded>),
+}
+
+/// A chunk that another node has decoded. It counts only if this one could have made the same of it
+/// just after a restart, so DDL and new tables are always decoded here, in their order.
+pub struct Decoded {
+    pub sealed: Sealed,
+    /// The last frame that its decoder knew of.
+    pub basis: u64,
+    pub more: bool,
+    /// Is told whether it counts.
+    pub verdict: crossbeam_channel::Sender<bool>,
+}
+
+impl Work {
+    fn excess(&self) -> usize {
+        if let Work::Records(chunk) = self { chunk.excess() } else { 0 }
+    }
+
+    pub fn cursors(&self) -> &[Cursor] {
+        match self {
+            Work::Records(chunk) => &chunk.cursors,
+            Work::Decoded(decoded) => &decoded.sealed.frame.cursors,
+        }
+    }
+
+    pub fn more(&mut self) -> &mut bool {
+        match self {
+            Work::Records(chunk) => &mut chunk.more,
+            Work::Decoded(decoded) => &mut decoded.more,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     /// The number of the chunk whose frame is next.
@@ -56,6 +92,8 @@ struct Queue {
     committing: usize,
     /// That of the chunks whose frames are not in the queue yet.
     excess: usize,
+    /// Whether the queue, and the commit under way, have a frame that is not routine.
+    unsettles: [bool; 2],
     more: bool,
     since: Option<Instant>,
     workers: usize,
@@ -68,12 +106,21 @@ impl Pipeline<'_> {
     pub fn run(
         &self,
         source: impl FnOnce(&mut Send) -> Result<()> + std::marker::Send,
+        committed: impl FnMut(Commit),
+    ) -> Result<()> {
+        self.run_shared(|send| source(&mut |chunk| send(Work::Records(chunk))), committed)
+    }
+
+    /// The same for a source that has several threads.
+    pub fn run_shared(
+        &self,
+        source: impl FnOnce(&(dyn Fn(Work) -> Result<()> + Sync)) -> Result<()> + std::marker::Send,
         mut committed: impl FnMut(Commit),
     ) -> Result<()> {
         let &Pipeline { node, overrides, is_stopped, interrupt } = self;
         let router = Router { node, overrides, is_stopped, pending: Mutex::default() };
         let decoder = Decoder::new(&node.config)?;
-        let workers = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        let workers = super::worker::count();
         let shared = Shared {
             queue: Mutex::new(Queue { workers, ..Queue::default() }),
             changed: Condvar::new(),
@@ -85,16 +132,17 @@ impl Pipeline<'_> {
             for _ in 0..workers {
                 let (chunks, worker) =
                     (chunks.clone(), DecodeWorker::new(&router, decoder.clone()));
-                scope.spawn(|| shared.work(worker, chunks));
+                scope.spawn(|| shared.work(node, worker, chunks));
             }
             drop(chunks);
             let shared = &shared;
             let source = scope.spawn(move || {
-                let mut numbers = 0..;
-                source(&mut |chunk| {
-                    shared.admit(&chunk);
+                let numbers = Mutex::new(0..);
+                source(&|work| {
+                    let mut numbers = numbers.lock();
+                    shared.admit(work.excess());
                     let number = numbers.next().unwrap_or_default();
-                    chunks_in.send((number, chunk)).map_err(|_| anyhow!("the pipeline has stopped"))
+                    chunks_in.send((number, work)).map_err(|_| anyhow!("the pipeline has stopped"))
                 })
             });
             while let Some(frames) = shared.next_batch() {
@@ -135,28 +183,34 @@ struct Shared {
 impl Shared {
     /// The channel bounds how many chunks are under way. Decoding copies a record several times,
     /// so large ones must also wait for each other.
-    fn admit(&self, chunk: &Chunk) {
+    fn admit(&self, excess: usize) {
         let mut queue = self.queue.lock();
         self.changed.wait_while(&mut queue, |queue| {
-            let fits = queue.excess == 0 || queue.excess + chunk.excess() <= self.budget / 64;
+            let fits = queue.excess == 0 || queue.excess + excess <= self.budget / 64;
             !fits && queue.failure.is_none()
         });
-        queue.excess += chunk.excess();
+        queue.excess += excess;
     }
 
-    fn work(&self, mut worker: DecodeWorker, chunks: crossbeam_channel::Receiver<(u64, Chunk)>) {
-        for (number, chunk) in chunks {
+    fn work(
+        &self,
+        node: &Node,
+        mut worker: DecodeWorker,
+        chunks: crossbeam_channel::Receiver<(u64, Work)>,
+    ) {
+        for (number, mut work) in chunks {
             let take_turn = || {
                 let waits = |queue: &mut Queue| queue.turn != number && queue.failure.is_none();
                 self.changed.wait_while(&mut self.queue.lock(), waits);
             };
-            let frame = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-                worker.frame(&chunk, &take_turn)
-            }));
-            let frame = frame
-                .unwrap_or_else(|_| Err(anyhow!("decoding panicked: please report this as a bug")));
-            let (more, excess) = (chunk.more, chunk.excess());
-            drop(chunk);
+            let (more, excess) = (*work.more(), work.excess());
+            let (frame, offer) = match work {
+                Work::Records(chunk) => (worker.frame(&chunk, &take_turn), None),
+                Work::Decoded(decoded) => {
+                    let Decoded { sealed, basis, verdict, .. } = *decoded;
+                    (Ok(sealed), Some((basis, verdict)))
+                }
+            };
             let weight =
                 frame.as_ref().map_or(0, |sealed| weight(&sealed.frame) + sealed.packed.body.len());
             let mut queue = self.queue.lock();
@@ -168,11 +222,22 @@ impl Shared {
                 _ if queue.failure.is_some() => break,
                 Err(error) => queue.failure = Some(error),
                 Ok(sealed) => {
-                    queue.frames.push(sealed);
-                    queue.excess -= excess;
-                    queue.since.get_or_insert_with(Instant::now);
-                    (queue.turn, queue.weight, queue.more) =
-                        (number + 1, queue.weight + weight, more);
+                    let catalog = node.catalog();
+                    let is_routine =
+                        catalog.progress.is_split() && catalog.is_routine(&sealed.frame);
+                    let counts = offer.is_none_or(|(basis, verdict)| {
+                        let counts = is_routine
+                            && queue.unsettles == [false; 2]
+                            && basis >= catalog.settled_at;
+                        verdict.send(counts).is_ok() && counts
+                    });
+                    (queue.turn, queue.excess) = (number + 1, queue.excess - excess);
+                    if counts {
+                        queue.frames.push(sealed);
+                        queue.unsettles[0] |= !is_routine;
+                        queue.since.get_or_insert_with(Instant::now);
+                        (queue.weight, queue.more) = (queue.weight + weight, more);
+                    }
                 }
             }
             self.changed.notify_all();
@@ -190,7 +255,7 @@ impl Shared {
         // it leaves of the budget keeps the workers busy while it waits for the disk.
         let enough = self.budget / 8 * 7;
         let (mut queue, free_since) = (self.queue.lock(), Instant::now());
-        queue.committing = 0;
+        (queue.committing, queue.unsettles[1]) = (0, false);
         self.changed.notify_all();
         loop {
             let ended = queue.workers == 0 || queue.failure.is_some();
@@ -206,6 +271,7 @@ impl Shared {
             }
         }
         (queue.committing, queue.weight, queue.since) = (queue.weight, 0, None);
+        queue.unsettles = [false, queue.unsettles[0]];
         Some(std::mem::take(&mut queue.frames))
     }
 

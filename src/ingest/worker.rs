@@ -44,6 +44,10 @@ const MOST_COLUMNS: usize = 128 << 10;
 /// No MySQL has logged a change before 1970, so an older time is a producer's fault.
 const EARLIEST: Micros = 0;
 
+pub fn count() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from).min(8)
+}
+
 /// One worker's share of the decoding.
 pub struct DecodeWorker<'a> {
     router: &'a Router<'a>,
@@ -75,10 +79,12 @@ impl<'a> DecodeWorker<'a> {
     /// `take_turn` blocks until every earlier chunk is done. Calling it before a table is created
     /// makes the outcome the same however the chunks were shared out.
     pub fn frame(&mut self, chunk: &Chunk, take_turn: &dyn Fn()) -> Result<Sealed> {
-        match self.try_frame(chunk, take_turn) {
+        let framed = std::panic::AssertUnwindSafe(|| match self.try_frame(chunk, take_turn) {
             Err(error) if error.is::<Stale>() => self.try_frame(chunk, take_turn),
             framed => framed,
-        }
+        });
+        std::panic::catch_unwind(framed)
+            .unwrap_or_else(|_| bail!("decoding panicked: please report this as a bug"))
     }
 
     fn try_frame(&mut self, chunk: &Chunk, take_turn: &dyn Fn()) -> Result<Sealed> {
@@ -375,7 +381,7 @@ impl Sink for FrameSink<'_> {
     }
 }
 
-fn dead_letter(record: &Record, cause: String, table: Option<String>) -> DeadLetter {
+pub fn dead_letter(record: &Record, cause: String, table: Option<String>) -> DeadLetter {
     DeadLetter {
         origin: record.origin.as_ref().clone(),
         offset: record.offset,

@@ -10,6 +10,7 @@ pub mod packed;
 pub mod reading;
 pub mod record;
 pub mod row;
+pub mod shard;
 mod span;
 pub(crate) mod spelling;
 pub mod sql_type;

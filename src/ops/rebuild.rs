@@ -276,7 +276,7 @@ pub(super) fn relog(
     });
     let warnings = table.warnings.iter().map(|warning| act(action::Kind::Warn(warning.clone())));
     let doubts = table.doubts.iter().map(|noted| action::Kind::Doubt(noted.event.clone()));
-    let dismissal = Dismissal { ids: table.dismissed.clone(), lost_events: 0 };
+    let dismissal = Dismissal { ids: table.dismissed.clone(), ..Dismissal::default() };
     let rest = doubts.chain(table.loading.iter().cloned().map(action::Kind::Loading));
     let rest = rest.chain((!dismissal.ids.is_empty()).then_some(action::Kind::Dismiss(dismissal)));
     let rest = rest.chain(table.horizon.map(action::Kind::Horizon));

@@ -131,6 +131,7 @@ impl Stater {
                 .for_each(|it| it.options = stored.table.options().clone());
         }
         builder.frame.operation = operation;
+        builder.frame.operation.iter_mut().try_for_each(|it| writer.catalog().apportion(it))?;
         writer.commit(vec![builder.seal()?])
     }
 }

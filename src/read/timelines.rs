@@ -73,6 +73,11 @@ impl<'a> Timelines<'a> {
         self.cursors.iter_mut().for_each(|cursor| cursor.seek(key));
     }
 
+    /// As `Cursor::expect`.
+    pub fn expect(&mut self, keys: &[Vec<u8>]) {
+        self.cursors.iter_mut().for_each(|cursor| cursor.expect(keys));
+    }
+
     /// The next key, or `None` after the last.
     #[inline]
     pub fn key(&self) -> Result<Option<&[u8]>> {

@@ -45,6 +45,11 @@ impl<'a> Reader<'a> {
         self.timelines.key()
     }
 
+    /// As `Cursor::expect`.
+    pub fn expect(&mut self, keys: &[Vec<u8>]) {
+        self.timelines.expect(keys);
+    }
+
     /// Skips to `key`, and says whether it is there.
     pub fn advance_to(&mut self, key: &[u8]) -> Result<bool> {
         self.timelines.advance_to(key)

@@ -1,12 +1,12 @@
 //! A cluster node's answers. The owner gives its own, and a standby passes each request on to the owner.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use axum::body::Body;
-use axum::extract::{Request, State};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
+use axum::extract::{Path, Request, State};
+use axum::http::{HeaderName, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
@@ -14,25 +14,23 @@ use futures_util::StreamExt;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 use parking_lot::RwLock;
-use serde::{Deserialize, Serialize};
 
 use super::access::{Door, Role, Tokens};
 use super::connections::Connection;
 use super::refusal::Refusal;
 use super::routes;
-use crate::cluster::Owner;
+use crate::cluster::link::{self, Link, OWNER};
+use crate::cluster::{Owner, calls};
 use crate::config::{Cluster, Config};
 use crate::service::{Instance, metrics};
 
-/// Tells which process is the owner. It needs no token, and is asked before one is sent.
-const OWNER: &str = "/cluster/owner";
-const STANDBY: &str = "/cluster/standby";
+/// A relayed chunk may have one record of the largest size that Kafka allows.
+const LONGEST_CALL: usize = 2 << 30;
 /// A request that has been passed on is not passed on again.
 const PASSED_ON: &str = "zipper-passed-on";
 const HOP_BY_HOP: [HeaderName; 3] = [header::HOST, header::CONNECTION, header::TRANSFER_ENCODING];
 const GLANCE: Duration = Duration::from_millis(100);
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
-const REPORT_EVERY: Duration = Duration::from_secs(1);
 
 /// What a standby knows.
 #[derive(Clone, Default)]
@@ -44,18 +42,14 @@ pub struct Standing {
     pub problem: Option<String>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Report {
-    node: String,
-    frame: u64,
-}
-
 pub struct Front {
     pub me: Owner,
     owning: RwLock<Option<(Arc<Instance>, Router)>>,
     standing: RwLock<Standing>,
+    /// In either role.
+    attending: RwLock<Weak<Instance>>,
     client: reqwest::Client,
-    admin: HeaderValue,
+    pub link: Link,
     /// How long a request waits for there to be an owner.
     patience: Duration,
 }
@@ -66,18 +60,8 @@ fn unavailable(why: impl std::fmt::Display) -> Response {
 
 impl Front {
     pub(super) fn new(config: &Config, cluster: &Cluster, me: Owner) -> Result<Front> {
-        let client =
-            reqwest::Client::builder().no_proxy().redirect(reqwest::redirect::Policy::none());
-        let roots = crate::https::roots(
-            cluster.tls.is_some(),
-            cluster.tls.as_ref().and_then(|it| it.ca_file.as_deref()),
-        )?;
-        let client = roots.into_iter().fold(client, |it, roots| it.tls_certs_only(roots));
         // An unfinished upload leaves its connection unfit for another command.
-        let client = client.connect_timeout(ANSWER_WITHIN).pool_max_idle_per_host(0).build()?;
-        let token = config.access.admin_token.as_ref().map_or("", |it| it.reveal());
-        let mut admin = HeaderValue::from_str(&format!("Bearer {token}"))?;
-        admin.set_sensitive(true);
+        let client = link::client(cluster)?.pool_max_idle_per_host(0).build()?;
         let standing =
             RwLock::new(Standing { problem: Some("it is starting".into()), ..Standing::default() });
         Ok(Front {
@@ -85,7 +69,8 @@ impl Front {
             owning: RwLock::default(),
             standing,
             client,
-            admin,
+            attending: RwLock::default(),
+            link: Link::new(config, cluster)?,
             patience: config.access.timeout.0,
         })
     }
@@ -96,6 +81,11 @@ impl Front {
 
     pub fn stand(&self, standing: Standing) {
         *self.standing.write() = standing;
+    }
+
+    /// Takes the other nodes' calls, for as long as the instance lasts.
+    pub fn attend(&self, instance: &Arc<Instance>) {
+        *self.attending.write() = Arc::downgrade(instance);
     }
 
     pub fn serve(&self, instance: &Arc<Instance>) {
@@ -115,7 +105,7 @@ impl Front {
     pub(super) fn routes(self: &Arc<Front>) -> Router {
         Router::new()
             .route(OWNER, get(owner))
-            .route(STANDBY, post(hear))
+            .route("/cluster/calls/{name}", post(take_call))
             .fallback(answer)
             .with_state(Arc::clone(self))
     }
@@ -147,30 +137,11 @@ impl Front {
         }
     }
 
-    /// Tells the owner how far this standby has got.
-    pub(super) async fn keep_reporting(self: Arc<Front>) {
-        loop {
-            if let Standing { frame, problem: None, .. } = self.standing()
-                && let Ok(owner) = self.other_owner().await
-            {
-                let request =
-                    self.client.post(format!("{}{STANDBY}", owner.url)).timeout(ANSWER_WITHIN);
-                let report = Report { node: self.me.node.clone(), frame };
-                let _ = request
-                    .header(header::AUTHORIZATION, self.admin.clone())
-                    .json(&report)
-                    .send()
-                    .await;
-            }
-            tokio::time::sleep(REPORT_EVERY).await;
-        }
-    }
-
     async fn pass_on(self: Arc<Front>, owner: Owner, door: Door, request: Request) -> Response {
         let (mut parts, body) = request.into_parts();
         HOP_BY_HOP.iter().for_each(|name| drop(parts.headers.remove(name)));
         if door == Door::Socket {
-            parts.headers.entry(header::AUTHORIZATION).or_insert(self.admin.clone());
+            parts.headers.entry(header::AUTHORIZATION).or_insert(self.link.admin.clone());
         }
         let url =
             format!("{}{}", owner.url, parts.uri.path_and_query().map_or("/", |it| it.as_str()));
@@ -227,20 +198,25 @@ async fn owner(State(front): State<Arc<Front>>) -> Json<Option<u64>> {
     Json(front.owning().map(|_| front.me.process))
 }
 
-async fn hear(
+async fn take_call(
     State(front): State<Arc<Front>>,
     Extension(tokens): Extension<Arc<Tokens>>,
     Extension(connection): Extension<Connection>,
-    headers: HeaderMap,
-    Json(Report { node, frame }): Json<Report>,
-) -> Result<(), Refusal> {
-    if tokens.role(connection.door, &headers)? != Role::Admin {
+    Path(name): Path<String>,
+    request: Request,
+) -> Result<Vec<u8>, Refusal> {
+    if tokens.role(connection.door, request.headers())? != Role::Admin {
         return Err(Refusal::new(StatusCode::FORBIDDEN, "this needs the admin token"));
     }
-    if let Some((instance, _)) = front.owning() {
-        instance.tenure.get().inspect(|tenure| tenure.hear(node, frame));
-    }
-    Ok(())
+    let _working = connection.working.try_lock();
+    let answered = async {
+        let body = axum::body::to_bytes(request.into_body(), LONGEST_CALL).await?;
+        let instance = front.attending.read().upgrade().context("this node is starting")?;
+        tokio::task::spawn_blocking(move || calls::answer(&instance, &name, &body)).await?
+    };
+    answered
+        .await
+        .map_err(|error: anyhow::Error| Refusal::new(StatusCode::CONFLICT, format!("{error:#}")))
 }
 
 async fn answer(

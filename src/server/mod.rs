@@ -25,6 +25,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use axum::middleware::map_response;
+use axum::serve::ListenerExt;
 use axum::{Extension, Router};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
@@ -105,13 +106,13 @@ impl Server {
         // They carry the commands of the other nodes' sockets.
         let routes = routes.layer(Extension(Lanes::of(LANE_ON_SOCKET)));
         server.runtime.spawn(connections::serve(
-            nodes,
+            // Otherwise the end of each answer waits for an acknowledgement.
+            nodes.tap_io(|stream| drop(stream.set_nodelay(true))),
             over_tcp,
             routes,
             config.access.timeout.0,
             tls,
         ));
-        server.runtime.spawn(Arc::clone(&front).keep_reporting());
         Ok((server, front))
     }
 

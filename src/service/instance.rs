@@ -9,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 
 use super::meters::Meters;
 use super::publication::Exports;
-use crate::backup::{Checkpoints, Copy, Remote, is_refusal};
+use crate::backup::{Copy, Remote, is_refusal};
 use crate::cluster::tenure::Tenure;
 use crate::config::Config;
 use crate::engine::{Mode, Node, upkeep};
@@ -98,13 +98,9 @@ impl Instance {
         self.node.confirm()?;
         backup.upload_deltas(|| self.node.segments())?;
         if with_checkpoints {
-            backup.mirror_checkpoints(&self.checkpoints(), &self.node.segments().0)?;
+            upkeep::mirror(&self.node, backup)?;
         }
         Ok(())
-    }
-
-    pub fn checkpoints(&self) -> Checkpoints {
-        Checkpoints::new(self.node.dir.checkpoints())
     }
 
     pub fn keep_up_if_due(&self) -> Result<()> {

@@ -15,7 +15,7 @@ use crate::catalog::settings::{self, Overrides};
 use crate::config::Config;
 use crate::engine::{Mode, Node, Redefined};
 use crate::error::Parked;
-use crate::ingest::pipeline::{Commit, PARKED, Pipeline, Stopped};
+use crate::ingest::pipeline::{Commit, PARKED, Pipeline, Stopped, Work};
 use crate::ingest::report::{announce_tables, place};
 use crate::model::time::{Micros, now};
 use crate::ops::{implied, snapshots};
@@ -161,16 +161,23 @@ impl<'a> Service<'a> {
                 interrupt: &|| watch.stop(),
             };
             let queues = node.config.memory / 8;
-            let consumed = pipeline.run(
-                |send| {
-                    kafka::consume(
-                        &node.config.kafka,
-                        queues,
-                        &cursors,
-                        until_caught_up,
-                        watch,
-                        send,
-                    )
+            let tenure = self.instance.tenure.get().filter(|_| node.catalog().progress.is_split());
+            let consumed = pipeline.run_shared(
+                |send| match tenure {
+                    Some(tenure) => {
+                        tenure.intake.consume((node, &tenure.roster, watch), &cursors, send)
+                    }
+                    None => {
+                        let send = &mut |chunk| send(Work::Records(chunk));
+                        kafka::consume(
+                            &node.config.kafka,
+                            queues,
+                            &cursors,
+                            until_caught_up,
+                            watch,
+                            send,
+                        )
+                    }
                 },
                 |commit| {
                     watch.stored(&node.catalog().progress.cursors);
@@ -178,9 +185,17 @@ impl<'a> Service<'a> {
                     reporter.report(&commit);
                 },
             );
-            match consumed {
+            let is_restarted = match &consumed {
                 // What was decoded for the old table is read again for the new.
-                Err(error) if error.is::<Redefined>() => {
+                Err(error) if error.is::<Redefined>() => true,
+                // A session ends when the partitions are to be shared out anew.
+                _ => {
+                    tenure.is_some()
+                        && consumed.as_ref().err().is_none_or(anyhow::Error::is::<Stopped>)
+                }
+            };
+            match consumed {
+                _ if is_restarted => {
                     watch.rearm();
                     if self.instance.is_ending() {
                         return Ok(());
@@ -238,7 +253,7 @@ impl<'a> Service<'a> {
 
             if Instant::now() >= not_before {
                 let kept = instance.keep_up_if_due().and_then(|()| {
-                    let sequences = instance.checkpoints().sequences()?;
+                    let sequences = instance.node.checkpoints().sequences()?;
                     let lacks =
                         instance.backup.as_ref().is_some_and(|b| !b.has_mirrored(&sequences));
                     if lacks && instance.back_up(true).is_err() {

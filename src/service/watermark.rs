@@ -42,6 +42,8 @@ fn newest_kept(table: &Table, counters: &Counters) -> Option<Micros> {
 impl Instance {
     /// The newest day that is complete in this catalog.
     pub fn complete_through(&self, catalog: &Catalog, table: &Table) -> Option<Day> {
+        // A shard that is missing may hold a doubt.
+        catalog.check_is_whole().ok()?;
         let kin = catalog.kin(table);
         let time = match kin.iter().all(|table| table.partitions.is_empty()) {
             // Files have no end to reach, so only their times tell.
@@ -247,10 +249,11 @@ pub struct Watermarker<'a> {
 
 impl<'a> Watermarker<'a> {
     pub fn new(instance: &'a Instance) -> Self {
-        let table_counters = &instance.node.catalog().progress.table_counters;
-        let reported = table_counters
-            .iter()
-            .map(|counters| (counters.table, counters.after_complete))
+        let reported = instance
+            .node
+            .catalog()
+            .all_counters()
+            .map(|it| (it.table, it.after_complete))
             .collect();
         Watermarker {
             instance,
@@ -271,6 +274,9 @@ impl<'a> Watermarker<'a> {
             return Ok(());
         };
         let (node, catalog) = (&self.instance.node, self.instance.node.catalog());
+        if !catalog.missing.is_empty() {
+            return Ok(());
+        }
         self.report_late_changes(&catalog);
         let partitions = Partitions::new(&node.config.completeness, &view, &catalog);
         let mut due: Vec<(&Table, Micros, Day)> = Vec::new();

@@ -13,14 +13,14 @@
 //! 9 digest                  Erasure
 //! ```
 
-const TIMELINE: u8 = 1;
+pub const TIMELINE: u8 = 1;
 pub const DEAD_LETTER: u8 = 2;
 pub const LOG_ENTRY: u8 = 3;
 pub const TABLE: u8 = 4;
 pub const PROGRESS: &[u8] = &[5];
 const TEXT: u8 = 6;
 pub const FOLLOWED: &[u8] = &[7];
-const INDEX: u8 = 8;
+pub const INDEX: u8 = 8;
 pub const ERASURE: u8 = 9;
 
 const TAIL: u8 = 0xff;

@@ -4,21 +4,25 @@
 //! and the number of the frame they reflect in one atomic write, so whatever survives a crash is
 //! the state as of some frame, and the deltas supply the rest.
 
+mod cut;
 mod edits;
+mod gathered;
 mod index;
 pub mod keys;
 mod options;
 mod page_codec;
 mod pages;
+mod transfer;
 
 use std::collections::BTreeSet;
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, ensure};
+use parking_lot::Mutex;
 use prost::Message;
 use rocksdb::checkpoint::Checkpoint;
 use rocksdb::perf::{self, PerfStatsLevel};
@@ -27,12 +31,25 @@ use rocksdb::{
     Options, ReadOptions,
 };
 
+pub use cut::Cut;
 pub use edits::{Edits, Records};
+pub use gathered::{Elsewhere, merge};
 pub use index::Index;
 pub use page_codec::{decode_page, encode_page};
 pub use pages::{Cursor, Page, Tail, Whole, paginate};
 
 use crate::error::Damaged;
+use gathered::Batch;
+
+/// The state as of one moment.
+pub struct Snapshot<'a> {
+    store: &'a Store,
+    snapshot: rocksdb::Snapshot<'a>,
+    /// Where the timelines are, if not all in `store`.
+    elsewhere: Option<Arc<dyn Elsewhere>>,
+    /// What `each_tail` has last fetched from there.
+    fetched: Mutex<Arc<Batch>>,
+}
 
 pub struct Store {
     db: DB,
@@ -53,12 +70,6 @@ impl Drop for Disposal {
         // Whatever is left goes at the next start.
         let _ = self.0.get().map(std::fs::remove_dir_all);
     }
-}
-
-/// The state as of one moment.
-pub struct Snapshot<'a> {
-    store: &'a Store,
-    snapshot: rocksdb::Snapshot<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -106,7 +117,11 @@ impl Store {
     }
 
     pub fn snapshot(&self) -> Snapshot<'_> {
-        Snapshot { store: self, snapshot: self.db.snapshot() }
+        self.snapshot_with(None)
+    }
+
+    pub fn snapshot_with(&self, elsewhere: Option<Arc<dyn Elsewhere>>) -> Snapshot<'_> {
+        Snapshot { store: self, snapshot: self.db.snapshot(), elsewhere, fetched: Mutex::default() }
     }
 
     pub fn flush(&self) -> Result<()> {

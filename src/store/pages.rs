@@ -1,9 +1,12 @@
 //! Timelines as pages. A change rewrites only its key's tail, which is kept short; what the tail
 //! sheds goes into numbered pages that only a late change touches again.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use rocksdb::{DBRawIterator, ReadOptions};
 
+use super::gathered::Walk;
 use super::page_codec::{decode_page, encode_page, split_newest};
 use super::{Snapshot, Store, keys, scan_options};
 use crate::model::packed::{Malformed, Unpacker, put_uint};
@@ -124,23 +127,82 @@ impl Store {
 
 /// Walks a table's timelines in order of key.
 pub struct Cursor<'a> {
-    store: &'a Store,
     table: u32,
-    cursor: DBRawIterator<'a>,
+    cursor: Raw<'a>,
     /// Tells a cursor past the end from one that has not been placed yet.
     placed: bool,
     buffer: Vec<u8>,
 }
 
+enum Raw<'a> {
+    Here(&'a Store, DBRawIterator<'a>),
+    Elsewhere(Walk<'a>),
+}
+
+impl Raw<'_> {
+    #[inline]
+    fn item(&self) -> Option<(&[u8], &[u8])> {
+        match self {
+            Raw::Here(_, cursor) => cursor.item(),
+            Raw::Elsewhere(walk) => walk.item(),
+        }
+    }
+
+    #[inline]
+    fn key(&self) -> Option<&[u8]> {
+        match self {
+            Raw::Here(_, cursor) => cursor.key(),
+            Raw::Elsewhere(walk) => Some(walk.item()?.0),
+        }
+    }
+
+    #[inline]
+    fn next(&mut self) {
+        match self {
+            Raw::Here(_, cursor) => cursor.next(),
+            Raw::Elsewhere(walk) => walk.next(),
+        }
+    }
+
+    fn seek(&mut self, stored: &[u8]) {
+        match self {
+            Raw::Here(_, cursor) => cursor.seek(stored),
+            Raw::Elsewhere(walk) => walk.seek(stored),
+        }
+    }
+
+    fn status(&self) -> Result<()> {
+        match self {
+            Raw::Here(store, cursor) => cursor.status().map_err(|error| store.explain(error)),
+            Raw::Elsewhere(walk) => walk.status(),
+        }
+    }
+}
+
 impl Snapshot<'_> {
     pub fn timelines(&self, table: u32) -> Cursor<'_> {
-        let cursor = self.snapshot.raw_iterator_opt(scan_options(&keys::timelines(table)));
-        Cursor { store: self.store, table, cursor, placed: false, buffer: Vec::new() }
+        let cursor = match &self.elsewhere {
+            Some(elsewhere) => Raw::Elsewhere(Walk::new(&**elsewhere, table, None)),
+            None => Raw::Here(
+                self.store,
+                self.snapshot.raw_iterator_opt(scan_options(&keys::timelines(table))),
+            ),
+        };
+        Cursor { table, cursor, placed: false, buffer: Vec::new() }
     }
 
     /// One of a key's older pages, for `decode_page`. Thinning may have left none.
     pub fn older_page(&self, table: u32, key: &[u8], number: u32) -> Result<Option<Vec<u8>>> {
-        self.snapshot.get(keys::page(table, key, Some(number))).map_err(|it| self.store.explain(it))
+        let stored = keys::page(table, key, Some(number));
+        let Some(elsewhere) = &self.elsewhere else {
+            return self.snapshot.get(stored).map_err(|it| self.store.explain(it));
+        };
+        if let Some(page) = self.fetched.lock().get(&stored) {
+            return Ok(Some(page.into()));
+        }
+        let mut walk = Walk::new(&**elsewhere, table, Some([key.into()].into()));
+        walk.seek(&stored);
+        walk.status().map(|()| walk.batch.get(&stored).map(Vec::from))
     }
 
     /// Visits the tails of some keys, which must be in order. Keys that lie close together are
@@ -151,6 +213,22 @@ impl Snapshot<'_> {
         keys: impl Iterator<Item = (&'k [u8], T)>,
         mut visit: impl FnMut(&[u8], T, Option<Tail>) -> Result<()>,
     ) -> Result<()> {
+        if let Some(elsewhere) = &self.elsewhere {
+            let all = Vec::from_iter(keys);
+            let mut walk =
+                Walk::new(&**elsewhere, table, Some(all.iter().map(|it| it.0.to_vec()).collect()));
+            for (key, item) in all {
+                walk.seek(&[&keys::timelines(table), key].concat());
+                let stored = keys::page(table, key, None);
+                while walk.item().is_some_and(|it| it.0 < &stored[..]) {
+                    walk.next();
+                }
+                walk.status()?;
+                *self.fetched.lock() = Arc::clone(&walk.batch);
+                visit(key, item, walk.batch.get(&stored).map(Tail::parse).transpose()?)?;
+            }
+            return Ok(());
+        }
         let (mut keys, mut stored) = (keys.peekable(), Vec::new());
         let mut scan = self.timelines(table);
         keys.peek().into_iter().for_each(|(first, _)| scan.seek(first));
@@ -202,6 +280,14 @@ pub struct Whole {
 }
 
 impl Cursor<'_> {
+    /// Says that only these keys, which are in order, will be asked for next. It may then pass over
+    /// the others, and has to be moved before it is read.
+    pub fn expect(&mut self, keys: &[Vec<u8>]) {
+        if let Raw::Elsewhere(walk) = &mut self.cursor {
+            (*walk, self.placed) = (walk.over(keys.into()), false);
+        }
+    }
+
     /// Keys must come in rising order. One that the table lacks has no pages.
     pub fn whole(&mut self, key: &[u8]) -> Result<Whole> {
         let (mut whole, table) = (Whole::default(), self.table);
@@ -229,7 +315,7 @@ impl Cursor<'_> {
     /// Moves to the first timeline whose key is not below `key`.
     pub fn seek(&mut self, key: &[u8]) {
         self.placed = true;
-        self.cursor.seek([&keys::timelines(self.table), key].concat());
+        self.cursor.seek(&[&keys::timelines(self.table), key].concat());
     }
 
     /// The same, for a key above the last one asked for: a few steps cost less than a seek.
@@ -249,7 +335,7 @@ impl Cursor<'_> {
     pub fn key(&self) -> Result<Option<&[u8]>> {
         match self.cursor.key() {
             Some(stored) => Ok(Some(keys::split_page(stored).ok_or(Malformed)?.0)),
-            None => self.cursor.status().map(|()| None).map_err(|error| self.store.explain(error)),
+            None => self.cursor.status().map(|()| None),
         }
     }
 

@@ -22,7 +22,12 @@ from rig import BINARY, Zipper, eventually, read
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="network namespaces need root")
 
-HISTORY = "history.grain = 'change'\ntables.'db.t'.key = ['id']\n"
+HISTORY = "history.grain = 'change'\ntables.'db.t'.key = ['id']\ntables.'db.child'.key = ['id']\n"
+CREATES = {
+    "t": "CREATE TABLE t (id INT PRIMARY KEY, v INT)",
+    "child": "CREATE TABLE child (id INT PRIMARY KEY, v INT, "
+    "FOREIGN KEY (v) REFERENCES t (id) ON DELETE CASCADE ON UPDATE CASCADE)",
+}
 BUSY = "backup.upload_every = '2s'\nbackup.checkpoint_every = '5s'\nbackup.retain = '20s'\n"
 FAULTS = ["kill", "lose disk", "stop", "pause", "kafka", "store", "kafka store nodes"]
 START = datetime(2024, 3, 1, tzinfo=UTC)
@@ -44,13 +49,15 @@ def servers(tmp_path_factory):
 class Trial:
     """A cluster, and one node that is given the same changes and operations from files."""
 
-    def __init__(self, folder, servers, seed, settings=""):
+    def __init__(self, folder, servers, seed, shards, settings=""):
         self.random, self.topic, self.rows, self.sent = random.Random(seed), folder.name, {}, []
         self.out, self.given, self.operations = folder / "warehouse", 0, 0
+        self.shards, self.added = shards, {}
+        settings += f"\ncluster.shards = {shards}\ncluster.replace_after = '8s'"
         folder.mkdir()
         export = f"export = {{ url = '{self.out}', every = '2s' }}\n"
         export += f"changelog.topic = '{self.topic}-versions'\n"
-        self.cluster = Cluster(folder, BINARY, *servers, HISTORY + BUSY + export + settings)
+        self.cluster = Cluster(folder, BINARY, servers, HISTORY + BUSY + export + settings)
         self.single = Zipper.without_kafka(folder, HISTORY)
         self.kafka = servers[0]
         self.kafka.create(self.topic, 3)
@@ -60,25 +67,51 @@ class Trial:
     def moment(self, number):
         return START + timedelta(minutes=10 * number)
 
+    def send(self, table, id, message, headers=None):
+        source = {"connector": "mysql", "db": "db", "table": table, "server_id": 1, "row": 0}
+        source |= {
+            "ts_ms": int(self.moment(len(self.sent)).timestamp() * 1000),
+            "file": "binlog.000001",
+            "pos": 4 + len(self.sent),
+        }
+        value, key = json.dumps({**message, "source": source}), json.dumps({"id": id})
+        self.producer.produce(self.topic, value, key, headers=headers)
+        # As kcat dumps it, since a change of key is told by its headers.
+        parts = [it for pair in (headers or {}).items() for it in pair]
+        dumped = {"topic": self.topic, "partition": 0, "offset": len(self.sent), "headers": parts}
+        self.sent.append(json.dumps({**dumped, "key": key, "payload": value}))
+
+    def change(self, table, before, after, headers=None):
+        op = "c" if not before else "u" if after else "d"
+        self.send(table, (after or before)["id"], {"before": before, "after": after, "op": op}, headers)
+
+    def alter(self, table, statement):
+        self.send(table, None, {"databaseName": "db", "ddl": statement})
+
     def write(self, count):
+        """Rows come, change, move to another key and go, with children that MySQL changes unlogged."""
+        for table, statement in [] if self.sent else CREATES.items():
+            self.alter(table, statement)
         for _ in range(count):
-            id, number = self.random.randrange(60), len(self.sent)
-            before = self.rows.pop(id, None)
-            if not before or self.random.random() < 0.9:
-                self.rows[id] = {"id": id, "v": number}
-            source = {"connector": "mysql", "db": "db", "table": "t", "server_id": 1, "row": 0}
-            source |= {
-                "ts_ms": int(self.moment(number).timestamp() * 1000),
-                "file": "binlog.000001",
-                "pos": 4 + number,
-            }
-            op = "c" if not before else "u" if id in self.rows else "d"
-            self.sent.append(
-                json.dumps(
-                    {"before": before, "after": self.rows.get(id), "source": source, "op": op}
-                )
-            )
-            self.producer.produce(self.topic, self.sent[-1], json.dumps({"id": id}))
+            id, number, luck = self.random.randrange(60), len(self.sent), self.random.random()
+            before = self.rows.get(id) and {**self.added, **self.rows[id]}
+            if not before or luck < 0.7:
+                self.rows[id] = {**self.added, "id": id, "v": number}
+                self.change("t", before, self.rows[id])
+            elif luck < 0.78:
+                self.change("t", {**before, **self.rows.pop(id)}, None)
+            elif luck < 0.82:
+                del self.rows[id]
+                moved = self.rows[100 + number] = {**before, "id": 100 + number}
+                self.change("t", before, None, {"__debezium.newkey": json.dumps({"id": moved["id"]})})
+                self.change("t", None, moved, {"__debezium.oldkey": json.dumps({"id": id})})
+            elif luck < 0.83:
+                self.added[f"c{number}"] = 7
+                self.alter("t", f"ALTER TABLE t ADD COLUMN c{number} INT DEFAULT 7")
+            elif luck < 0.84:
+                self.alter("child", "TRUNCATE TABLE child")
+            else:
+                self.change("child", None, {"id": number, "v": id})
         self.producer.flush()
 
     def settle(self, asked):
@@ -116,6 +149,11 @@ class Trial:
     def check(self, asked):
         self.settle(asked)
         assert self.read(asked, "query", "db.t") == self.single.rows("query", "db.t")
+
+        def has_cascaded():
+            assert self.read(asked, "query", "db.child") == self.single.rows("query", "db.child")
+
+        eventually(has_cascaded)
 
     def some_operation(self, asked):
         first = self.random.randrange(len(self.sent) - 10)
@@ -155,13 +193,14 @@ class Trial:
             assert len(self.cluster.having("standby", asked)) == 2
             owners = self.cluster.having("owner", asked)
             assert owners
+            assert self.cluster.is_even(asked, self.shards)
             return owners[0]
 
         return eventually(is_whole, 180)
 
     def round(self, fault):
         owner, nodes = self.await_whole(), self.cluster.nodes
-        victim = owner if self.random.random() < 0.8 else self.random.choice(nodes)
+        victim = owner if self.random.random() < 0.6 else self.random.choice(nodes)
         asked = self.random.choice([it for it in nodes if it is not victim])
         self.settle(asked)
         with ThreadPoolExecutor(1) as beside:
@@ -200,10 +239,12 @@ class Trial:
             status = self.read(self.cluster.nodes[0], "status")
             assert [it["frames_behind"] for it in status if it["type"] == "node"] == [0] * 3
             assert not any(it["type"] == "unfinished" for it in status)
+            assert status[0]["backup_frames_behind"] == 0
 
         def is_sent():
             last = {it.key(): it.value() for it in read(self.kafka, [f"{self.topic}-versions"])}
             rows = [json.loads(it) for it in last.values() if it]
+            rows = [it for it in rows if it["_table"] == "db.t"]
             assert sorted((it["id"], it["v"], it["valid_to"] or "") for it in rows) == sorted(
                 (it["id"], it["v"], it["valid_to"] or "") for it in expected
             )
@@ -211,19 +252,31 @@ class Trial:
         eventually(is_exported)
         eventually(is_sent)
         eventually(is_followed)
+        counts = ["table", "changes", "repeats", "lost_events"]
+        ours, theirs = self.read(self.cluster.nodes[0], "status"), self.single.rows("status")
+        assert [[it[name] for name in counts] for it in ours if it["type"] == "table"] == [
+            [it[name] for name in counts] for it in theirs if it["type"] == "table"
+        ]
         self.read(self.cluster.nodes[0], "verify", "--deep")
         self.cluster.kill()
         for node in self.cluster.nodes:
             assert "panicked" not in node.log.read_text()
-            own = ["--data-dir", node.folder / "zipper-data"]
+        places = [node.folder / "zipper-data" for node in self.cluster.nodes]
+        if self.shards > 1:
+            assert "only a part" in self.single.refused("query", "db.t", "--data-dir", places[0])
+            places, self.single.env = ["restored"], self.cluster.seaweed.environment
+            self.single.ok("restore", "--from", f"s3://backups/{self.topic}", "--data-dir", *places)
+        for place in places:
+            own = ["--data-dir", place]
             assert self.single.rows("query", "db.t", *own) == expected
             self.single.ok("verify", "--deep", *own)
 
 
 def live(folder, servers, seed, rounds):
-    trial = Trial(folder / f"seed-{seed}-{rounds}", servers, seed)
+    """One seed in five has a single shard."""
+    trial = Trial(folder / f"seed-{seed}-{rounds}", servers, seed, 1 if seed % 5 == 0 else 6)
     try:
-        trial.write(100)
+        trial.write(200)
         for node in trial.cluster.nodes:
             node.start()
         for fault in trial.random.sample(FAULTS, rounds):
@@ -259,7 +312,7 @@ def test_a_directory_becomes_a_cluster_with_tls(servers, tmp_path):
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     authority.issue_cert(HOST).private_key_and_cert_chain_pem.write_to_path(tmp_path / "node.pem")
     files = f"cert_file = '{tmp_path}/node.pem', key_file = '{tmp_path}/node.pem', ca_file = '{tmp_path}/ca.pem'"
-    trial = Trial(tmp_path / "grown", servers, 1, f"cluster.tls = {{ {files} }}")
+    trial = Trial(tmp_path / "grown", servers, 1, 6, f"cluster.tls = {{ {files} }}")
     first, *others = trial.cluster.nodes
     try:
         (tmp_path / "old.csv").write_text("id,v\n1,one\n")
@@ -285,21 +338,26 @@ def test_a_directory_becomes_a_cluster_with_tls(servers, tmp_path):
 
 
 def test_a_gap_is_accepted_in_a_running_cluster(servers, tmp_path):
-    trial = Trial(tmp_path / "gap", servers, 1)
-    node = trial.cluster.nodes[0]
+    trial = Trial(tmp_path / "gap", servers, 1, 6)
+    nodes = trial.cluster.nodes
     try:
         trial.write(30)
-        node.start()
-        trial.settle(node)
-        node.stop()
+        for node in nodes:
+            node.start()
+        trial.settle(trial.await_whole())
+        for node in nodes:
+            node.stop()
+        read_before = len(trial.sent)
         trial.write(30)
         ends = [TopicPartition(trial.topic, it, OFFSET_END) for it in range(3)]
         for deleting in trial.kafka.admin.delete_records(ends).values():
             deleting.result()
+        lost = len(trial.sent) - read_before
         trial.write(5)
-        node.start()
-        node.await_(lambda: node.has_logged("accept-gap"))
+        for node in nodes:
+            node.start()
+        wait_for("the gap", lambda: "accept-gap" in (trial.read(node, "status")[0]["problem"] or ""))
         trial.read(node, "accept-gap", "--topic", trial.topic)
-        wait_for("the rest", lambda: trial.read(node, "status")[0]["records"] == 35)
+        wait_for("the rest", lambda: trial.read(node, "status")[0]["records"] == len(trial.sent) - lost)
     finally:
         trial.cluster.kill()

@@ -1,6 +1,7 @@
 //! The engine against a plain model of the rules, driven in this process.
 //!
 //! `ZIPPER_TEST_SEEDS` is a number of seeds (`1000`) or a range of them (`17..18`).
+//! With an odd seed the history is split over three nodes.
 
 mod cases;
 mod messages;
@@ -12,6 +13,7 @@ mod reverts;
 mod rig;
 mod simulation;
 mod source;
+mod split;
 mod syncs;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -25,6 +27,7 @@ fn for_seeds(by_default: u64, test: impl Fn(&mut Rng)) {
         number(from)..number(to)
     });
     let fails = |&seed: &u64| {
+        split::IS_ASKED_FOR.set(seed % 2 == 1);
         let failed = catch_unwind(AssertUnwindSafe(|| test(&mut Rng::with_seed(seed)))).is_err();
         if failed {
             eprintln!("to run it again: ZIPPER_TEST_SEEDS={seed}..{}\n", seed + 1);

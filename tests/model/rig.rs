@@ -27,6 +27,7 @@ use zipper::zip::entry::entries;
 use crate::messages::Message;
 use crate::plain::{History, Table, Version, day_number};
 use crate::source::{self, COLUMNS, Event, Habits, Key, RENAMED, What, instant};
+use crate::split::{self, Others};
 use crate::syncs::synced_length;
 
 pub const NAMES: [&str; 4] = ["t", "next", "old", "spare"];
@@ -39,6 +40,8 @@ struct Line {
 
 pub struct Rig {
     instance: Option<Instance>,
+    is_split: bool,
+    others: Option<Arc<Others>>,
     pub table: Table,
     pub padding: usize,
     pub backs_up: bool,
@@ -66,7 +69,19 @@ pub fn invent(rng: &mut Rng, habits: Habits) -> (Table, Vec<Event>) {
 impl Rig {
     pub fn new(table: &Table, padding: usize, backs_up: bool) -> Rig {
         let (root, table, diary) = (tempfile::tempdir().unwrap(), table.clone(), Vec::new());
-        let mut rig = Rig { instance: None, table, padding, backs_up, keeping: "", diary, root };
+        let is_split = split::IS_ASKED_FOR.get();
+        let backs_up = backs_up || is_split;
+        let mut rig = Rig {
+            instance: None,
+            is_split,
+            others: None,
+            table,
+            padding,
+            backs_up,
+            keeping: "",
+            diary,
+            root,
+        };
         rig.reopen();
         rig
     }
@@ -75,7 +90,7 @@ impl Rig {
         self.root.path().join(name)
     }
 
-    fn config(&self) -> Arc<Config> {
+    fn config(&self, is_split: bool) -> Arc<Config> {
         let Table { daily, zone, ignores, .. } = &self.table;
         let settings = format!(
             "key = ['id']\ntypes = {{ id = 'int' }}\ngrain = '{}'\ntime_zone = '{}'\nignore = [{}]",
@@ -84,10 +99,18 @@ impl Rig {
             if *ignores { "'seen'" } else { "" },
         );
         let sections = NAMES.map(|name| format!("[tables.'db.{name}']\n{settings}\n"));
-        let text = format!("memory = '64MiB'\n{}\n{}", self.keeping, sections.concat());
+        let backup = self
+            .backs_up
+            .then(|| format!("backup.url = {:?}", self.path("backup")))
+            .unwrap_or_default();
+        let cluster = if is_split { split::SETTINGS } else { "" };
+        let text = format!(
+            "memory = '64MiB'\n{backup}\n{cluster}\n{}\n{}",
+            self.keeping,
+            sections.concat()
+        );
         let mut config = Config::parse(&text, &|_| None).unwrap();
         config.data_dir = self.path("data");
-        config.backup.url = self.backs_up.then(|| self.path("backup").display().to_string());
         Arc::new(config)
     }
 
@@ -97,7 +120,11 @@ impl Rig {
 
     pub fn reopen(&mut self) {
         self.instance = None;
-        self.instance = Some(Instance::open(self.config(), Mode::Write).unwrap());
+        let config = self.config(self.is_split);
+        self.instance = Some(match self.is_split {
+            true => split::open(config, &mut self.others, self.diary.len()),
+            false => Instance::open(config, Mode::Write).unwrap(),
+        });
     }
 
     pub fn configure(&mut self, settings: &'static str) {
@@ -245,11 +272,11 @@ impl Rig {
     /// Loses the disk.
     pub fn restore(&mut self) {
         self.execute("ingest -", &[]).unwrap();
-        self.instance = None;
+        (self.instance, self.others) = (None, None);
         std::fs::remove_dir_all(self.path("data")).unwrap();
         let from = self.path("backup").display().to_string();
         let restore = Restore { from, to: None, up_to_damage: false, reason: None, yes: true };
-        printed(|out| restore.run(self.config(), "test", out)).unwrap();
+        printed(|out| restore.run(self.config(false), "test", out)).unwrap();
         self.note("restore");
         self.reopen();
     }

@@ -1,10 +1,8 @@
 //! What an operation's actions do to a table.
 
 use super::flags::{doubt, warn};
-use crate::catalog::doubts::CONTESTED;
 use crate::catalog::tables::Tables;
 use crate::model::time::{DAY, Micros};
-use crate::model::transaction::text_hash;
 use crate::proto::snapshot_verdict::Kind as Verdict;
 use crate::proto::{
     Action, Cleaning, Counters, Dismissal, Erase, Expiry, Forgotten, FrameHeader, Noted, Progress,
@@ -68,16 +66,12 @@ impl Tables {
         if let (action::Kind::Rewind(_), Some(counters)) = (kind, &mut counters) {
             counters.newest_since_rewind = None;
         }
-        if let (action::Kind::Dismiss(Dismissal { ids, lost_events }), Some(counters)) =
-            (kind, &mut counters)
-        {
-            counters.gaps_filled += counters.open_gaps().min(*lost_events);
-            if counters
-                .contested_since
-                .is_some_and(|since| ids.contains(&(text_hash(CONTESTED) ^ since as u64)))
-            {
+        if let (action::Kind::Dismiss(dismissal), Some(counters)) = (kind, &mut counters) {
+            counters.gaps_filled += counters.open_gaps().min(dismissal.lost_events);
+            if dismissal.ends_contest(counters.contested_since) {
                 (counters.contested_since, counters.open_contests) = (None, None);
             }
+            progress.shards.iter_mut().for_each(|shard| shard.dismiss(table.id, dismissal));
         }
         let newest = counters.and_then(|counters| counters.newest).unwrap_or(Micros::MIN);
         let step = |kind| Step {
@@ -151,6 +145,7 @@ impl Tables {
             | action::Kind::CleanedHere(_)
             | action::Kind::Cleaned(_)
             | action::Kind::CleanedUnbacked(_)
+            | action::Kind::Split(_)
             | action::Kind::Trim(_)
             | action::Kind::Thin(_) => {}
         }

@@ -38,8 +38,11 @@ impl Findings {
             self.state(node, name, &std::mem::take(&mut rows), None)
         })?;
         let ids = Vec::from_iter(doubts.iter().filter(|doubt| doubt.is_healable()).map(Doubt::id));
-        let dismissal =
-            (!ids.is_empty() || lost_events > 0).then_some(Dismissal { ids, lost_events });
+        let dismissal = (!ids.is_empty() || lost_events > 0).then_some(Dismissal {
+            ids,
+            lost_events,
+            ..Dismissal::default()
+        });
         // What a stream that may be dead has missed could have been made on any day.
         let audited = (self.is_proven || self.differences.is_empty()).then_some(self.began);
         let kinds = dismissal

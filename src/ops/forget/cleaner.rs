@@ -7,7 +7,8 @@ use anyhow::Result;
 
 use super::frames::Scrubber;
 use super::state;
-use crate::backup::{Checkpoints, Copy};
+use crate::backup::Copy;
+use crate::deltas::Log;
 use crate::engine::{Node, upkeep};
 use crate::failpoint::step;
 use crate::parallel::in_parallel;
@@ -30,21 +31,49 @@ impl Cleaner<'_> {
         let cleanings = &catalog.progress.cleanings;
         let due = cleanings.iter().rfind(|it| it.done_here != Some(catalog.progress.epoch));
         let Some(last) = due.map(|cleaning| cleaning.sequence()) else { return Ok(()) };
-        self.files(last, || self.node.writer()?.operate(Operation::default()))?;
+        let node = self.node;
+        std::thread::scope(|scope| {
+            let others = scope.spawn(|| node.peers.get().map(|peers| peers.clean(last)));
+            self.files(last, || {
+                while !others.is_finished() {
+                    (self.go_on)("waiting for the other nodes")?;
+                    std::thread::sleep(GLANCE);
+                }
+                node.writer()?.operate(Operation::default())?;
+                upkeep::checkpoint(node).map(|it| it.sequence)
+            })
+        })?;
         self.record(action::Kind::CleanedHere(last))
     }
 
-    /// Finishes here the cleanings up to frame `last`. A checkpoint is known by its frame, so `make_way`
-    /// must see to it that the old state has none at the newest.
-    pub fn files(&self, last: u64, make_way: impl FnOnce() -> Result<()>) -> Result<()> {
+    /// Finishes the cleanings in a directory that takes no frame of its own.
+    pub fn standby(&self) -> Result<()> {
         let node = self.node;
+        let last = node.catalog().progress.cleanings.last().map_or(0, |it| it.sequence());
+        if last <= *node.cleaned.lock() {
+            return Ok(());
+        }
+        tracing::info!("finishing an erasure or a purge in this node's files");
+        self.files(last, || {
+            upkeep::remove_checkpoints_before(node, u64::MAX)?;
+            match node.catalog().progress.is_split() {
+                true => node.writer()?.change_log(Log::finish_segment).map(|()| 0),
+                false => upkeep::checkpoint(node).map(|it| it.sequence),
+            }
+        })
+    }
+
+    /// Finishes here the cleanings up to frame `last`. `renew` makes the one checkpoint that is kept. That
+    /// is known by its frame, so it must see to it that the old state has none at the newest.
+    fn files(&self, last: u64, renew: impl FnOnce() -> Result<u64>) -> Result<()> {
+        let node = self.node;
+        let mut cleaned = node.cleaned.lock();
         let old = node.store();
         (self.go_on)("rewriting the state")?;
         state::replace(node, &|| (self.go_on)("rewriting the state"))?;
         let replaced = Instant::now();
         (self.go_on)("making a checkpoint")?;
-        make_way()?;
-        let kept = upkeep::checkpoint(node)?.sequence;
+        let kept = renew()?;
         while Arc::strong_count(&old) > 1 && replaced.elapsed() < READERS_PATIENCE {
             (self.go_on)("waiting for a command that is reading")?;
             std::thread::sleep(GLANCE);
@@ -60,7 +89,9 @@ impl Cleaner<'_> {
                 (self.go_on)("rewriting the deltas")?;
                 view.segments.rewrite(segments[nth], &tmp, &|frame| scrubber.scrub(frame))
             })
-        })
+        })?;
+        *cleaned = last;
+        Ok(())
     }
 
     fn remove_older(&self, kept: u64) -> Result<()> {
@@ -82,7 +113,7 @@ impl Cleaner<'_> {
         let _files = node.files.read_recursive();
         go_on().and_then(|()| node.confirm())?;
         backup.upload_deltas(|| node.segments())?;
-        backup.mirror_checkpoints(&Checkpoints::new(node.dir.checkpoints()), &node.segments().0)?;
+        upkeep::mirror(node, backup)?;
         node.read(|view| {
             let scrubber = Scrubber::new(&node.config, view)?;
             backup.rewrite_deltas(scrubber.last, &|frame| scrubber.scrub(frame), &go_on)

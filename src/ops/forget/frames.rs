@@ -142,9 +142,9 @@ impl<'a> Scrubber<'a> {
         let actions = frame.operation.iter_mut().flat_map(|operation| &mut operation.actions);
         for action in actions.filter(|action| self.is_concerned(&action.table)) {
             match &mut action.kind {
-                Some(action::Kind::Thin(Thin { keys, .. }) | action::Kind::Trim(Trim { keys })) => {
-                    keys.clear()
-                }
+                Some(
+                    action::Kind::Thin(Thin { keys, .. }) | action::Kind::Trim(Trim { keys, .. }),
+                ) => keys.clear(),
                 Some(action::Kind::Loading(loading)) => loading.after.clear(),
                 _ => {}
             }

@@ -12,17 +12,14 @@ use prost::Message;
 use super::purger::Purger;
 use crate::catalog::{Catalog, TableState};
 use crate::decode::Decoder;
-use crate::disk;
 use crate::engine::Node;
-use crate::engine::apply::catch_up;
-use crate::engine::replay::Replayed;
 use crate::failpoint::step;
 use crate::ingest::Exclusions;
 use crate::model::transaction::is_statement;
 use crate::ops::implied;
 use crate::proto::DeadLetter;
 use crate::read::View;
-use crate::store::{Access, Edits, Store, Tail, encode_page, keys};
+use crate::store::{Edits, Store, Tail, encode_page, keys};
 use crate::zip::entry::entries;
 use crate::zip::table_view::TableView;
 
@@ -35,15 +32,8 @@ pub fn concerned(catalog: &Catalog) -> Vec<Arc<TableState>> {
 }
 
 pub fn replace(node: &Node, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
-    let (links, scratch) = (tempfile::tempdir_in(node.dir.tmp())?, node.dir.scratch_state());
-    let linked = links.path().join("state");
-    node.writer().and_then(|_writer| node.store().link_into(&linked))?;
-    disk::close_to_others(&linked)?;
-    std::fs::rename(linked, &scratch)?;
     let memory = node.config.memory / 4;
-    let store = Store::open(&scratch, Access::Write, memory)?;
-    store.remove_when_closed();
-    let mut catalog = Catalog::load(&store)?;
+    let (store, catalog) = node.fork(memory)?;
     let (tables, segments) = (concerned(&catalog), &node.segments().0);
 
     let view = View { catalog: &catalog, snapshot: store.snapshot(), segments };
@@ -53,7 +43,11 @@ pub fn replace(node: &Node, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
     editor.drop_texts(&purger, &tables)?;
     editor.redact_letters(node, &purger)?;
     editor.write()?;
-    implied::forget::forget(&view, &tables)?;
+    match catalog.progress.lacking().is_empty() {
+        true => implied::forget::forget(&view, &tables)?,
+        // It cannot tell which of the other shards' keys have begun a new life.
+        false => store.clear_index()?,
+    }
     drop(editor);
     drop(view);
     step("state edited");
@@ -63,12 +57,7 @@ pub fn replace(node: &Node, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
         &(&catalog.ids() - &BTreeSet::from_iter(tables.iter().map(|it| it.table.id))),
     )?;
     step("state compacted");
-    // Ingestion waits only for what arrives during the last of these.
-    for _ in 0..2 {
-        let (segments, tip) = node.segments();
-        go_on().and_then(|()| catch_up(&store, &mut catalog, &segments, tip.sequence, memory))?;
-    }
-    node.writer()?.adopt(Replayed { store, catalog, checkpoint: None })
+    node.rejoin((store, catalog), memory, go_on)
 }
 
 struct Editor<'a> {
@@ -126,7 +115,10 @@ impl Editor<'_> {
             view.snapshot.each(&keys::texts(table.id), |stored, bytes| {
                 let (hash, text) = (keys::number_in(stored), String::decode(bytes)?);
                 if is_thinned && is_statement(&text) && named.is_none() {
-                    named = Some(statements(view, table.id)?);
+                    // Nodes with different shards must come to the same.
+                    let is_split = view.catalog.progress.is_split();
+                    named =
+                        Some(if is_split { HashSet::new() } else { statements(view, table.id)? });
                 }
                 let is_loose =
                     is_statement(&text) && named.as_ref().is_some_and(|it| !it.contains(&hash));

@@ -38,8 +38,19 @@ pub fn render(instance: &Instance) -> Result<String> {
     if let Some(tenure) = instance.tenure.get() {
         node_of_cluster(&sheet, true, catalog.progress.sequence)?;
         sheet.gauge("cluster_term", "How many times a node has taken over.", tenure.term as f64)?;
-        let standbys = tenure.standbys().iter().filter(|it| !it.is_silent).count();
+        let standbys = tenure.roster.standbys().iter().filter(|it| it.is_present).count();
         sheet.gauge("cluster_standbys", "The nodes that could take over now.", standbys as f64)?;
+        let shards = sheet.gauges(
+            "cluster_shards",
+            "The shards, by how many nodes that answer hold them.",
+            &["copies"],
+        )?;
+        let mut copies = tenure.copies(&catalog.progress);
+        copies.extend((!catalog.progress.is_split()).then_some(standbys + 1));
+        for count in 0..=2 {
+            let having = copies.iter().filter(|&&it| it.min(2) == count).count();
+            shards.with_label_values(&[count.to_string()]).set(having as f64);
+        }
     }
     storage(&sheet, instance)?;
     sheet.into_text()
@@ -112,7 +123,7 @@ fn lag(sheet: &Sheet, view: &View, started: Micros) -> Result<()> {
 
 fn checkpoints(sheet: &Sheet, instance: &Instance) -> Result<()> {
     let (newest, (segments, tip)) =
-        (instance.checkpoints().manifests()?.pop(), instance.node.segments());
+        (instance.node.checkpoints().manifests()?.pop(), instance.node.segments());
     let oldest_delta = segments.all().next().map(|segment| segment.began);
     sheet.gauge(
         "checkpoint_age_seconds",

@@ -163,7 +163,7 @@ impl<'a> Step<'a> {
             }
         }
         let mut open = None;
-        touched.visit(|place, key| {
+        touched.batches(|place, keys| {
             if viewed[&place].0.is_whole {
                 return Ok(());
             }
@@ -172,7 +172,8 @@ impl<'a> Step<'a> {
                 let (table, table_views) = &viewed[&place];
                 (place, Differ::new(view, table, table_views, horizons, marks))
             });
-            differ.send(key, topic)
+            differ.expect(keys);
+            keys.iter().try_for_each(|key| differ.send(key, topic))
         })
     }
 }
@@ -219,6 +220,12 @@ impl<'a> Differ<'a> {
     fn next_key(&self) -> Result<Option<Vec<u8>>> {
         let old = self.old.as_ref().map(|old| old.reader.key()).transpose()?.flatten();
         Ok(self.new.reader.key()?.into_iter().chain(old).min().map(<[u8]>::to_vec))
+    }
+
+    fn expect(&mut self, keys: &[Vec<u8>]) {
+        let sides = self.old.iter_mut().chain(&mut self.removed).chain([&mut self.new]);
+        sides.for_each(|side| side.reader.expect(keys));
+        self.members.iter_mut().for_each(|(cursor, _)| cursor.expect(keys));
     }
 
     fn send(&mut self, key: &[u8], topic: &mut Topic) -> Result<()> {

@@ -92,6 +92,7 @@ impl Worker<'_, '_> {
                     Timelines::new(job.view, table_view, &keys[0]),
                 )
             });
+        [&mut earlier, &mut later].into_iter().for_each(|it| it.expect(keys));
         let (mut had, budget) = (Vec::new(), job.thread_memory());
         for key in keys {
             job.go_on()?;

@@ -15,7 +15,7 @@ use tracing::{info, warn};
 use super::client::{Client, Event, Fault, Refused};
 use super::gaps::refusal;
 use super::poller::MetadataPoller;
-use super::progress::Progress;
+use super::progress::{Progress, Share};
 use super::settings::FetchWait;
 use super::topics::{Selection, Survey, unreachable, with_remedy};
 use super::watch::{PartitionView, Watch};
@@ -53,6 +53,18 @@ pub fn consume(
     watch: &Watch,
     send: &mut dyn FnMut(Chunk) -> Result<()>,
 ) -> Result<()> {
+    consume_share(kafka, memory, (cursors, Share::default()), until_caught_up, watch, send)
+}
+
+/// The same for some of the partitions. `watch` is told of all.
+pub fn consume_share(
+    kafka: &Kafka,
+    memory: usize,
+    (cursors, share): (&[Cursor], Share),
+    until_caught_up: bool,
+    watch: &Watch,
+    send: &mut dyn FnMut(Chunk) -> Result<()>,
+) -> Result<()> {
     let selection = Selection::of(kafka)?;
     let cursors: Vec<_> =
         cursors.iter().filter(|at| selection.matches(&at.topic)).cloned().collect();
@@ -65,7 +77,7 @@ pub fn consume(
         goal: None,
         watch,
         send,
-        progress: Progress::new(cursors),
+        progress: Progress::new(cursors, share),
         send_at: None,
         promised_more: false,
         troubled: false,
@@ -385,6 +397,7 @@ impl Consumer<'_> {
     fn commit(&mut self, client: &Client, all: bool) {
         let stored = self.watch.take_commits(all);
         if !stored.is_empty()
+            && self.progress.share.place == 0
             && let Err(error) = client.commit(&stored)
         {
             self.commit_failed(error);

@@ -19,9 +19,10 @@ mod watch;
 
 pub use admin::TopicSettings;
 pub use client::Quiet;
-pub use consumer::consume;
+pub use consumer::{consume, consume_share};
 pub use extent::{Extent, Surveyor};
 pub use gaps::{Gap, find_gaps};
+pub use progress::Share;
 pub use sample::{TopicSample, sample};
 pub use settings::{Redactor, client_config};
 pub use watch::{PartitionView, View, Watch};

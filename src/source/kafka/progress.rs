@@ -17,8 +17,32 @@ use crate::proto::{Cursor, Header, Origin, origin};
 /// Fewer unread records than this are only the traffic in flight, unless they fill chunks.
 const BACKLOG: i64 = 5_000;
 
+/// The partitions that one of a cluster's nodes reads. The owner has the first place.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub place: u32,
+    pub readers: u32,
+}
+
+impl Default for Share {
+    fn default() -> Self {
+        Share { place: 0, readers: 1 }
+    }
+}
+
+impl Share {
+    /// Each topic starts at another place, as many have only one partition.
+    pub fn has(self, topic: &str, partition: i32) -> bool {
+        let start = xxhash_rust::xxh3::xxh3_64(topic.as_bytes()) >> 1;
+        (start + partition as u64) % u64::from(self.readers) == u64::from(self.place)
+    }
+}
+
 #[derive(Default)]
 pub struct Progress {
+    pub share: Share,
+    /// The partitions that are not in it.
+    others: BTreeSet<PartitionId>,
     partitions: Vec<Partition>,
     by_name: BTreeMap<PartitionId, usize>,
     /// The same by the client's topic handles, which spares each record a look at its topic's name.
@@ -58,10 +82,13 @@ pub fn kafka_origin(topic: &str, partition: i32) -> Arc<Origin> {
 }
 
 impl Progress {
-    pub fn new(cursors: Vec<Cursor>) -> Progress {
-        let mut progress = Progress::default();
+    pub fn new(cursors: Vec<Cursor>, share: Share) -> Progress {
+        let mut progress = Progress { share, ..Progress::default() };
         for cursor in cursors {
-            progress.add(cursor);
+            match share.has(&cursor.topic, cursor.partition) {
+                true => drop(progress.add(cursor)),
+                false => drop(progress.others.insert(cursor.id())),
+            }
         }
         progress
     }
@@ -125,7 +152,8 @@ impl Progress {
     pub fn take_up(&mut self, survey: &Survey) -> Uptake {
         let mut uptake = Uptake::default();
         for (topic, partitions) in &survey.topics {
-            let known = self.by_name.range((topic.clone(), 0)..=(topic.clone(), i32::MAX)).count();
+            let ids = (topic.clone(), 0)..=(topic.clone(), i32::MAX);
+            let known = self.by_name.range(ids.clone()).count() + self.others.range(ids).count();
             if known > 0 && partitions.len() > known {
                 uptake.warnings.push(format!(
                     "topic {topic} has grown from {known} to {} partitions. Keys have moved, so \
@@ -140,6 +168,10 @@ impl Progress {
                 ));
             }
             for (number, held) in (0..).zip(partitions) {
+                if !self.share.has(topic, number) {
+                    self.others.insert((topic.clone(), number));
+                    continue;
+                }
                 let index = self.by_name.get(&(topic.clone(), number)).copied();
                 let index = index.unwrap_or_else(|| {
                     if held.start > 0 {
@@ -262,7 +294,7 @@ mod tests {
 
     #[test]
     fn an_added_partition_starts_at_its_beginning_with_a_warning() {
-        let mut progress = Progress::new(vec![Cursor::starting("t", 0, 7)]);
+        let mut progress = Progress::new(vec![Cursor::starting("t", 0, 7)], Share::default());
         let uptake = progress.take_up(&Survey::of(&[("t", &[(0, 9)])]));
         assert_eq!(uptake, Uptake { assign: vec![Cursor::starting("t", 0, 7)], warnings: vec![] });
 
@@ -276,8 +308,25 @@ mod tests {
     }
 
     #[test]
+    fn each_partition_is_in_one_share() {
+        let survey = Survey::of(&[("t", &[(0, 9); 4]), ("u", &[(0, 9)])]);
+        let mut taken = Vec::new();
+        for place in 0..3 {
+            let mut progress = Progress::new(Vec::new(), Share { place, readers: 3 });
+            taken.extend(progress.take_up(&survey).assign.iter().map(Cursor::id));
+            assert_eq!(progress.take_up(&survey), Uptake::default());
+            assert!((1..=3).contains(&progress.cursors().count()));
+        }
+        taken.sort();
+        assert_eq!(
+            taken,
+            Vec::from_iter(survey.partitions().map(|(topic, number, _)| (topic.into(), number)))
+        );
+    }
+
+    #[test]
     fn a_topic_that_comes_back_is_noticed() {
-        let mut progress = Progress::new(vec![Cursor::starting("t", 0, 7)]);
+        let mut progress = Progress::new(vec![Cursor::starting("t", 0, 7)], Share::default());
         progress.take_up(&Survey::default());
         assert_eq!(progress.returned(&Survey::of(&[("t", &[(0, 9)])])), Some("t"));
     }

@@ -177,7 +177,7 @@ impl Watch {
         }
     }
 
-    pub(super) fn sending(&self, cursors: &[Cursor]) {
+    pub fn sending(&self, cursors: &[Cursor]) {
         let (mut state, now) = (self.state.lock(), now());
         for cursor in cursors {
             let partition = state.partitions.entry(cursor.id()).or_default();
