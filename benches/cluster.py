@@ -24,7 +24,7 @@ from live.server import wait_for
 
 RUNS = int(os.environ.get("ZIPPER_BENCH_RUNS", "3"))
 SHARDS = 8
-PARTITIONS = 16
+PARTITIONS = 28
 RATE = 1000
 SMALL = 10_000
 
@@ -105,7 +105,7 @@ def share(folder: Path, binary: str, servers: Servers, events: Path) -> None:
             cluster.kill()
             if found != expected or not found:
                 raise SystemExit(f"the cluster's history is {found}, and one node's is {expected}")
-            print(cpu, disk, cpus, disks, file=sys.stderr)
+            print(f"CPU seconds: {cpu} alone, and {cpus}", file=sys.stderr)
             taken.append((cpu, max(cpus), sum(cpus), disk, max(disks), sum(disks)))
     finally:
         for cluster in clusters:

@@ -63,11 +63,24 @@ fn main() {
 /// It needs real servers, which the live tests' scripts start.
 fn cluster(bench: &Bench) {
     let project = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let python = Command::new(project.join("scripts/tool")).arg("live-python").stderr(Stdio::inherit()).output();
+    let python = Command::new(project.join("scripts/tool"))
+        .arg("live-python")
+        .stderr(Stdio::inherit())
+        .output();
     let mut script = Command::new(String::from_utf8(python.unwrap().stdout).unwrap().trim());
-    script.arg("-B").arg(project.join("benches/cluster.py")).env("PYTHONPATH", project.join("scripts"));
+    script
+        .arg("-B")
+        .arg(project.join("benches/cluster.py"))
+        .env("PYTHONPATH", project.join("scripts"));
     println!("\n## A cluster");
-    assert!(script.arg(env!("CARGO_BIN_EXE_zipper")).arg(bench.path("events")).status().unwrap().success());
+    assert!(
+        script
+            .arg(env!("CARGO_BIN_EXE_zipper"))
+            .arg(bench.path("events"))
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 /// This build and another, in turn.

@@ -44,8 +44,9 @@ impl Keeper {
                     failed = hold(node, &wanted)
                         .err()
                         .map(|error| (Instant::now(), format!("{error:#}")));
-                    if let Some((_, problem)) =
-                        failed.as_ref().filter(|it| Some(&it.1) != last.as_ref())
+                    if let Some((_, problem)) = failed
+                        .as_ref()
+                        .filter(|it| Some(&it.1) != last.as_ref() && node.failure().is_none())
                     {
                         tracing::warn!(
                             "cannot come to hold shards {}, and tries again: {problem}",

@@ -55,7 +55,7 @@ impl Liaison<'_> {
                 Some(Ok(orders)) => self.obey(orders, &report, found.insert(owner), &mut reading),
                 Some(Err(_)) if self.is_over.load(Ordering::SeqCst) => found = Some(owner),
                 Some(Err(error)) if std::mem::replace(&mut said, error.to_string()) != said => {
-                    tracing::warn!(
+                    tracing::info!(
                         "cannot report to the owner, {}: {error:#}",
                         owner.node.escape_debug()
                     );

@@ -1,7 +1,8 @@
 //! A data directory that follows the owner's.
 
 use std::collections::BTreeSet;
-use std::io::{BufWriter, Seek, Write};
+use std::fs::File;
+use std::io::{BufWriter, Seek};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -18,7 +19,7 @@ use crate::model::time::now;
 use crate::ops::forget::cleaner::Cleaner;
 use crate::proto::action::Kind::{Cleaned, CleanedHere, CleanedUnbacked};
 
-/// How many bytes of frames are applied at once.
+/// How many bytes of frames are appended before they are applied.
 const TOGETHER: u64 = 256 << 20;
 
 /// The backup no longer has the frames that this directory lacks, or not as they were.
@@ -122,6 +123,28 @@ impl<'a> Standby<'a> {
         Ok(actions
             .any(|it| matches!(it.kind, Some(Cleaned(_) | CleanedHere(_) | CleanedUnbacked(_)))))
     }
+
+    /// Puts a commit of several frames in a file, as it can have any size. `None` if its end does not come.
+    fn stage(&self, first: RawFrame, rest: &mut Frames) -> Result<Option<File>> {
+        let (mut out, mut tip) =
+            (BufWriter::new(disk::temporary(&self.node.dir.tmp())?), self.tip());
+        for frame in [Ok(first)].into_iter().chain(rest) {
+            let frame = frame?;
+            check(std::mem::replace(&mut tip, (&frame).into()), &frame)?;
+            frame.write(&mut out)?;
+            if !frame.header.continued {
+                out.rewind()?;
+                return Ok(Some(out.into_inner()?));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn check(tip: Tip, next: &RawFrame) -> Result<()> {
+    ensure!(tip.precedes(next), Foreign);
+    ensure!(next.header.original.is_none(), Stale);
+    Ok(())
 }
 
 impl Replica for Standby<'_> {
@@ -131,34 +154,31 @@ impl Replica for Standby<'_> {
 
     fn take(&mut self, frames: &mut Frames) -> Result<()> {
         let (node, mut frames) = (self.node, frames.peekable());
-        // They wait in a file, as a commit can have any size, and its end may fail to come.
-        while frames.peek().is_some() {
-            let mut out = BufWriter::new(disk::temporary(&node.dir.tmp())?);
-            let (mut tip, mut size, mut whole) = (self.tip(), 0, 0);
-            while let Some(Ok(frame)) = frames.peek() {
-                let ends_cleaning = size == whole && Standby::ends_cleaning(frame)?;
-                if size == whole && size > 0 && (ends_cleaning || size >= TOGETHER) {
-                    break;
-                }
-                ensure!(tip.precedes(frame), Foreign);
-                ensure!(frame.header.original.is_none(), Stale);
-                if ends_cleaning {
-                    Cleaner { node, go_on: &|_| Ok(()) }.standby()?;
-                }
-                frame.write(&mut out)?;
-                (tip, size) = (frame.into(), size + frame.size());
-                whole = if frame.header.continued { whole } else { size };
-                frames.next();
+        while let Some(first) = frames.next().transpose()? {
+            let mut tip = self.tip();
+            check(tip, &first)?;
+            if Standby::ends_cleaning(&first)? {
+                Cleaner { node, go_on: &|_| Ok(()) }.standby()?;
             }
-            if let Some(Err(error)) = frames.next_if(Result::is_err) {
-                return Err(error);
+            if first.header.continued {
+                let Some(commit) = self.stage(first, &mut frames)? else { break };
+                node.writer()?.follow(&mut RawFrame::all(commit))?;
+                continue;
             }
-            out.flush()?;
-            out.rewind()?;
-            if whole > 0 {
-                node.writer()?
-                    .follow(&mut RawFrame::all(std::io::Read::take(out.get_ref(), whole)))?;
-            }
+            // A failure in the middle of an append would stop the writer, so it ends before anything odd.
+            let (mut size, mut next) = (0, Some(first));
+            node.writer()?.follow(&mut std::iter::from_fn(|| {
+                let is_plain = |it: &RawFrame| {
+                    check(tip, it).is_ok()
+                        && !it.header.continued
+                        && Standby::ends_cleaning(it).is_ok_and(|ends| !ends)
+                };
+                let frame = next.take().or_else(|| {
+                    frames.next_if(|it| size < TOGETHER && it.as_ref().is_ok_and(is_plain))?.ok()
+                })?;
+                (tip, size) = (Tip::from(&frame), size + frame.size());
+                Some(Ok(frame))
+            }))?;
         }
         Ok(())
     }

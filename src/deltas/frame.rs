@@ -14,11 +14,14 @@ use anyhow::Result;
 use prost::Message;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
+use crate::model::packed::Malformed;
 use crate::proto::{FORMAT, Frame, FrameHeader, TableSpan};
 
 const MAGIC: &[u8; 3] = b"ZPD";
 const PREFIX: usize = 20;
 const ZSTD_LEVEL: i32 = 1;
+/// Of the buffer that a thread decompresses into.
+const KEPT_BYTES: usize = 2 << 20;
 
 /// A frame's body, ready to be given its place in the log.
 pub struct Packed {
@@ -34,7 +37,21 @@ impl Packed {
 }
 
 fn decode(body: &[u8]) -> Result<Frame> {
-    Ok(Frame::decode(bytes::Bytes::from(zstd::decode_all(body)?))?)
+    thread_local! {
+        static KEPT: RefCell<(zstd::zstd_safe::DCtx<'static>, Vec<u8>)> = RefCell::default();
+    }
+    KEPT.with_borrow_mut(|(context, bytes)| {
+        let size = zstd::zstd_safe::get_frame_content_size(body).ok().flatten().ok_or(Malformed)?;
+        bytes.clear();
+        bytes.try_reserve(size as usize)?;
+        let frame = context
+            .decompress(bytes, body)
+            .map_err(|_| Malformed)
+            .map(|_| Frame::decode(&bytes[..]));
+        bytes.clear();
+        bytes.shrink_to(KEPT_BYTES);
+        Ok(frame??)
+    })
 }
 
 /// A frame, and its body packed by whichever thread built it.

@@ -18,9 +18,6 @@ use crate::failpoint::step;
 use crate::model::time::now;
 use crate::proto::{FrameHeader, SegmentSummary};
 
-/// How many finished segments a node keeps that the archive has too. Most reads are of the newest.
-const KEPT_HERE: usize = 1;
-
 pub struct Log {
     pub tip: Tip,
     pub segments: Segments,
@@ -191,12 +188,11 @@ impl Log {
     }
 
     /// Follows an archive that has the frames from `first` to `last`. The files of those segments go,
-    /// but for the newest few, and what is in neither place is forgotten.
+    /// and what is in neither place is forgotten.
     pub fn leave_to_archive(&mut self, first: u64, last: u64) -> Result<()> {
         self.prune_through(first.saturating_sub(1))?;
         let dir = self.segments.dir.clone();
-        let older =
-            self.segments.finished.iter().rev().skip(KEPT_HERE).filter(|it| it.last <= last);
+        let older = self.segments.finished.iter().rev().filter(|it| it.last <= last);
         for segment in
             older.take_while(|it| !self.segments.is_archived(it)).collect::<Vec<_>>().iter().rev()
         {

@@ -16,14 +16,17 @@ pub struct Cluster {
 impl Cluster {
     pub fn new(settings: &str) -> Cluster {
         let broker = Embedded::start().unwrap();
-        ["cdc", "zipper-cluster-test"].iter().for_each(|it| broker.create_topic(it, 1).unwrap());
+        broker
+            .create_topic("cdc", 5)
+            .and_then(|()| broker.create_topic("zipper-cluster-test", 1))
+            .unwrap();
         Cluster { broker, shared: Home::new(), settings: settings.into() }
     }
 
     pub fn node(&self, name: &str) -> Home {
         Home::with_config(&format!(
             "access.admin_token = '{ADMIN_TOKEN}'\nkafka = {{ brokers = '{}', topics = ['cdc'] }}\nbackup.url = '{}'\n\
-             cluster = {{ name = 'test', node = '{name}', listen = '127.0.0.1:0' }}\n{}",
+             cluster.name = 'test'\ncluster.node = '{name}'\ncluster.listen = '127.0.0.1:0'\n{}",
             self.broker.brokers(),
             self.shared.path("backup").display(),
             self.settings

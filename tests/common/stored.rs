@@ -44,9 +44,15 @@ fn decoded(bytes: Vec<u8>) -> Vec<Vec<u8>> {
 /// Opens it alone, so that no other file hides what it has.
 fn rocksdb_table(bytes: &[u8]) -> Vec<Vec<u8>> {
     let dir = tempfile::tempdir().unwrap();
-    fs::write(dir.path().join("000009.sst"), bytes).unwrap();
-    DB::repair(&Options::default(), dir.path()).unwrap();
-    let db = DB::open_for_read_only(&Options::default(), dir.path(), false).unwrap();
+    let (outside, inside) = (dir.path().join("file.sst"), dir.path().join("db"));
+    fs::write(&outside, bytes).unwrap();
+    // A repair takes only the files that a database wrote, and an ingestion only the others.
+    if DB::open_default(&inside).unwrap().ingest_external_file(vec![&outside]).is_err() {
+        fs::remove_dir_all(&inside).and_then(|()| fs::create_dir(&inside)).unwrap();
+        fs::write(inside.join("000009.sst"), bytes).unwrap();
+        DB::repair(&Options::default(), &inside).unwrap();
+    }
+    let db = DB::open_for_read_only(&Options::default(), &inside, false).unwrap();
     let records = Vec::from_iter(db.iterator(IteratorMode::Start).map(Result::unwrap));
     let [file] = &db.live_files().unwrap()[..] else { panic!("RocksDB could not open it") };
     assert_eq!(records.len() as u64, file.num_entries - file.num_deletions, "values are hidden");

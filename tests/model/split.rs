@@ -82,7 +82,12 @@ impl Others {
             reshape::hold(&node, &(0..SHARDS).filter(|it| it % 2 == half).collect()).unwrap();
             node
         });
-        Others { nodes: nodes.into(), pinned: Mutex::default(), deltas: config.data_dir.join("deltas"), _root: root }
+        Others {
+            nodes: nodes.into(),
+            pinned: Mutex::default(),
+            deltas: config.data_dir.join("deltas"),
+            _root: root,
+        }
     }
 }
 
@@ -101,13 +106,15 @@ impl Peers for Others {
         for node in self.nodes.iter() {
             let (mut frames, log) = (Vec::new(), Segments::find(&self.deltas).unwrap());
             log.after(node.segments().1, own.frame, |frame| {
-frames.push(Ok(frame));
-Ok(())
-}).unwrap();
+                frames.push(Ok(frame));
+                Ok(())
+            })
+            .unwrap();
             if !frames.is_empty() {
                 node.writer().unwrap().follow(&mut frames.into_iter()).unwrap();
             }
-            node.cuts.claim(&Vec::from_iter(pinned.iter().filter_map(|it| Some(it.upgrade()?.frame))));
+            node.cuts
+                .claim(&Vec::from_iter(pinned.iter().filter_map(|it| Some(it.upgrade()?.frame))));
             counts.extend(
                 node.catalog()
                     .progress

@@ -47,10 +47,12 @@ fn a_standby_passes_commands_and_the_page_on_and_erases_its_own_files() {
     };
     assert!(get(link.trim().split_once("#token=").unwrap().1).text().unwrap().contains("day 2"));
     assert_eq!(get("some-other-token").status(), 401);
-    let report = http
-        .post(format!("{}/cluster/standby", owner.url))
-        .json(&serde_json::json!({"node": "x", "frame": 1}));
-    assert_eq!(report.send().unwrap().status(), 401);
+    for (running, call) in [(&owner, "report"), (&standby, "scan")] {
+        assert_eq!(
+            http.post(format!("{}/cluster/calls/{call}", running.url)).send().unwrap().status(),
+            401
+        );
+    }
 
     two.ok("erase db.t --key 2 --yes");
     await_standby(&one);

@@ -17,5 +17,6 @@ mod privacy;
 mod rig;
 mod runbooks;
 mod saved;
+mod shards;
 mod transfers;
 mod tutorial;

@@ -71,7 +71,7 @@ pub fn consume_share(
     watch.begin(&cursors);
     let mut consumer = Consumer {
         kafka,
-        memory,
+        memory: memory / share.readers.min(4) as usize,
         selection,
         until_caught_up,
         goal: None,

@@ -31,10 +31,13 @@ impl Default for Share {
 }
 
 impl Share {
-    /// Each topic starts at another place, as many have only one partition.
+    /// Partitions are dealt in rounds. Each topic starts at another turn, as many have only one partition.
     pub fn has(self, topic: &str, partition: i32) -> bool {
-        let start = xxhash_rust::xxh3::xxh3_64(topic.as_bytes()) >> 1;
-        (start + partition as u64) % u64::from(self.readers) == u64::from(self.place)
+        let readers = u64::from(self.readers);
+        // The owner has other work, so among three or more it sits out every second round.
+        let turns = if readers < 3 { readers } else { 2 * readers - 1 };
+        let turn = ((xxhash_rust::xxh3::xxh3_64(topic.as_bytes()) >> 1) + partition as u64) % turns;
+        u64::from(self.place) == if turn < readers { turn } else { turn - readers + 1 }
     }
 }
 
@@ -315,7 +318,7 @@ mod tests {
             let mut progress = Progress::new(Vec::new(), Share { place, readers: 3 });
             taken.extend(progress.take_up(&survey).assign.iter().map(Cursor::id));
             assert_eq!(progress.take_up(&survey), Uptake::default());
-            assert!((1..=3).contains(&progress.cursors().count()));
+            assert!(progress.cursors().count() <= 3);
         }
         taken.sort();
         assert_eq!(
