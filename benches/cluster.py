@@ -15,6 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from confluent_kafka import Producer
 from live.cluster import Cluster, Node
@@ -51,9 +52,17 @@ def publish(kafka: Kafka, topic: str, events: Path) -> int:
     return count
 
 
-def cpu_seconds(node: Node) -> float:
+class Cost(NamedTuple):
+    cpu_seconds: float
+    # On a virtual machine, the kernel's time includes the host's for memory that is first touched.
+    user_seconds: float
+    megabytes: float
+
+
+def cpu_seconds(node: Node) -> tuple[float, float]:
     fields = Path(f"/proc/{node.pid()}/stat").read_text().rpartition(")")[2].split()
-    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+    user, kernel = (int(it) / os.sysconf("SC_CLK_TCK") for it in fields[11:13])
+    return user + kernel, user
 
 
 def megabytes(node: Node) -> float:
@@ -61,7 +70,7 @@ def megabytes(node: Node) -> float:
     return sum(it.stat().st_size for it in files) / 1e6
 
 
-def work_off(nodes: list[Node], count: int) -> tuple[list[float], list[float], str]:
+def work_off(nodes: list[Node], count: int) -> tuple[list[Cost], str]:
     """Each node's CPU from its start until all is in the backup, its disk then, and what `verify` counts."""
     for node in nodes:
         node.start()
@@ -76,44 +85,52 @@ def work_off(nodes: list[Node], count: int) -> tuple[list[float], list[float], s
     cpu = [cpu_seconds(it) for it in nodes]
     # For them to let go of the deltas that the backup has.
     time.sleep(12 if len(nodes) > 1 else 0)
-    return cpu, [megabytes(it) for it in nodes], nodes[0].attempt("verify").stdout
+    return [Cost(*its, megabytes(node)) for its, node in zip(cpu, nodes, strict=True)], nodes[
+        0
+    ].attempt("verify").stdout
 
 
 def share(folder: Path, binary: str, servers: Servers, events: Path) -> None:
     """Four nodes beside one, each with a backup, on a backlog of the reference workload."""
     kafka, taken = servers[0], []
     settings = f"cluster.shards = {SHARDS}\nbackup.upload_every = '5s'"
-    clusters = [Cluster(folder / f"run-{it}", binary, servers, settings, 4, False) for it in range(RUNS)]
+    clusters = [
+        Cluster(folder / f"run-{it}", binary, servers, settings, 4, False) for it in range(RUNS)
+    ]
     kafka.create("reference", PARTITIONS)
     try:
         for cluster in clusters:
             for file in cluster.folder.glob("*/zipper.toml"):
-                file.write_text(re.sub("kafka.topics.*", "kafka.topics = ['reference']", file.read_text()))
+                file.write_text(
+                    re.sub("kafka.topics.*", "kafka.topics = ['reference']", file.read_text())
+                )
             form(cluster)
             for node in reversed(cluster.nodes):
                 node.stop()
         count = publish(kafka, "reference", events)
         for cluster in clusters:
             alone = Node(cluster, 4, False)
-            own = re.sub(r".*cluster\..*", "", (cluster.nodes[0].folder / "zipper.toml").read_text())
+            own = re.sub(
+                r".*cluster\..*", "", (cluster.nodes[0].folder / "zipper.toml").read_text()
+            )
             (alone.folder / "zipper.toml").write_text(own.replace("backups/", "backups/alone-"))
             try:
-                [cpu], [disk], expected = work_off([alone], count)
+                [one], expected = work_off([alone], count)
             finally:
                 alone.kill()
-            cpus, disks, found = work_off(cluster.nodes, count)
+            four, found = work_off(cluster.nodes, count)
             cluster.kill()
             if found != expected or not found:
                 raise SystemExit(f"the cluster's history is {found}, and one node's is {expected}")
-            print(f"CPU seconds: {cpu} alone, and {cpus}", file=sys.stderr)
-            taken.append((cpu, max(cpus), sum(cpus), disk, max(disks), sum(disks)))
+            print(f"Alone: {one}. Four: {four}", file=sys.stderr)
+            taken.append([(own, max(its), sum(its)) for own, *its in zip(one, *four, strict=True)])
     finally:
         for cluster in clusters:
             cluster.kill()
     print("\n| | One node | The busiest of four | Ratio | All four |\n|---|--:|--:|--:|--:|")
-    medians = [statistics.median(it) for it in zip(*taken, strict=True)]
-    for name, (one, most, total) in ("CPU seconds", medians[:3]), ("Disk, MB", medians[3:]):
-        print(f"| {name} | {one:.1f} | {most:.1f} | {most / one:.2f} | {total:.1f} |")
+    for name, *runs in zip(["CPU seconds", "Outside the kernel", "Disk, MB"], *taken, strict=True):
+        own, most, total = (statistics.median(it) for it in zip(*runs, strict=True))
+        print(f"| {name} | {own:.1f} | {most:.1f} | {most / own:.2f} | {total:.1f} |")
 
 
 class Source(threading.Thread):
@@ -189,7 +206,9 @@ def fail_over(folder: Path, binary: str, servers: Servers, keys: int) -> list[fl
         rows.write("id,name\n")
         rows.writelines(f"{id},user {id * 2654435761:x}\n" for id in range(keys))
     load = [binary, "load", "db.t", "rows.csv", "--key", "id", "--date", "2024-03-01", "--data-dir"]
-    subprocess.run([*load, str(first.folder / "zipper-data")], cwd=folder, check=True, capture_output=True)
+    subprocess.run(
+        [*load, str(first.folder / "zipper-data")], cwd=folder, check=True, capture_output=True
+    )
     try:
         form(cluster)
         source.start()

@@ -93,7 +93,7 @@ pub fn exit_status(error: &anyhow::Error) -> u8 {
 }
 
 /// No node that answers has these shards.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 #[error(
     "the history cannot be read whole, as no node answers for shard {0}\nhint: start the nodes that `zipper status` \
      shows to have held it. After cluster.replace_after, the others fetch it from the backup"

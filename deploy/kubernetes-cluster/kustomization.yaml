@@ -1,4 +1,4 @@
-# kubectl apply -k deploy/kubernetes-cluster: an owner and two standbys. See docs/cluster.md.
+# kubectl apply -k deploy/kubernetes-cluster: three nodes that share the shards. See docs/cluster.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

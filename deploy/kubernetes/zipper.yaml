@@ -22,7 +22,7 @@ metadata:
   labels:
     app.kubernetes.io/name: zipper
 spec:
-  # ../kubernetes-cluster adds standbys. For more throughput, give other topics to another StatefulSet.
+  # ../kubernetes-cluster adds more nodes.
   replicas: 1
   serviceName: zipper
   selector:

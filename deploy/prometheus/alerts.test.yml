@@ -251,6 +251,32 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: zipper_cluster_shards{job="zipper",instance="a",copies="0"}
+        values: 0x5 2x5 0x70
+      - series: zipper_cluster_shards{job="zipper",instance="a",copies="1"}
+        values: 0x5 4x75
+      - series: zipper_cluster_standbys{job="zipper",instance="a"}
+        values: 2x80
+    alert_rule_test:
+      - { alertname: ZipperShardLost, eval_time: 7m, exp_alerts: [] }
+      - alertname: ZipperShardLost
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: zipper, instance: a, copies: "0" }
+            exp_annotations:
+              summary: "No node holds some of the shards, so nothing can be read."
+              runbook: docs/monitoring.md#zippershardlost
+      - { alertname: ZipperShardAlone, eval_time: 50m, exp_alerts: [] }
+      - alertname: ZipperShardAlone
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: { severity: warning, job: zipper, instance: a, copies: "1" }
+            exp_annotations:
+              summary: "Some shards have been on only one node for an hour."
+              runbook: docs/monitoring.md#zippershardalone
+
+  - interval: 1m
+    input_series:
       - series: zipper_disk_free_bytes{job="zipper",instance="a"}
         values: 600-2x200
       - series: zipper_disk_size_bytes{job="zipper",instance="a"}

@@ -130,6 +130,22 @@ groups:
           summary: "No node could take over from the cluster's owner."
           runbook: docs/monitoring.md#zippernostandby
 
+      - alert: ZipperShardLost
+        expr: zipper_cluster_shards{copies="0"} > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "No node holds some of the shards, so nothing can be read."
+          runbook: docs/monitoring.md#zippershardlost
+
+      - alert: ZipperShardAlone
+        expr: zipper_cluster_shards{copies="1"} > 0 and ignoring (copies) zipper_cluster_standbys > 0
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "Some shards have been on only one node for an hour."
+          runbook: docs/monitoring.md#zippershardalone
+
       - alert: ZipperDiskFilling
         expr: >-
           zipper_disk_free_bytes / zipper_disk_size_bytes < 0.1

@@ -47,7 +47,13 @@ impl Scatter {
                     }
                     Err(error) => {
                         shunned.push(to.process);
-                        cause = Some(error.context(format!("{} at {}", to.node, to.url)));
+                        let whose = format!(
+                            "shard {} cannot be had from {} at {}",
+                            show(shards),
+                            to.node,
+                            to.url
+                        );
+                        cause = Some((to.clone(), error.context(whose)));
                     }
                 }
             }
@@ -57,10 +63,10 @@ impl Scatter {
                 if since.get_or_insert_with(Instant::now).elapsed() > PATIENCE
                     || self.roster.is_closed()
                 {
-                    let incomplete = anyhow::Error::from(Incomplete(show(&left)));
-                    return Err(cause
-                        .into_iter()
-                        .fold(incomplete, |it, cause| it.context(format!("{cause:#}"))));
+                    let refusal = cause.filter(|(node, _)| !self.roster.has_lost(node));
+                    return Err(
+                        refusal.map_or_else(|| Incomplete(show(&left)).into(), |(_, error)| error)
+                    );
                 }
                 shunned.clear();
                 std::thread::sleep(RETRY_AFTER);

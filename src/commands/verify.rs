@@ -108,6 +108,8 @@ fn check_files(call: &mut Call, view: &View, found: &mut Vec<Damaged>) -> Result
         .segments
         .all()
         .next()
+        // There the backup has what comes before, and is checked below.
+        .filter(|_| !view.catalog.progress.is_split())
         .map(|oldest| oldest.first.min(sequences.first().map_or(1, |base| base + 1)));
     let mut ticker = Ticker::default();
     for segment in view.segments.all() {

@@ -180,7 +180,14 @@ impl Segments {
         last: u64,
         mut visit: impl FnMut(RawFrame) -> Result<()>,
     ) -> Result<()> {
-        for segment in self.all() {
+        // An owner that pruned and was deposed has less than the backup, and than its checkpoints need.
+        let oldest = self.all().next().map_or(last + 1, |it| it.first);
+        let earlier = SegmentSummary {
+            first: tip.sequence + 1,
+            last: oldest - 1,
+            ..SegmentSummary::default()
+        };
+        for segment in self.archive.iter().map(|_| &earlier).chain(self.all()) {
             if segment.last <= tip.sequence || tip.sequence >= last {
                 continue;
             }

@@ -21,7 +21,7 @@ use super::lanes::Lanes;
 use super::refusal::Refusal;
 use crate::commands::out::{Channel, Format, Out};
 use crate::commands::{Command, Request};
-use crate::error::is_damage;
+use crate::error::{Incomplete, is_damage};
 use crate::model::time::{Moment, Zone};
 use crate::service::Instance;
 
@@ -110,8 +110,11 @@ async fn read(
         Ok(Ok(Ok(answer))) => Ok(answer.into_response()),
         Ok(Ok(Err(error))) if Instant::now() < deadline => {
             let is_ours = is_damage(&error) || error.is::<io::Error>();
-            let status =
-                if is_ours { StatusCode::INTERNAL_SERVER_ERROR } else { StatusCode::BAD_REQUEST };
+            let status = match is_ours {
+                true => StatusCode::INTERNAL_SERVER_ERROR,
+                false if error.is::<Incomplete>() => StatusCode::SERVICE_UNAVAILABLE,
+                false => StatusCode::BAD_REQUEST,
+            };
             Err(Refusal::new(status, format!("{error:#}")))
         }
         Ok(Err(_)) => Err(Refusal::new(

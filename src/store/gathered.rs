@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::keys;
+use crate::error::Incomplete;
 use crate::model::packed::{Malformed, Unpacker, put_bytes};
 use crate::proto::{Scan, Scanned};
 
@@ -93,7 +94,7 @@ pub struct Walk<'a> {
     pub batch: Arc<Batch>,
     place: usize,
     budget: u64,
-    failure: Option<Arc<anyhow::Error>>,
+    failure: Option<anyhow::Error>,
 }
 
 impl<'a> Walk<'a> {
@@ -136,7 +137,10 @@ impl<'a> Walk<'a> {
     }
 
     pub fn status(&self) -> Result<()> {
-        self.failure.as_ref().map_or(Ok(()), |failure| Err(anyhow::anyhow!("{failure:#}")))
+        let Some(failure) = &self.failure else { return Ok(()) };
+        Err(failure
+            .downcast_ref::<Incomplete>()
+            .map_or_else(|| anyhow!("{failure:#}"), |it| it.clone().into()))
     }
 
     fn go_on(&mut self) {
@@ -151,7 +155,7 @@ impl<'a> Walk<'a> {
     fn fetch(&mut self, from: Vec<u8>) {
         self.place = 0;
         self.batch = Arc::new(self.ask(from).unwrap_or_else(|error| {
-            self.failure = Some(Arc::new(error));
+            self.failure = Some(error);
             Batch::default()
         }));
     }

@@ -55,6 +55,12 @@ fn rocksdb_table(bytes: &[u8]) -> Vec<Vec<u8>> {
     let db = DB::open_for_read_only(&Options::default(), &inside, false).unwrap();
     let records = Vec::from_iter(db.iterator(IteratorMode::Start).map(Result::unwrap));
     let [file] = &db.live_files().unwrap()[..] else { panic!("RocksDB could not open it") };
-    assert_eq!(records.len() as u64, file.num_entries - file.num_deletions, "values are hidden");
+    // A reader can keep a key's older value in the file. Those of the tables and the progress hold no rows.
+    let has_no_rows =
+        file.num_deletions == 0 && records.iter().all(|(key, _)| [3, 4, 5].contains(&key[0]));
+    assert!(
+        has_no_rows || records.len() as u64 == file.num_entries - file.num_deletions,
+        "values are hidden"
+    );
     records.into_iter().flat_map(|(key, value)| [key.into(), value.into()]).collect()
 }

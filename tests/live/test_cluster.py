@@ -83,7 +83,9 @@ class Trial:
 
     def change(self, table, before, after, headers=None):
         op = "c" if not before else "u" if after else "d"
-        self.send(table, (after or before)["id"], {"before": before, "after": after, "op": op}, headers)
+        self.send(
+            table, (after or before)["id"], {"before": before, "after": after, "op": op}, headers
+        )
 
     def alter(self, table, statement):
         self.send(table, None, {"databaseName": "db", "ddl": statement})
@@ -103,7 +105,9 @@ class Trial:
             elif luck < 0.82:
                 del self.rows[id]
                 moved = self.rows[100 + number] = {**before, "id": 100 + number}
-                self.change("t", before, None, {"__debezium.newkey": json.dumps({"id": moved["id"]})})
+                self.change(
+                    "t", before, None, {"__debezium.newkey": json.dumps({"id": moved["id"]})}
+                )
                 self.change("t", None, moved, {"__debezium.oldkey": json.dumps({"id": id})})
             elif luck < 0.83:
                 self.added[f"c{number}"] = 7
@@ -356,8 +360,12 @@ def test_a_gap_is_accepted_in_a_running_cluster(servers, tmp_path):
         trial.write(5)
         for node in nodes:
             node.start()
-        wait_for("the gap", lambda: "accept-gap" in (trial.read(node, "status")[0]["problem"] or ""))
+        wait_for(
+            "the gap", lambda: "accept-gap" in (trial.read(node, "status")[0]["problem"] or "")
+        )
         trial.read(node, "accept-gap", "--topic", trial.topic)
-        wait_for("the rest", lambda: trial.read(node, "status")[0]["records"] == len(trial.sent) - lost)
+        wait_for(
+            "the rest", lambda: trial.read(node, "status")[0]["records"] == len(trial.sent) - lost
+        )
     finally:
         trial.cluster.kill()

@@ -99,10 +99,8 @@ impl Rig {
             if *ignores { "'seen'" } else { "" },
         );
         let sections = NAMES.map(|name| format!("[tables.'db.{name}']\n{settings}\n"));
-        let backup = self
-            .backs_up
-            .then(|| format!("backup.url = {:?}", self.path("backup")))
-            .unwrap_or_default();
+        let backup = format!("backup.url = {:?}", self.path("backup"));
+        let backup = if self.backs_up { &backup[..] } else { "" };
         let cluster = if is_split { split::SETTINGS } else { "" };
         let text = format!(
             "memory = '64MiB'\n{backup}\n{cluster}\n{}\n{}",

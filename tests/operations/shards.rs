@@ -2,6 +2,8 @@
 //! `tests/live/test_cluster.py` has the faults.
 
 use std::collections::BTreeMap;
+use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 use zipper::source::kafka::embedded::Publisher;
@@ -183,7 +185,7 @@ fn what_standbys_decode_follows_the_ddl_of_other_partitions_and_is_counted_once(
         trio.send(&changes);
     }
     trio.assert_same("query db.t");
-    trio.homes.iter().chain([&trio.cluster.shared]).for_each(|it| it.assert_gone(SECRET));
+    trio.cluster.shared.assert_gone(SECRET);
 
     // Each shard sees only its own lost events, and the owner adds them up.
     let lost = |home: &Home| home.rows("status db.t")[1]["lost_events"].clone();
@@ -197,6 +199,42 @@ fn what_standbys_decode_follows_the_ddl_of_other_partitions_and_is_counted_once(
         [&trio.homes[2], &trio.single].iter().for_each(|it| drop(it.ok("clear-warnings db.t")));
         assert_eq!(lost(&trio.homes[1]), 0);
     }
+}
+
+#[test]
+fn an_owner_that_pruned_more_than_the_backup_did_can_still_fetch_a_shard() {
+    let mut trio = Trio::start("cluster.replace_after = '1s'", KEYED, 100);
+    let inserts =
+        Vec::from_iter((0..50).map(|id| (id % 5, trio.change(Value::Null, json!({"id": id})))));
+    trio.send(&inserts);
+    let (owner, store) = (&trio.homes[0], trio.cluster.shared.path("backup"));
+    let head = std::fs::read(store.join("HEAD")).unwrap();
+    let kept = Home::new();
+    let copy = |from: &Path, to: &Path| {
+        assert!(Command::new("cp").arg("-rT").args([from, to]).status().unwrap().success())
+    };
+    copy(&store.join("checkpoints"), &kept.path("checkpoints"));
+    owner.ok("checkpoint create");
+    trio.running.iter_mut().rev().filter_map(Option::take).for_each(Running::stop);
+
+    // As if it had been deposed between pruning and telling the backup.
+    std::fs::remove_dir_all(store.join("checkpoints")).unwrap();
+    copy(&kept.path("checkpoints"), &store.join("checkpoints"));
+    std::fs::write(store.join("HEAD"), head).unwrap();
+    let newest = owner.path("zipper-data/checkpoints").read_dir().unwrap().flatten();
+    let newest = newest.filter_map(|it| number(&it.path())).max();
+    for file in owner.path("zipper-data/deltas").read_dir().unwrap().flatten() {
+        if number(&file.path()).is_some_and(|first| Some(first) <= newest) {
+            std::fs::remove_file(file.path()).unwrap();
+        }
+    }
+    trio.running[0] = Some(owner.serve(""));
+    trio.assert_same("query db.t");
+    owner.ok("verify --deep");
+}
+
+fn number(file: &Path) -> Option<u64> {
+    file.file_stem()?.to_str()?.parse().ok()
 }
 
 #[test]

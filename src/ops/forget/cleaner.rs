@@ -54,6 +54,10 @@ impl Cleaner<'_> {
             return Ok(());
         }
         tracing::info!("finishing an erasure or a purge in this node's files");
+        // Those are left from when it was the owner.
+        let catalog = node.catalog();
+        let mut tables = catalog.progress.cleanings.iter().flat_map(|it| &it.tables);
+        tables.try_for_each(|table| crate::disk::remove_dir(&node.dir.row_indexes(table)))?;
         self.files(last, || {
             upkeep::remove_checkpoints_before(node, u64::MAX)?;
             match node.catalog().progress.is_split() {
