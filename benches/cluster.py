@@ -26,6 +26,7 @@ from live.server import wait_for
 RUNS = int(os.environ.get("ZIPPER_BENCH_RUNS", "3"))
 SHARDS = 8
 PARTITIONS = 28
+LIVE_PARTITIONS = 5
 RATE = 1000
 SMALL = 10_000
 
@@ -149,7 +150,7 @@ class Source(threading.Thread):
             source |= {"ts_ms": int(time.time() * 1000), "file": "binlog.000001", "pos": number}
             row = {"id": self.first + number, "name": "new"}
             event = {"before": None, "after": row, "source": source, "op": "c"}
-            self.producer.produce(self.topic, json.dumps(event), json.dumps({"id": row["id"]}))
+            self.producer.produce(self.topic, json.dumps(event), partition=number % LIVE_PARTITIONS)
             self.producer.poll(0)
             self.sent = number + 1
         self.producer.flush()
@@ -171,7 +172,7 @@ FAULTS: dict[str, tuple[str, Callable[[Node], None]]] = {
 
 
 def outage(cluster: Cluster, source: Source, role: str, fault: Callable[[Node], None]) -> float:
-    """From the fault until the others have applied all that was sent in the second after it."""
+    """From the fault until what was sent a second after it can be read from the others."""
     first = cluster.nodes[0]
     wait_for("even shards", lambda: cluster.is_even(first, SHARDS), 900)
     time.sleep(2)
@@ -180,15 +181,19 @@ def outage(cluster: Cluster, source: Source, role: str, fault: Callable[[Node], 
     began, wanted = time.monotonic(), source.sent + RATE
     fault(victim)
 
+    # One in each partition.
+    awaited = [source.first + wanted - it for it in range(LIVE_PARTITIONS)]
+
     def has_applied() -> bool:
-        service, *rest = other.rows("status") or [{"records": 0}]
-        is_led = any(it.get("role") == "owner" and it["node"] != victim.name for it in rest)
-        return is_led and int(service["records"]) >= wanted and not service["problem"]
+        roles = {it["node"]: it["role"] for it in other.rows("status") or [] if "role" in it}
+        if not roles or roles.get(victim.name, "silent") != "silent":
+            return False
+        awaited[:] = itertools.dropwhile(
+            lambda id: other.rows("query", "db.t", "--key", id), awaited
+        )
+        return not awaited
 
     wait_for("the others", has_applied)
-    newest = range(source.first + wanted - 8, source.first + wanted)
-    if not all(other.rows("query", "db.t", "--key", id) for id in newest):
-        raise SystemExit("a row that was applied cannot be read")
     seconds = time.monotonic() - began
     victim.stop()
     victim.start()
@@ -198,7 +203,7 @@ def outage(cluster: Cluster, source: Source, role: str, fault: Callable[[Node], 
 
 def fail_over(folder: Path, binary: str, servers: Servers, keys: int) -> list[float]:
     folder.mkdir()
-    servers[0].create(folder.name, 6)
+    servers[0].create(folder.name, LIVE_PARTITIONS)
     settings = f"cluster.shards = {SHARDS}\ntables.'db.t'.key = ['id']"
     cluster = Cluster(folder, binary, servers, settings, 3, False)
     source, first = Source(servers[0], folder.name, keys), cluster.nodes[0]

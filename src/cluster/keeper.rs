@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use crate::backup::{self, Checkpoints, Remote, sound_head};
 use crate::disk;
 use crate::engine::{Node, reshape};
+use crate::error::is_damage;
 use crate::model::shard::{Shards, show};
 use crate::proto::BackupHead;
 use crate::service::Instance;
@@ -110,7 +111,11 @@ fn hold(node: &Node, wanted: &Shards) -> Result<()> {
 pub fn copy_manifests(remote: &Remote, checkpoints: &Checkpoints) -> Result<()> {
     let there = sound_head(remote)?.unwrap_or_default().checkpoints;
     for &at in &there {
-        let manifest = backup::manifest(remote, at)?;
+        let manifest = match backup::manifest(remote, at) {
+            // The remedy is a newer checkpoint, which it must not hold up.
+            Err(damage) if is_damage(&damage) => continue,
+            manifest => manifest?,
+        };
         if checkpoints.manifest(at).ok().as_ref() != Some(&manifest) {
             checkpoints.publish(&manifest)?;
         }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -10,29 +9,23 @@ use crossbeam_channel::bounded;
 
 use super::group::Seat;
 use super::journal::{Foreign, Journal, Owner, Replica};
-use super::keeper::{Keeper, copy_manifests};
+use super::keeper::Keeper;
 use super::liaison::Liaison;
-use super::scatter::Scatter;
+use super::owning;
 use super::standby::{self, Stale, Standby};
-use super::steward;
 use super::tenure::Tenure;
+use super::upkeep::Upkeep;
 use crate::backup::{Remote, is_refusal, sound_head};
-use crate::catalog::settings;
 use crate::config::{Cluster, Config};
-use crate::deltas::Gate;
 use crate::engine::{DataDir, Mode, Node, upkeep};
 use crate::error::{InUse, is_damage};
 use crate::server::Server;
 use crate::server::front::{Front, Standing};
 use crate::service::Instance;
-use crate::service::run::Service;
 
 const GLANCE: Duration = Duration::from_millis(50);
 const FOLLOW_EVERY: Duration = Duration::from_millis(250);
-const CONFIRM_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-const UPKEEP_EVERY: Duration = Duration::from_secs(10);
-const GATHER_WITHIN: Duration = Duration::from_secs(2);
 /// For the commands of a deposed owner to end.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -91,7 +84,13 @@ impl Member<'_> {
             let keeper = Keeper::start(&instance);
             self.front.attend(&instance);
             match self.stand_by(&instance, &keeper) {
-                Ok(Some((seat, tenure))) => self.own(&instance, &keeper, seat, &tenure)?,
+                Ok(Some((seat, tenure))) => owning::serve(
+                    (&self.front, &|| self.is_stopping()),
+                    &instance,
+                    &keeper,
+                    seat,
+                    &tenure,
+                )?,
                 Ok(None) => instance.node.flush()?,
                 Err(error)
                     if error.is::<Stale>() && standby::is_copy(&instance.node.dir, self.config) =>
@@ -169,30 +168,35 @@ impl Member<'_> {
         let ((nudge, nudged), (has_followed, followed)) = (bounded(1), bounded(1));
         let (front, is_over) = (&*self.front, &AtomicBool::new(false));
         let liaison = Liaison { instance, front, keeper, is_over, nudge, followed };
-        std::thread::scope(|scope| {
+        let mut seat = None;
+        let tenure = std::thread::scope(|scope| {
             scope.spawn(|| liaison.run());
-            let ended = self.keep_following(instance, keeper, &|| {
+            let ended = self.keep_following(instance, keeper, &mut seat, &|| {
                 let _ = has_followed.try_send(());
                 let _ = nudged.recv_timeout(FOLLOW_EVERY);
             });
             is_over.store(true, Ordering::SeqCst);
             ended
-        })
+        })?;
+        // After the owner has been told, as it can take seconds.
+        seat.take_if(|_| tenure.is_none()).into_iter().for_each(Seat::leave);
+        Ok(seat.zip(tenure))
     }
 
     fn keep_following(
         &self,
         instance: &Arc<Instance>,
         keeper: &Keeper,
+        seat: &mut Option<Seat>,
         rest: &dyn Fn(),
-    ) -> Result<Option<(Seat, Arc<Tenure>)>> {
+    ) -> Result<Option<Arc<Tenure>>> {
         let mut standby = Standby::new(&instance.node, &self.journal.store);
-        let (mut seat, mut is_located, mut upkeep) = (None::<Seat>, false, Upkeep::default());
+        let (mut is_located, mut upkeep) = (false, Upkeep::default());
         while !self.is_stopping() {
             let round = (|| {
                 let term = self.follow(instance, &mut standby, &mut is_located)?;
                 // Only a node that is up to date may be chosen.
-                let seat = match &mut seat {
+                let seat = match &mut *seat {
                     Some(seat) => seat,
                     none => none.insert(Seat::take(&self.config.kafka, self.cluster)?),
                 };
@@ -206,18 +210,17 @@ impl Member<'_> {
                 anyhow::Ok(None)
             })();
             match round {
-                Ok(Some(tenure)) => return Ok(seat.zip(Some(tenure))),
+                Ok(Some(tenure)) => return Ok(Some(tenure)),
                 Ok(None) => rest(),
                 Err(error) if is_lasting(&error) || instance.node.failure().is_some() => {
                     return Err(error);
                 }
                 Err(error) => {
-                    (seat, is_located) = (None, false);
+                    (*seat, is_located) = (None, false);
                     self.wait_out(&error);
                 }
             }
         }
-        seat.into_iter().for_each(Seat::leave);
         Ok(None)
     }
 
@@ -287,134 +290,8 @@ impl Member<'_> {
         standby::mark_as_copy(&node.dir, self.config)?;
         Ok(Arc::new(Tenure::new(Arc::clone(&self.journal), term, self.me.node.clone())))
     }
-
-    /// Returns once the service has been stopped or deposed.
-    fn own(
-        &self,
-        instance: &Arc<Instance>,
-        keeper: &Keeper,
-        seat: Seat,
-        tenure: &Arc<Tenure>,
-    ) -> Result<()> {
-        tracing::info!("this node is the owner in term {}", tenure.term);
-        *instance.node.gate.write() = Some(Arc::clone(tenure) as _);
-        let _ = instance.tenure.set(Arc::clone(tenure));
-        let (node, roster) = (&instance.node, Arc::clone(&tenure.roster));
-        roster.announce(node.catalog().progress.sequence);
-        let _ = node.peers.set(Arc::new(Scatter { roster, link: self.front.link.clone() }));
-        keeper.want(None);
-        self.front.stand(Standing {
-            term: tenure.term,
-            owner: Some(self.me.clone()),
-            frame: 0,
-            problem: None,
-        });
-        let (confirming, serving) = (Arc::downgrade(tenure), Arc::downgrade(instance));
-        // Not joined, as the store may keep it waiting.
-        std::thread::spawn(move || {
-            while let Some(tenure) =
-                confirming.upgrade().filter(|it| it.end().is_none() && serving.strong_count() > 0)
-            {
-                let _ = tenure.confirm();
-                std::thread::sleep(CONFIRM_EVERY);
-            }
-        });
-        let served = std::thread::scope(|scope| {
-            let service = scope.spawn(|| {
-                node.take_on_settings()?;
-                steward::begin(node, keeper)?;
-                self.front.serve(instance);
-                scope.spawn(|| steward::run(instance, tenure, keeper));
-                // Each node that reports later starts another session.
-                let _ = node.await_shards(GATHER_WITHIN);
-                // `rebuild` is the remedy, so commands are taken meanwhile.
-                let mut halted = String::new();
-                while let Err(error) = settings::check_config(&node.config, &node.catalog()) {
-                    instance.halt(&error, &mut halted);
-                    std::thread::sleep(FOLLOW_EVERY);
-                    if instance.is_ending() {
-                        return Ok(());
-                    }
-                }
-                Service::run(instance, false)
-            });
-            let mut ending = None;
-            while !service.is_finished() {
-                if self.is_stopping() || tenure.end().is_some() {
-                    seat.give_up();
-                    self.front.withdraw();
-                    instance.stop();
-                    let since = *ending.get_or_insert_with(Instant::now);
-                    // The last commit needs no other node, and must not wait for one that is slow.
-                    if since.elapsed() > GLANCE * 4 {
-                        tenure.roster.close();
-                    }
-                }
-                std::thread::sleep(GLANCE);
-            }
-            instance.stop();
-            tenure.roster.close();
-            service.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-        });
-        // What the service failed for may be only that another has taken over.
-        let _ = served.is_err().then(|| tenure.confirm());
-        self.front.withdraw();
-        instance.stop();
-        crate::server::let_finish(instance);
-        match tenure.end() {
-            Some(why) if !self.is_stopping() => {
-                tracing::warn!("this node is no longer the owner: {why}")
-            }
-            _ => seat.leave(),
-        }
-        if tenure.end().is_some() { Ok(()) } else { served }
-    }
 }
 
 fn is_lasting(error: &anyhow::Error) -> bool {
     error.is::<Stale>() || error.is::<Foreign>() || is_refusal(error)
-}
-
-/// A standby's checkpoints are made beside its following, so that they hold up no takeover.
-#[derive(Default)]
-struct Upkeep {
-    running: Option<JoinHandle<()>>,
-    looked: Option<Instant>,
-}
-
-impl Upkeep {
-    /// `catch_up` takes the frames that the journal has.
-    fn start_if_due(
-        &mut self,
-        instance: &Arc<Instance>,
-        (keeper, store): (&Keeper, &Remote),
-        catch_up: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let is_busy = self.running.as_ref().is_some_and(|it| !it.is_finished());
-        let every = UPKEEP_EVERY.min(instance.node.config.backup.checkpoint_every.0);
-        if is_busy || self.looked.is_some_and(|it| it.elapsed() < every) {
-            return Ok(());
-        }
-        self.looked = Some(Instant::now());
-        let (node, head) = (&instance.node, sound_head(store)?.unwrap_or_default());
-        // The frames that say what has expired come first.
-        catch_up()?;
-        if node.catalog().progress.is_split() {
-            keeper.shed(&head)?;
-            if node.checkpoints().has_files() {
-                node.upkeep
-                    .try_lock()
-                    .map_or(Ok(()), |_upkeep| copy_manifests(store, &node.checkpoints()))?;
-            }
-        }
-        if standby::is_due(node)? {
-            let (pruned, instance) = (head.first.saturating_sub(1), Arc::clone(instance));
-            self.running = Some(std::thread::spawn(move || {
-                if let Err(error) = standby::keep_up(&instance.node, pruned) {
-                    tracing::error!("{error:#}");
-                }
-            }));
-        }
-        Ok(())
-    }
 }

@@ -12,6 +12,7 @@ mod keeper;
 mod liaison;
 pub mod link;
 pub mod member;
+mod owning;
 mod placement;
 pub mod roster;
 mod scatter;
@@ -20,5 +21,6 @@ mod simulation;
 mod standby;
 mod steward;
 pub mod tenure;
+mod upkeep;
 
 pub use journal::Owner;

@@ -1,6 +1,5 @@
 //! A data directory that follows the owner's.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufWriter, Seek};
 use std::path::PathBuf;
@@ -13,9 +12,8 @@ use crate::backup::{self, Checkpoints, Download, Remote, frames_after, sound_hea
 use crate::config::Config;
 use crate::deltas::{Frames, Log, RawFrame, Tip};
 use crate::disk;
-use crate::engine::{DataDir, Mode, Node, upkeep};
+use crate::engine::{DataDir, Mode, Node};
 use crate::failpoint::step;
-use crate::model::time::now;
 use crate::ops::forget::cleaner::Cleaner;
 use crate::proto::action::Kind::{Cleaned, CleanedHere, CleanedUnbacked};
 
@@ -82,31 +80,6 @@ pub fn fill(dir: DataDir, config: &Arc<Config>, remote: &Remote) -> Result<Node>
     std::fs::remove_file(node.dir.restoring())?;
     disk::sync_dir(&node.dir.root)?;
     Ok(node)
-}
-
-/// Whether it is time for `keep_up`.
-pub fn is_due(node: &Node) -> Result<bool> {
-    if !node.catalog().progress.is_split() {
-        return upkeep::checkpoint_is_due(node);
-    }
-    let age = node.segments().0.open().map(|it| now() - it.began);
-    Ok(age >= Some(node.config.backup.checkpoint_every.micros()))
-}
-
-/// Does here what the owner does with each checkpoint. It has let the deltas up to frame `pruned` expire.
-pub fn keep_up(node: &Node, pruned: u64) -> Result<()> {
-    let catalog = node.catalog();
-    let trimmed = BTreeSet::from_iter(
-        catalog.stored().iter().filter(|it| it.table.horizon.is_some()).map(|it| it.table.id),
-    );
-    if !trimmed.is_empty() {
-        node.store().rewrite_files(&(&catalog.ids() - &trimmed))?;
-    }
-    if catalog.progress.is_split() {
-        return node.writer()?.change_log(Log::finish_segment);
-    }
-    upkeep::checkpoint(node)?;
-    upkeep::prune_files(node, pruned, |_, _, _| Ok(())).map(drop)
 }
 
 impl<'a> Standby<'a> {

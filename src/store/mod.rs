@@ -12,6 +12,7 @@ pub mod keys;
 mod options;
 mod page_codec;
 mod pages;
+mod raw;
 mod transfer;
 
 use std::collections::BTreeSet;

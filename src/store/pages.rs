@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use rocksdb::{DBRawIterator, ReadOptions};
+use rocksdb::ReadOptions;
 
 use super::gathered::Walk;
 use super::page_codec::{decode_page, encode_page, split_newest};
+use super::raw::Raw;
 use super::{Snapshot, Store, keys, scan_options};
 use crate::model::packed::{Malformed, Unpacker, put_uint};
 use crate::zip::entry::Entry;
@@ -132,51 +133,6 @@ pub struct Cursor<'a> {
     /// Tells a cursor past the end from one that has not been placed yet.
     placed: bool,
     buffer: Vec<u8>,
-}
-
-enum Raw<'a> {
-    Here(&'a Store, DBRawIterator<'a>),
-    Elsewhere(Walk<'a>),
-}
-
-impl Raw<'_> {
-    #[inline]
-    fn item(&self) -> Option<(&[u8], &[u8])> {
-        match self {
-            Raw::Here(_, cursor) => cursor.item(),
-            Raw::Elsewhere(walk) => walk.item(),
-        }
-    }
-
-    #[inline]
-    fn key(&self) -> Option<&[u8]> {
-        match self {
-            Raw::Here(_, cursor) => cursor.key(),
-            Raw::Elsewhere(walk) => Some(walk.item()?.0),
-        }
-    }
-
-    #[inline]
-    fn next(&mut self) {
-        match self {
-            Raw::Here(_, cursor) => cursor.next(),
-            Raw::Elsewhere(walk) => walk.next(),
-        }
-    }
-
-    fn seek(&mut self, stored: &[u8]) {
-        match self {
-            Raw::Here(_, cursor) => cursor.seek(stored),
-            Raw::Elsewhere(walk) => walk.seek(stored),
-        }
-    }
-
-    fn status(&self) -> Result<()> {
-        match self {
-            Raw::Here(store, cursor) => cursor.status().map_err(|error| store.explain(error)),
-            Raw::Elsewhere(walk) => walk.status(),
-        }
-    }
 }
 
 impl Snapshot<'_> {

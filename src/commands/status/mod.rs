@@ -1,5 +1,6 @@
 //! `zipper status` and `zipper log`.
 
+mod cluster;
 mod health;
 
 use std::collections::HashMap;
@@ -12,14 +13,10 @@ use super::tables::Tables;
 use super::warnings::warnings;
 use crate::catalog::settings::check_config;
 use crate::catalog::{Catalog, TableState};
-use crate::cluster::tenure::Tenure;
 use crate::disk;
-use crate::error::Incomplete;
-use crate::model::shard::{self, Shards};
 use crate::model::time::{Micros, SECOND, Utc, now};
 use crate::ops::forget::purger::PURGE;
 use crate::progress::counted;
-use crate::proto::Progress;
 use crate::proto::{Cleaning, LogEntry};
 use crate::service::Instance;
 use crate::service::watermark::{Letters, Partitions};
@@ -71,7 +68,7 @@ pub fn status(call: &mut Call, wanted: &Tables) -> Result<()> {
     }
     if let Some(tenure) = instance.tenure.get() {
         call.out.say("")?;
-        for fields in nodes(tenure, &catalog.progress) {
+        for fields in cluster::nodes(tenure, &catalog.progress) {
             call.out.fields(&typed("node", fields))?;
         }
     }
@@ -174,37 +171,6 @@ fn unfinished(instance: &Instance, cleaning: &Cleaning) -> String {
     )
 }
 
-/// The owner first.
-fn nodes(tenure: &Tenure, own: &Progress) -> Vec<Vec<(&'static str, Field)>> {
-    let node = |name: &str, role: &str, frame: u64, shards: &Shards, is_reading: bool| {
-        let behind = own.sequence.saturating_sub(frame);
-        let mut fields =
-            vec![("node", name.into()), ("role", role.into()), ("frames_behind", behind.into())];
-        if own.is_split() {
-            fields.extend([
-                ("shards", shard::show(shards).into()),
-                ("reads_kafka", is_reading.into()),
-            ]);
-        }
-        fields
-    };
-    let standbys = tenure.roster.standbys().into_iter().map(|it| {
-        let role = if it.is_present { "standby" } else { "silent" };
-        node(&it.node, role, it.frame, &it.shards, tenure.intake.is_reading(it.process))
-    });
-    [node(&tenure.node, "owner", own.sequence, &own.held(), true)]
-        .into_iter()
-        .chain(standbys)
-        .collect()
-}
-
-/// Why some shards cannot be read.
-fn lost_shards(instance: &Instance) -> Option<String> {
-    let copies = instance.tenure.get()?.copies(&instance.node.catalog().progress);
-    let lost = Shards::from_iter((0..).zip(copies).filter(|it| it.1 == 0).map(|it| it.0));
-    (!lost.is_empty()).then(|| Incomplete(shard::show(&lost)).to_string().replace("\nhint:", ";"))
-}
-
 fn service(instance: &Instance) -> Result<Vec<(&'static str, Field)>> {
     let (progress, (segments, tip)) = (&instance.node.catalog().progress, instance.node.segments());
     let outcomes =
@@ -225,7 +191,7 @@ fn service(instance: &Instance) -> Result<Vec<(&'static str, Field)>> {
             instance
                 .node
                 .failure()
-                .or_else(|| lost_shards(instance))
+                .or_else(|| cluster::lost_shards(instance))
                 .or(instance.watch.as_ref().and_then(|watch| watch.view().problem))
                 .or(check_config(&instance.node.config, &instance.node.catalog())
                     .err()
