@@ -24,4 +24,5 @@ pub mod tables;
 pub mod working;
 
 pub use naming::table_for;
+pub use shards::Rejoined;
 pub use state::{Catalog, Shelf, TableState, add_counts, find};

@@ -12,6 +12,12 @@ use crate::model::shard::{Filter, Shards, show};
 use crate::model::transaction::text_hash;
 use crate::proto::{Counters, Dismissal, Feed, Frame, Operation, Progress, Shard, action};
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the history has been restored since this node held a part of it\nhint: empty this node's data_dir"
+)]
+pub struct Rejoined;
+
 impl Progress {
     pub fn is_split(&self) -> bool {
         self.shard_count.is_some()
@@ -40,10 +46,7 @@ impl Progress {
 
     /// With a count of one, it is whole again.
     pub fn split(&mut self, count: u32) -> Result<()> {
-        ensure!(
-            self.lacking().is_empty(),
-            "the history has been restored since this node held a part of it\nhint: empty this node's data_dir"
-        );
+        ensure!(self.lacking().is_empty(), Rejoined);
         for counters in
             std::mem::take(&mut self.shards).into_iter().flat_map(|it| it.table_counters)
         {

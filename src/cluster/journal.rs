@@ -62,6 +62,7 @@ pub struct Foreign;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
+    pub cluster: String,
     pub node: String,
     pub url: String,
     /// Tells this process from an earlier one of the same node.
@@ -110,6 +111,17 @@ fn name(folder: &str, number: u64, kind: &str) -> String {
 
 fn numbers<'a>(names: &'a [String], kind: &'a str) -> impl DoubleEndedIterator<Item = u64> {
     names.iter().filter_map(move |it| number_of(it, kind))
+}
+
+/// For one node that has gone on with a cluster's backup.
+pub fn remove_journal(store: &impl Objects) -> Result<()> {
+    for folder in [LARGE, LOG, MARKS] {
+        store
+            .list(folder)?
+            .iter()
+            .try_for_each(|name| store.delete(&format!("{folder}/{name}")))?;
+    }
+    Ok(())
 }
 
 impl<S: Objects> Journal<S> {

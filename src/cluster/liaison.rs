@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::journal::Owner;
 use super::keeper::Keeper;
-use super::link::{Link, RELAY, REPORT};
+use super::link::{Link, RELAY, REPORT, Refused};
 use crate::ingest::relay::{self, Relay};
 use crate::proto::{Assignment, Orders, Relayed, Report};
 use crate::server::front::{Front, Standing};
@@ -54,9 +54,12 @@ impl Liaison<'_> {
             match asked {
                 Some(Ok(orders)) => self.obey(orders, &report, found.insert(owner), &mut reading),
                 Some(Err(_)) if self.is_over.load(Ordering::SeqCst) => found = Some(owner),
-                Some(Err(error)) if std::mem::replace(&mut said, error.to_string()) != said => {
-                    tracing::info!(
-                        "cannot report to the owner, {}: {error:#}",
+                Some(Err(error))
+                    if error.is::<Refused>()
+                        && std::mem::replace(&mut said, error.to_string()) != said =>
+                {
+                    tracing::warn!(
+                        "the owner, {}, turns this node away: {error}",
                         owner.node.escape_debug()
                     );
                 }
@@ -71,7 +74,7 @@ impl Liaison<'_> {
     }
 
     fn report(&self, reading: Option<&mut Reading>) -> Report {
-        let (node, Owner { node: name, url, process }) =
+        let (node, Owner { node: name, url, process, .. }) =
             (&self.instance.node, self.front.me.clone());
         let (catalog, Standing { problem, .. }) = (node.catalog(), self.front.standing());
         let (session, has_failed) = reading.map_or((0, false), |it| (it.session, it.has_failed()));

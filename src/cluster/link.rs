@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use prost::Message;
+use reqwest::StatusCode;
 use reqwest::header::{AUTHORIZATION, HeaderValue};
 use tokio::runtime::Runtime;
 
@@ -29,6 +30,11 @@ const GLANCE: Duration = Duration::from_millis(50);
 static RUNTIME: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()
 });
+
+/// The other node has answered, and said no.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(String);
 
 #[derive(Clone)]
 pub struct Link {
@@ -96,7 +102,11 @@ fn start(request: reqwest::RequestBuilder) -> Result<Pending> {
                     .to_owned(),
             )
         };
-        ensure!(status.is_success(), refusal().unwrap_or(status.to_string()));
+        ensure!(
+            status != StatusCode::UNAUTHORIZED,
+            Refused("it has another access.admin_token\nhint: give every node the same".into())
+        );
+        ensure!(status.is_success(), Refused(refusal().unwrap_or(status.to_string())));
         Ok(body)
     };
     RUNTIME.as_ref().ok().context("cannot start a thread")?.spawn(async move {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use crossbeam_channel::bounded;
 
 use super::group::Seat;
@@ -26,8 +26,14 @@ use crate::service::Instance;
 const GLANCE: Duration = Duration::from_millis(50);
 const FOLLOW_EVERY: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 /// For the commands of a deposed owner to end.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+/// This node's settings are not those of the cluster that they name.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Misfit(String);
 
 struct Member<'a> {
     config: &'a Arc<Config>,
@@ -177,10 +183,10 @@ impl Member<'_> {
             });
             is_over.store(true, Ordering::SeqCst);
             ended
-        })?;
+        });
         // After the owner has been told, as it can take seconds.
-        seat.take_if(|_| tenure.is_none()).into_iter().for_each(Seat::leave);
-        Ok(seat.zip(tenure))
+        seat.take_if(|_| !matches!(tenure, Ok(Some(_)))).into_iter().for_each(Seat::leave);
+        Ok(seat.zip(tenure?))
     }
 
     fn keep_following(
@@ -195,11 +201,21 @@ impl Member<'_> {
         while !self.is_stopping() {
             let round = (|| {
                 let term = self.follow(instance, &mut standby, &mut is_located)?;
+                self.check_name(term)?;
                 // Only a node that is up to date may be chosen.
+                let is_blank = term == 0 && standby.tip().sequence == 0;
                 let seat = match &mut *seat {
                     Some(seat) => seat,
-                    none => none.insert(Seat::take(&self.config.kafka, self.cluster)?),
+                    none => none.insert(Seat::take(&self.config.kafka, self.cluster, is_blank)?),
                 };
+                // The marks are read again, as the first owner may have come meanwhile.
+                if seat.is_barred(is_blank) && self.journal.marks()?.term == 0 {
+                    bail!(Misfit(format!(
+                        "the cluster {} has had an owner, and {} has no history\nhint: give this node the others' backup.url. \
+                         To start a new history, give it another cluster.name",
+                        self.cluster.name, self.journal.store.url
+                    )));
+                }
                 self.report(term, standby.tip().sequence, seat.problem())?;
                 if seat.is_chosen() {
                     return self.take_over(instance, &mut standby, term).map(Some);
@@ -256,6 +272,25 @@ impl Member<'_> {
         }
     }
 
+    /// Two groups on one store would depose each other without end. A cluster that has stopped may be renamed.
+    fn check_name(&self, term: u64) -> Result<()> {
+        let is_new = term != self.front.standing().term;
+        let owner = is_new.then(|| self.journal.owner(term)).transpose()?.flatten();
+        let Some(owner) = owner.filter(|it| it.cluster != self.cluster.name) else { return Ok(()) };
+        let began = Instant::now();
+        ensure!(
+            self.front.link.find(&owner, &|| began.elapsed() > ANSWER_WITHIN).is_err(),
+            Misfit(format!(
+                "{} is the store of the running cluster {}, and this node's cluster.name is {}\nhint: correct \
+                 cluster.name or backup.url",
+                self.journal.store.url,
+                owner.cluster.escape_debug(),
+                self.cluster.name
+            ))
+        );
+        Ok(())
+    }
+
     fn report(&self, term: u64, frame: u64, problem: Option<String>) -> Result<()> {
         let known = self.front.standing();
         let owner = if term == known.term { known.owner } else { self.journal.owner(term)? };
@@ -293,5 +328,5 @@ impl Member<'_> {
 }
 
 fn is_lasting(error: &anyhow::Error) -> bool {
-    error.is::<Stale>() || error.is::<Foreign>() || is_refusal(error)
+    error.is::<Stale>() || error.is::<Foreign>() || error.is::<Misfit>() || is_refusal(error)
 }

@@ -23,4 +23,5 @@ mod steward;
 pub mod tenure;
 mod upkeep;
 
-pub use journal::Owner;
+pub use journal::{Owner, remove_journal};
+pub use standby::follow_journal;

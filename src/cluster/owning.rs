@@ -30,6 +30,7 @@ pub fn serve(
     tenure: &Arc<Tenure>,
 ) -> Result<()> {
     tracing::info!("this node is the owner in term {}", tenure.term);
+    seat.sign();
     *instance.node.gate.write() = Some(Arc::clone(tenure) as _);
     let _ = instance.tenure.set(Arc::clone(tenure));
     let (node, roster) = (&instance.node, Arc::clone(&tenure.roster));

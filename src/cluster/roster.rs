@@ -21,6 +21,8 @@ const GLANCE: Duration = Duration::from_millis(100);
 pub struct Roster {
     state: Mutex<State>,
     changed: Condvar,
+    /// The nodes that have finished the last cleaning.
+    pub cleaned: Mutex<Vec<String>>,
 }
 
 #[derive(Default)]

@@ -93,15 +93,17 @@ impl Peers for Scatter {
     }
 
     fn clean(&self, last: u64) {
+        self.roster.cleaned.lock().clear();
         let present = self.roster.standbys().into_iter().filter(|it| it.is_present);
         for (call, to) in
             Vec::from_iter(present.map(|to| (self.link.call(&to.url, CLEAN, &last), to)))
         {
-            if let Err(error) = call.and_then(|it| it.answer::<()>(&|| self.roster.has_lost(&to))) {
-                tracing::warn!(
+            match call.and_then(|it| it.answer(&|| self.roster.has_lost(&to))) {
+                Ok(()) => self.roster.cleaned.lock().push(to.node),
+                Err(error) => tracing::warn!(
                     "{} will clean its files when it is back: {error:#}",
                     to.node.escape_debug()
-                );
+                ),
             }
         }
     }

@@ -134,8 +134,15 @@ fn live(journal: &Journal<Store>, disk: &mut Disk, process: u64) -> Result<()> {
             journal.locate(disk)?;
         }
     }
-    let term = journal
-        .take_over(disk, &Owner { node: store.node.to_string(), url: String::new(), process })?;
+    let term = journal.take_over(
+        disk,
+        &Owner {
+            cluster: String::new(),
+            node: store.node.to_string(),
+            url: String::new(),
+            process,
+        },
+    )?;
     store.shared.0.lock().terms += 1;
     loop {
         let (mut tip, count) = (disk.tip(), 1 + usize::from(store.chance(2)) * 2);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::journal::{Foreign, Replica};
+use super::journal::{Foreign, Journal, Replica};
 use crate::backup::{self, Checkpoints, Download, Remote, frames_after, sound_head};
 use crate::config::Config;
 use crate::deltas::{Frames, Log, RawFrame, Tip};
@@ -80,6 +80,19 @@ pub fn fill(dir: DataDir, config: &Arc<Config>, remote: &Remote) -> Result<Node>
     std::fs::remove_file(node.dir.restoring())?;
     disk::sync_dir(&node.dir.root)?;
     Ok(node)
+}
+
+/// Gives a restored directory the commits that had reached the journal, and not yet the backup.
+pub fn follow_journal(node: &Node, remote: Remote) -> Result<()> {
+    let journal = Journal { store: remote, tmp: node.dir.tmp(), largest: 0 };
+    let mut replica = Standby::new(node, &journal.store);
+    while journal.marks()?.term > 0 {
+        journal.locate(&mut replica)?;
+        if journal.follow(&mut replica)?.is_some() {
+            break;
+        }
+    }
+    Ok(())
 }
 
 impl<'a> Standby<'a> {

@@ -12,6 +12,7 @@ use super::plans::called;
 use super::tables::{Tables, required};
 use super::{Call, Consent};
 use crate::catalog::TableState;
+use crate::cluster::tenure::Tenure;
 use crate::ingest::key_file;
 use crate::model::key;
 use crate::model::time::now;
@@ -244,9 +245,16 @@ fn out_of_reach(call: &Call, family: &[Arc<TableState>]) -> Vec<String> {
 fn receipt(
     call: &mut Call,
     mut fields: Vec<(&'static str, Field)>,
-    cleaned: Vec<String>,
-    out_of_reach: Vec<String>,
+    mut cleaned: Vec<String>,
+    mut out_of_reach: Vec<String>,
 ) -> Result<()> {
+    if let Some(Tenure { roster, .. }) = call.instance.tenure.get().map(Arc::as_ref) {
+        let done = roster.cleaned.lock().clone();
+        let away = roster.standbys().into_iter().map(|it| it.node).filter(|it| !done.contains(it));
+        let away = String::from_iter(away.map(|it| format!("the node {it}, and ")));
+        cleaned.extend(done.iter().map(|it| format!("the data directory of the node {it}")));
+        out_of_reach.push(format!("{away}any node that is down, until it returns"));
+    }
     fields.extend([
         ("cleaned", cleaned.join("; ").into()),
         ("not_reached", out_of_reach.join("; ").into()),

@@ -11,6 +11,7 @@ use super::undo::undo_drop;
 use super::{Call, Consent};
 use crate::backup::{Checkpoints, Download, Remote};
 use crate::catalog::secrecy_checks;
+use crate::cluster::follow_journal;
 use crate::config::Config;
 use crate::disk;
 use crate::engine::{DataDir, Mode, Node, upkeep};
@@ -58,16 +59,6 @@ impl Restore {
         disk::write_whole(&marker, b"")?;
         dir.remove_states(|_| true)?;
         let instance = self.fill(dir, config, &remote, user, out)?;
-        // A node that started from parts would hold too little of a history that is whole again.
-        if instance
-            .node
-            .checkpoints()
-            .manifests()?
-            .last()
-            .is_some_and(|it| it.shard_count.is_some())
-        {
-            upkeep::checkpoint(&instance.node)?;
-        }
         instance.node.flush()?;
         step("restore built");
         std::fs::remove_file(marker)?;
@@ -99,6 +90,16 @@ impl Restore {
             Download { remote, deltas, checkpoints, up_to_damage: self.up_to_damage, report }
                 .run()?;
         let instance = Instance::around(Node::open_in(dir, config, Mode::Write)?)?;
+        match follow_journal(
+            &instance.node,
+            Remote::new(&self.from, &instance.node.config.backup.options)?,
+        ) {
+            Err(error) if self.up_to_damage && instance.node.failure().is_none() => {
+                out.note(format!("the cluster's newest commits are left out: {error:#}"))?
+            }
+            followed => followed.context("cannot read the cluster's journal")?,
+        }
+        instance.node.take_on_settings()?;
         let catalog = instance.node.catalog();
         for state in catalog.with_rows() {
             secrecy_checks::check(&instance.node.config, &state.table.spec, state)?;
@@ -133,6 +134,10 @@ impl Restore {
         let join = catalog.progress.is_split().then(|| Action::on("", action::Kind::Split(1)));
         writer.operate(Operation { actions: expire.chain(join).collect(), entry: Some(entry) })?;
         drop(writer);
+        // A node that started from parts would hold too little of a history that is whole again.
+        if catalog.progress.is_split() {
+            upkeep::checkpoint(&instance.node)?;
+        }
         if let Some(to) = self.to {
             bring_back_dropped(call, to, &consent)?;
             let catalog = instance.node.catalog();

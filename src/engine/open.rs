@@ -97,8 +97,8 @@ impl Node {
         };
         check_is_all_here(&dir, &config, &catalog)?;
         let node = Node::new(config, dir, store, catalog, log.segments.clone(), Some(log), archive);
-        // A cluster's settings are its owner's.
-        if node.config.cluster.is_none() {
+        // A cluster's settings are its owner's, and a restore may have more frames to take first.
+        if node.config.cluster.is_none() && !node.dir.restoring().exists() {
             node.take_on_settings()?;
         }
         Ok(node)

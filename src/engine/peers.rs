@@ -12,8 +12,8 @@ use crate::model::shard::{Shards, show};
 use crate::proto::{CheckpointFile, Holding, Scan, Scanned, Shard};
 use crate::store::{Cut, Elsewhere, Store};
 
-/// For this long a cut is kept for an owner that says nothing.
-const UNCLAIMED: Duration = Duration::from_secs(60);
+/// For this long older cuts are kept for an owner that has fallen silent.
+const UNCLAIMED: Duration = Duration::from_secs(15);
 
 pub trait Peers: Send + Sync {
     /// Waits until the shards that `own` lacks have got as far. Returns the counts of those that have,
@@ -64,42 +64,42 @@ pub(super) fn gather(
     }
 }
 
-/// Oldest first, each with when it was made or last claimed.
 #[derive(Default)]
-pub struct Cuts(Mutex<Vec<(Arc<Cut>, Instant)>>);
+pub struct Cuts {
+    /// Oldest first.
+    all: Mutex<Vec<Arc<Cut>>>,
+    claimed: Mutex<Option<Instant>>,
+}
 
 impl Cuts {
     pub(super) fn add(&self, cut: Cut) {
-        let mut all = self.0.lock();
-        let newest = all.last().map(|(it, _)| it.frame);
-        all.retain(|(it, claimed)| {
-            it.frame != cut.frame && (Some(it.frame) == newest || claimed.elapsed() < UNCLAIMED)
-        });
-        all.push((Arc::new(cut), Instant::now()));
+        let (is_read, mut all) =
+            (self.claimed.lock().is_some_and(|it| it.elapsed() < UNCLAIMED), self.all.lock());
+        all.retain(|it| is_read && it.frame != cut.frame);
+        all.push(Arc::new(cut));
     }
 
     /// The owner has `pinned` these frames, and will never ask for an earlier one than the newest of them.
     pub fn claim(&self, pinned: &[u64]) {
-        let mut all = self.0.lock();
-        let newest = all.last().map(|(it, _)| it.frame);
+        *self.claimed.lock() = Some(Instant::now());
+        let mut all = self.all.lock();
+        let newest = all.last().map(|it| it.frame);
         let least = pinned.iter().copied().max().or(newest).min(newest);
-        all.retain(|(it, _)| pinned.contains(&it.frame) || Some(it.frame) >= least);
-        all.iter_mut().for_each(|(_, claimed)| *claimed = Instant::now());
+        all.retain(|it| pinned.contains(&it.frame) || Some(it.frame) >= least);
     }
 
     pub fn clear(&self) {
-        self.0.lock().clear();
+        self.all.lock().clear();
     }
 
     pub fn at(&self, frame: u64) -> Result<Arc<Cut>> {
-        let found =
-            self.0.lock().iter().find(|(it, _)| it.frame == frame).map(|(it, _)| Arc::clone(it));
+        let found = self.all.lock().iter().find(|it| it.frame == frame).cloned();
         found.ok_or_else(|| anyhow::anyhow!("this node cannot be read at frame {frame}"))
     }
 
     pub fn list(&self) -> Vec<Holding> {
         let holding =
             |cut: &Cut| Holding { frame: cut.frame, shards: cut.shards.iter().copied().collect() };
-        self.0.lock().iter().map(|(cut, _)| holding(cut)).collect()
+        self.all.lock().iter().map(|cut| holding(cut)).collect()
     }
 }

@@ -12,7 +12,7 @@ use super::peers;
 use super::replay::{self, Replayed};
 use super::sieve::Sieve;
 use super::spool::Spool;
-use crate::catalog::Catalog;
+use crate::catalog::{Catalog, Rejoined};
 use crate::deltas::{Deposed, Frames, Log, Sealed};
 use crate::failpoint::step;
 use crate::progress::counted;
@@ -192,7 +192,10 @@ impl<'a> Writer<'a> {
         let mut catalog = Catalog::clone(&before);
         let Tail { log, failure } = &mut *self.tail;
         if let Err(error) = write(log, &store, &mut catalog) {
-            let error = match crate::error::is_damage(&error) || error.is::<Deposed>() {
+            let error = match crate::error::is_damage(&error)
+                || error.is::<Deposed>()
+                || error.is::<Rejoined>()
+            {
                 true => error,
                 false => anyhow::anyhow!("{error:#}\n{AFTER_FAILURE}"),
             };

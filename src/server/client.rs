@@ -21,8 +21,13 @@ use crate::error::Relayed;
 use crate::ingest::row_stream::read_item;
 
 const TOKEN_VARIABLE: &str = "ZIPPER_TOKEN";
-const LOST: &str = "`zipper run` stopped answering\n\
-                    hint: `zipper log` and `zipper status` show whether the command took effect";
+
+fn lost(error: impl Into<anyhow::Error>) -> anyhow::Error {
+    anyhow::anyhow!(
+        "`zipper run` stopped answering: {}\nhint: `zipper log` and `zipper status` show whether the command took effect",
+        error.into().root_cause()
+    )
+}
 
 pub struct Client {
     http: reqwest::Client,
@@ -124,7 +129,7 @@ impl Client {
                  is running, and its `listen`",
                 anyhow::Error::from(error).root_cause()
             ),
-            Err(error) => return Err(error).context(LOST),
+            Err(error) => return Err(lost(error)),
         };
         let status = response.status();
         let refusal = response.json::<serde_json::Value>().await.unwrap_or_default();
@@ -174,7 +179,7 @@ impl Client {
             BufReader::new(SyncIoBridge::new_with_handle(response, self.runtime.handle().clone()));
         let mut bytes = Vec::new();
         loop {
-            match read_item(&mut response, &mut bytes).context(LOST)? {
+            match read_item(&mut response, &mut bytes).map_err(lost)? {
                 ENDING => return serde_json::from_slice::<Ending>(&bytes)?.into(),
                 tag if tag == Channel::Results as u8 => sink(Channel::Results, &bytes)?,
                 _ => sink(Channel::Notes, &bytes)?,

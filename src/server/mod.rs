@@ -96,6 +96,7 @@ impl Server {
         };
         let url = format!("{}://{reached}", if tls.is_some() { "https" } else { "http" });
         let me = Owner {
+            cluster: cluster.name.clone(),
             node: cluster.node.clone().unwrap_or(machine),
             url,
             process: fastrand::u64(..1 << 53),

@@ -6,6 +6,8 @@ use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 
 use super::Instance;
+use crate::backup::Copy;
+use crate::cluster::remove_journal;
 use crate::failpoint::step;
 use crate::ops::forget::cleaner::Cleaner;
 use crate::progress::Ticker;
@@ -37,8 +39,8 @@ impl Instance {
     }
 
     /// A cluster's journal has the newest frames too, and always keeps its last commit.
-    fn trim_journal(&self) -> Result<()> {
-        let Some(tenure) = self.tenure.get() else { return Ok(()) };
+    fn trim_journal(&self, backup: &Copy) -> Result<()> {
+        let Some(tenure) = self.tenure.get() else { return remove_journal(&backup.remote) };
         self.node.writer()?.operate(Operation::default())?;
         let copied = self.node.catalog().progress.sequence;
         self.back_up(false).and_then(|()| tenure.trim(copied))
@@ -69,7 +71,7 @@ impl Instance {
         // One that is out of reach keeps none of the others waiting.
         let mut done = Ok(());
         if let Some(backup) = &self.backup {
-            done = cleaner.backup(backup).and_then(|()| self.trim_journal());
+            done = cleaner.backup(backup).and_then(|()| self.trim_journal(backup));
             places.push(format!("the backup in {}", backup.remote.url));
         }
         let tables = catalog.progress.cleanings.iter().flat_map(|cleaning| &cleaning.tables);

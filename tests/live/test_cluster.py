@@ -341,6 +341,26 @@ def test_a_directory_becomes_a_cluster_with_tls(servers, tmp_path):
         trial.cluster.kill()
 
 
+def test_a_standby_that_is_stopped_leaves_the_group(servers, tmp_path):
+    """Otherwise the next handover waits until Kafka misses it."""
+    trial = Trial(tmp_path / "leaving", servers, 1, 6)
+
+    def members():
+        [group] = trial.kafka.admin.describe_consumer_groups(["zipper-cluster-leaving"]).values()
+        return len(group.result().members)
+
+    try:
+        for node in trial.cluster.nodes:
+            node.start()
+        owner = trial.await_whole()
+        wait_for("all to join", lambda: members() == 3)
+        time.sleep(2)
+        next(it for it in trial.cluster.nodes if it is not owner).stop()
+        assert members() == 2
+    finally:
+        trial.cluster.kill()
+
+
 def test_a_gap_is_accepted_in_a_running_cluster(servers, tmp_path):
     trial = Trial(tmp_path / "gap", servers, 1, 6)
     nodes = trial.cluster.nodes

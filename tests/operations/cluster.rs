@@ -1,9 +1,11 @@
 //! An owner and a standby. `tests/live/test_cluster.py` has them on real servers.
 
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
+use zipper::source::kafka::embedded::Publisher;
 
 use crate::common::cluster::{Cluster, await_standby};
+use crate::common::events::{debezium, story};
 use crate::common::{Home, Running, eventually};
 
 const SECRET: &str = "zzQ8Xw3Jk7Vy1";
@@ -134,4 +136,55 @@ fn an_owner_that_cannot_consume_takes_the_command_that_mends_it() {
     home.ok("rebuild db.t --yes");
     let status = || home.rows("status").remove(0);
     eventually("it to consume", || status()["problem"].is_null().then_some(()));
+}
+
+#[test]
+fn a_restore_takes_what_only_the_journal_has_and_a_new_cluster_goes_on_from_it() {
+    let cluster = Cluster::new("cluster.shards = 4\nbackup.upload_every = '1h'");
+    let [(one, owner), (_two, standby)] = cluster.pair();
+    let publisher = Publisher::new(cluster.broker.brokers(), "none").unwrap();
+    for message in debezium(&story(&[
+        ("01T08:00:00", json!({"id": 1, "v": SECRET})),
+        ("02T08:00:00", Value::Null),
+    ])) {
+        publisher
+            .send("cdc", None, Some(br#"{"id":1}"#), Some(message.to_string().as_bytes()), &[])
+            .unwrap();
+    }
+    publisher.flush().unwrap();
+    let is_read = |it: &Value| it["records"] == 2 && it["backup_frames_behind"] != 0;
+    eventually("the records", || Some(one.rows("status").remove(0)).filter(is_read));
+    let expected = one.rows("query db.t");
+    drop((owner, standby));
+
+    let (restored, store) = (cluster.node("restored"), cluster.shared.path("backup"));
+    restored.write("alone.toml", format!("backup.url = {store:?}"));
+    restored.ok(&format!("restore --from {} --config alone.toml", store.display()));
+    assert_eq!(stored(&restored), expected);
+    let (running, empty) = (restored.serve(""), cluster.node("empty"));
+    await_log(&running, "is the owner");
+    await_log(&empty.serve(""), "standing by for restored");
+
+    running.stop();
+    let alone = Home::with_config(&format!("backup.url = {store:?}"));
+    alone.ok(&format!("restore --from {}", store.display()));
+    alone.ok("erase db.t --key 1 --yes");
+    cluster.shared.assert_gone(SECRET);
+}
+
+#[test]
+fn a_node_with_a_mistyped_store_or_name_is_refused() {
+    let cluster = Cluster::new("");
+    let [(one, _owner), _standby] = cluster.pair();
+    let settings =
+        std::fs::read_to_string(one.path("zipper.toml")).unwrap().replace("'one'", "'stray'");
+    cluster.broker.create_topic("zipper-cluster-other", 1).unwrap();
+    for (right, wrong, cause) in [
+        ("/backup", "/typo", "has had an owner"),
+        ("'test'", "'other'", "the running cluster test"),
+    ] {
+        let refusal =
+            Home::with_config(&settings.replace(right, wrong)).refused("run --listen 127.0.0.1:0");
+        assert!(refusal.contains(cause), "{refusal}");
+    }
 }

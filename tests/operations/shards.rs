@@ -102,9 +102,10 @@ fn a_directory_is_split_erased_with_a_node_down_and_restored_whole() {
     assert!(trio.cluster.shared.holders(SECRET).iter().any(|it| it.contains("checkpoints")));
 
     trio.running[2] = None;
-    for home in [&trio.homes[1], &trio.single] {
-        home.ok("erase db.old --key 7 --yes");
-    }
+    trio.single.ok("erase db.old --key 7 --yes");
+    let receipt = trio.homes[1].rows("erase db.old --key 7 --yes").pop().unwrap();
+    assert!(receipt["cleaned"].to_string().contains("node two"), "{receipt}");
+    assert!(receipt["not_reached"].to_string().contains("node three"), "{receipt}");
     [&trio.homes[0], &trio.homes[1], &trio.cluster.shared]
         .iter()
         .for_each(|it| it.assert_gone(SECRET));
