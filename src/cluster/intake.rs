@@ -20,6 +20,8 @@ use crate::source::kafka::{self, Share, Watch};
 
 /// For this long a node that has failed is given nothing to read.
 const DISGRACE: Duration = Duration::from_secs(30);
+/// New partitions end a session, so that they are shared out, but not before it has lasted this long.
+const SHORTEST: Duration = Duration::from_secs(5);
 const GLANCE: Duration = Duration::from_millis(50);
 const OVER: &str = "the session is over";
 
@@ -79,7 +81,7 @@ impl Intake {
         let is_over = AtomicBool::new(false);
         std::thread::scope(|scope| {
             scope.spawn(|| {
-                let (relayed, mut looked) = (relayed, Instant::now());
+                let (relayed, began, mut looked) = (relayed, Instant::now(), Instant::now());
                 while !is_over.load(Ordering::SeqCst) && !watch.is_stopped() {
                     if let Ok((place, work)) = relayed.recv_timeout(GLANCE) {
                         watch.sending(work.cursors());
@@ -89,7 +91,11 @@ impl Intake {
                     }
                     if looked.elapsed() >= GLANCE {
                         looked = Instant::now();
-                        if fit() != readers {
+                        let has_new = || {
+                            !readers.is_empty()
+                                && node.catalog().progress.cursors.len() > cursors.len()
+                        };
+                        if fit() != readers || (began.elapsed() >= SHORTEST && has_new()) {
                             watch.stop();
                         }
                     }

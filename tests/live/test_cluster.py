@@ -361,6 +361,26 @@ def test_a_standby_that_is_stopped_leaves_the_group(servers, tmp_path):
         trial.cluster.kill()
 
 
+def test_a_topic_whose_start_has_expired_is_no_gap(servers, tmp_path):
+    trial = Trial(tmp_path / "expired", servers, 1, 6)
+    try:
+        trial.write(30)
+        ends = [TopicPartition(trial.topic, it, OFFSET_END) for it in range(3)]
+        for deleting in trial.kafka.admin.delete_records(ends).values():
+            deleting.result()
+        trial.sent, trial.rows = [], {}
+        for node in trial.cluster.nodes:
+            node.start()
+        owner = trial.await_whole()
+        for _ in range(2):
+            trial.write(100)
+            trial.check(owner)
+            time.sleep(6)
+        assert not any(node.has_logged("accept-gap") for node in trial.cluster.nodes)
+    finally:
+        trial.cluster.kill()
+
+
 def test_a_gap_is_accepted_in_a_running_cluster(servers, tmp_path):
     trial = Trial(tmp_path / "gap", servers, 1, 6)
     nodes = trial.cluster.nodes

@@ -129,7 +129,7 @@ impl Consumer<'_> {
     fn run(&mut self) -> Result<()> {
         loop {
             let began = Instant::now();
-            let cursors = self.progress.cursors().cloned().collect();
+            let cursors = self.progress.cursors().chain(self.progress.others()).cloned().collect();
             let poller = MetadataPoller::start(self.kafka, self.selection.clone(), cursors)?;
             let Some(survey) = self.await_audit(&poller)? else { return Ok(()) };
 
@@ -155,7 +155,11 @@ impl Consumer<'_> {
     /// `None` if stopped first.
     fn await_audit(&mut self, poller: &MetadataPoller) -> Result<Option<Survey>> {
         while !self.watch.is_stopped() {
-            match poller.report()? {
+            let mut report = poller.report()?;
+            if let Some(Ok((_, audit))) = &mut report {
+                audit.gaps.retain(|gap| self.progress.reads(&gap.resume.id()));
+            }
+            match report {
                 Some(Ok((survey, audit))) if audit.gaps.is_empty() => {
                     self.was_let_in = true;
                     self.progress.transactional.extend(audit.transactional);

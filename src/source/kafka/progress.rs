@@ -17,7 +17,8 @@ use crate::proto::{Cursor, Header, Origin, origin};
 /// Fewer unread records than this are only the traffic in flight, unless they fill chunks.
 const BACKLOG: i64 = 5_000;
 
-/// The partitions that one of a cluster's nodes reads. The owner has the first place.
+/// The partitions that one of a cluster's nodes reads. The owner has the first place, and also those that
+/// have no cursor yet: a topic's must all be stored together, or the rest would look like added ones.
 #[derive(Clone, Copy)]
 pub struct Share {
     pub place: u32,
@@ -44,8 +45,8 @@ impl Share {
 #[derive(Default)]
 pub struct Progress {
     pub share: Share,
-    /// The partitions that are not in it.
-    others: BTreeSet<PartitionId>,
+    /// The cursors that are not in it, as they were at the start.
+    others: BTreeMap<PartitionId, Cursor>,
     partitions: Vec<Partition>,
     by_name: BTreeMap<PartitionId, usize>,
     /// The same by the client's topic handles, which spares each record a look at its topic's name.
@@ -90,7 +91,7 @@ impl Progress {
         for cursor in cursors {
             match share.has(&cursor.topic, cursor.partition) {
                 true => drop(progress.add(cursor)),
-                false => drop(progress.others.insert(cursor.id())),
+                false => drop(progress.others.insert(cursor.id(), cursor)),
             }
         }
         progress
@@ -113,6 +114,15 @@ impl Progress {
 
     pub fn cursors(&self) -> impl Iterator<Item = &Cursor> {
         self.partitions.iter().map(|partition| &partition.cursor)
+    }
+
+    /// An audit needs these too, to know which topics have been read.
+    pub fn others(&self) -> impl Iterator<Item = &Cursor> {
+        self.others.values()
+    }
+
+    pub fn reads(&self, id: &PartitionId) -> bool {
+        self.by_name.contains_key(id) || (self.share.place == 0 && !self.others.contains_key(id))
     }
 
     /// To be called when the client is replaced.
@@ -171,8 +181,7 @@ impl Progress {
                 ));
             }
             for (number, held) in (0..).zip(partitions) {
-                if !self.share.has(topic, number) {
-                    self.others.insert((topic.clone(), number));
+                if !self.reads(&(topic.clone(), number)) {
                     continue;
                 }
                 let index = self.by_name.get(&(topic.clone(), number)).copied();
@@ -311,20 +320,15 @@ mod tests {
     }
 
     #[test]
-    fn each_partition_is_in_one_share() {
-        let survey = Survey::of(&[("t", &[(0, 9); 4]), ("u", &[(0, 9)])]);
-        let mut taken = Vec::new();
-        for place in 0..3 {
-            let mut progress = Progress::new(Vec::new(), Share { place, readers: 3 });
-            taken.extend(progress.take_up(&survey).assign.iter().map(Cursor::id));
-            assert_eq!(progress.take_up(&survey), Uptake::default());
-            assert!(progress.cursors().count() <= 3);
-        }
-        taken.sort();
-        assert_eq!(
-            taken,
-            Vec::from_iter(survey.partitions().map(|(topic, number, _)| (topic.into(), number)))
-        );
+    fn each_partition_is_in_one_share_and_a_new_one_in_the_owners() {
+        let survey = Survey::of(&[("new", &[(3, 9); 4]), ("t", &[(0, 9); 5])]);
+        let taken = [0, 1, 2].map(|place| {
+            let known = (0..5).map(|number| Cursor::starting("t", number, 1)).collect();
+            let mut progress = Progress::new(known, Share { place, readers: 3 });
+            Vec::from_iter(progress.take_up(&survey).assign.iter().map(Cursor::id))
+        });
+        assert_eq!(taken.each_ref().map(Vec::len), [4 + 1, 2, 2]);
+        assert_eq!(BTreeSet::from_iter(taken.concat()).len(), 9);
     }
 
     #[test]
