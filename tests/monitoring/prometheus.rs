@@ -80,7 +80,7 @@ fn every_dashboard_query_has_data_and_a_sound_service_raises_no_alert() {
         let samples = answer["result"].as_array().unwrap();
         samples.iter().any(|sample| sample["value"][1] != "NaN").then_some(())
     };
-    eventually("a scrape", || has_data("zipper_ready == 1"));
+    eventually("a scrape", || has_data(&format!("zipper_ready{{instance='{instance}'}} == 1")));
     // Latency has no quantiles until a commit falls between two scrapes.
     rig.produce(&five_days());
     eventually("a commit", || has_data("rate(zipper_commit_duration_seconds_count[5m]) > 0"));
