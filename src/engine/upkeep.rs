@@ -58,6 +58,13 @@ fn checkpoint_in_parts(node: &Node) -> Result<Manifest> {
         live.store.flush()?;
         (live.clone(), peers::cut(&live.store, &live.catalog))
     };
+    // The backup keeps a frame's first checkpoint, and would remove the parts of a second.
+    let checkpoints = node.checkpoints();
+    if let Some(made) =
+        checkpoints.manifest(cut.frame).ok().filter(|it| checkpoints.verify(it).is_ok())
+    {
+        return Ok(made);
+    }
     live.catalog.check_is_whole()?;
     let mut progress = live.catalog.progress.clone();
     let (lacking, cleaned) =
@@ -79,7 +86,7 @@ fn checkpoint_in_parts(node: &Node) -> Result<Manifest> {
         (files.context("no checkpoint was made")?, live.segments.all().cloned().collect());
     let manifest =
         Manifest { epoch, sequence, checksum, created: now(), files, shard_count, segments };
-    node.checkpoints().publish(&manifest).map(|()| manifest)
+    checkpoints.publish(&manifest).map(|()| manifest)
 }
 
 /// The caller holds `files`.

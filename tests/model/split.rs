@@ -45,6 +45,7 @@ pub fn open(config: Arc<Config>, others: &mut Option<Arc<Others>>, turn: usize) 
         open().node.writer().unwrap().operate(Operation { actions, entry: None }).unwrap();
         Arc::new(Others::copying(&config))
     });
+    others.follow();
     let instance = open();
     let node = &instance.node;
     assert!(node.peers.set(Arc::clone(others) as _).is_ok());
@@ -72,6 +73,30 @@ fn copy(from: &Path, to: &Path) {
 }
 
 impl Others {
+    /// An owner that holds every shard gathers nothing, so this comes before all that removes frames too.
+    fn follow(&self) {
+        let log = Segments::find(&self.deltas).unwrap();
+        let last = log.all().last().map_or(0, |it| it.last);
+        for node in self.nodes.iter() {
+            let mut frames = Vec::new();
+            log.after(node.segments().1, last, |frame| {
+                frames.push(Ok(frame));
+                Ok(())
+            })
+            .unwrap();
+            if !frames.is_empty() {
+                node.writer().unwrap().follow(&mut frames.into_iter()).unwrap();
+            }
+        }
+    }
+
+    fn claim(&self) {
+        let pinned = &mut *self.pinned.lock();
+        pinned.retain(|it| it.strong_count() > 0);
+        let frames = Vec::from_iter(pinned.iter().filter_map(|it| Some(it.upgrade()?.frame)));
+        self.nodes.iter().for_each(|node| node.cuts.claim(&frames));
+    }
+
     fn copying(config: &Config) -> Others {
         let root = tempfile::tempdir().unwrap();
         let nodes = [0, 1].map(|half| {
@@ -100,21 +125,11 @@ fn having(nodes: &[Node], frame: u64, shards: &Shards) -> Vec<(Arc<Cut>, Vec<u32
 impl Peers for Others {
     fn gather(&self, own: Cut) -> (Vec<Shard>, Arc<dyn Elsewhere>) {
         let (mut counts, lacking) = (Vec::new(), &Shards::from_iter(0..SHARDS) - &own.shards);
-        let (own, pinned) = (Arc::new(own), &mut *self.pinned.lock());
-        pinned.retain(|it| it.strong_count() > 0);
-        pinned.push(Arc::downgrade(&own));
+        let own = Arc::new(own);
+        self.pinned.lock().push(Arc::downgrade(&own));
+        self.follow();
+        self.claim();
         for node in self.nodes.iter() {
-            let (mut frames, log) = (Vec::new(), Segments::find(&self.deltas).unwrap());
-            log.after(node.segments().1, own.frame, |frame| {
-                frames.push(Ok(frame));
-                Ok(())
-            })
-            .unwrap();
-            if !frames.is_empty() {
-                node.writer().unwrap().follow(&mut frames.into_iter()).unwrap();
-            }
-            node.cuts
-                .claim(&Vec::from_iter(pinned.iter().filter_map(|it| Some(it.upgrade()?.frame))));
             counts.extend(
                 node.catalog()
                     .progress
@@ -128,6 +143,7 @@ impl Peers for Others {
     }
 
     fn save(&self, frame: u64, shards: &Shards, _: u64) -> Result<Vec<CheckpointFile>> {
+        self.follow();
         let (node, tmp) = (&self.nodes[0], self.nodes[0].dir.tmp());
         let mut uploader = Uploader::new(&node.archive.as_ref().unwrap().remote, &tmp)?;
         having(&*self.nodes, frame, shards)
@@ -137,6 +153,8 @@ impl Peers for Others {
     }
 
     fn clean(&self, _: u64) {
+        self.follow();
+        self.claim();
         self.nodes.iter().for_each(|node| Cleaner { node, go_on: &|_| Ok(()) }.standby().unwrap());
     }
 }
