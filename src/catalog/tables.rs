@@ -7,10 +7,11 @@ use prost::Message;
 
 use super::hints::Hints;
 use super::lineage::Givers;
+use super::state::find;
 use super::{Catalog, Shelf, TableState};
 use crate::model::packed::Malformed;
 use crate::model::time::Micros;
-use crate::proto::{Absence, Counters, Shelved, Table};
+use crate::proto::{Absence, Counters, Shard, Shelved, Table};
 use crate::store::keys;
 use crate::zip::order::key::OrderKey;
 
@@ -84,6 +85,18 @@ impl Tables {
         table.absences.push(Absence { dropped: stamp.sequence, back });
         self.edited.insert(table.name().into(), table);
         Some(counters)
+    }
+
+    /// The shards are about to be no more, and `undo` needs what they have counted of a dropped table.
+    pub(super) fn shelve_counts(&mut self, shards: &[Shard]) {
+        for (&id, table) in Arc::make_mut(&mut self.shelf) {
+            let Some(Shelved { counters, .. }) = &mut Arc::make_mut(table).shelved else {
+                continue;
+            };
+            shards.iter().for_each(|shard| counters.add(&find(&shard.table_counters, id)));
+            // So that it is stored again.
+            self.dropped.push(id);
+        }
     }
 
     pub(super) fn forget(&mut self, id: u32) {

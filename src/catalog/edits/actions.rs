@@ -32,6 +32,7 @@ impl Tables {
                 all.sort_by_key(|counters| counters.table);
             }
             action::Kind::Forget(id) => return self.forget(id),
+            action::Kind::Split(_) => return self.shelve_counts(&progress.shards),
             action::Kind::Erase(ref erase) => {
                 return forgotten(progress, &action.table, stamp).add(erase);
             }
