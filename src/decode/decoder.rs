@@ -4,7 +4,7 @@ use super::avro::{self, Avro};
 use super::debezium::{self, flattened};
 use super::envelope::Decoded;
 use super::flaws::{Flaw, Guard};
-use super::json::{Field, Form, Known, Notes};
+use super::json::{Field, Form, Known, Patterns};
 use super::rows::Rows;
 use super::{Failure, Sink, Skip, canal, canal_protobuf, maxwell};
 use crate::config::Config;
@@ -15,8 +15,8 @@ const CANAL_PROTOBUF: &str = "Canal protobuf";
 /// Each thread takes a clone.
 #[derive(Clone)]
 pub struct Decoder {
-    value: Notes,
-    key: Notes,
+    value: Patterns,
+    key: Patterns,
     known: Known,
     rows: Rows,
     flattened: flattened::Topics,
@@ -29,10 +29,10 @@ pub struct Decoder {
 
 impl Decoder {
     pub fn new(config: &Config) -> anyhow::Result<Decoder> {
-        let budget = config.memory / 16;
+        let budget = config.memory / 2 / crate::parallel::threads(config.memory).max(8);
         Ok(Decoder {
-            value: Notes::default(),
-            key: Notes::default(),
+            value: Patterns::default(),
+            key: Patterns::default(),
             known: Known::new(budget),
             rows: Rows::new(budget),
             flattened: flattened::Topics::default(),

@@ -6,6 +6,7 @@
 mod fields;
 mod known;
 mod names;
+mod patterns;
 mod scan;
 mod tokens;
 
@@ -13,6 +14,7 @@ use std::ops::Range;
 
 pub use fields::Field;
 pub use known::Known;
+pub use patterns::Patterns;
 
 use super::Failure;
 use crate::model::cell::{Cell, Token};
@@ -32,8 +34,11 @@ pub enum Form {
     Array,
 }
 
-/// A value or a name. Places past the record's end continue in `Notes::unescaped`.
-#[derive(Clone, Copy, Debug, Default)]
+/// Places from this one on are in `Notes::kept`. No record is that long.
+const KEPT: u32 = 1 << 30;
+
+/// A value or a name.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Item {
     pub form: Form,
     start: u32,
@@ -76,8 +81,10 @@ pub struct Notes {
     flattened: bool,
     dated_by_header: bool,
     moves_key: bool,
-    unescaped: Vec<u8>,
-    tape: Vec<u8>,
+    /// Two rows of one edition have the same names, as far as both go.
+    edition: Option<u64>,
+    /// Text that the record does not hold as it stands.
+    kept: Vec<u8>,
     names: names::Names,
 }
 
@@ -96,8 +103,8 @@ impl Default for Notes {
             flattened: false,
             dated_by_header: false,
             moves_key: false,
-            unescaped: Vec::new(),
-            tape: Vec::new(),
+            edition: None,
+            kept: Vec::new(),
             names: Default::default(),
         }
     }
@@ -107,7 +114,7 @@ impl Notes {
     fn clear(&mut self) {
         const KEPT_BYTES: usize = 4 << 20;
         let members = self.columns.capacity() + self.rows.capacity() + self.key_names.capacity();
-        if members * size_of::<Member>() + self.unescaped.capacity() > KEPT_BYTES {
+        if members * size_of::<Member>() + self.kept.capacity() > KEPT_BYTES {
             *self = Notes::default();
         }
         self.fields.fill(Item::default());
@@ -115,16 +122,21 @@ impl Notes {
         self.columns.clear();
         self.rows.clear();
         self.key_names.clear();
-        self.unescaped.clear();
+        self.kept.clear();
         (self.payload, self.images, self.types) = Default::default();
         (self.flattened, self.dated_by_header, self.moves_key) = (false, false, false);
     }
 
-    /// Keeps text that the record does not hold as it stands.
-    fn keep(&mut self, record: &[u8], text: &[u8]) -> Item {
-        let start = record.len() + self.unescaped.len();
-        self.unescaped.extend_from_slice(text);
-        Item { form: Form::Text, start: start as u32, end: (start + text.len()) as u32 }
+    fn keep(&mut self, text: &[u8]) -> Item {
+        let start = self.kept.len();
+        self.kept.extend_from_slice(text);
+        Item::kept(start..self.kept.len())
+    }
+}
+
+impl Item {
+    fn kept(Range { start, end }: Range<usize>) -> Item {
+        Item { form: Form::Text, start: KEPT + start as u32, end: KEPT + end as u32 }
     }
 }
 
@@ -158,7 +170,7 @@ impl<'a> Message<'a> {
         let (start, end) = (item.start as usize, item.end as usize);
         match self.bytes.get(start..end) {
             Some(bytes) => bytes,
-            None => &self.notes.unescaped[start - self.bytes.len()..end - self.bytes.len()],
+            None => &self.notes.kept[start - KEPT as usize..end - KEPT as usize],
         }
     }
 
@@ -239,7 +251,7 @@ impl<'a> Message<'a> {
     #[inline]
     pub fn names_of(self, row: &[Member]) -> Option<u64> {
         let is_scanned = self.notes.columns.as_ptr_range().contains(&row.as_ptr());
-        self.notes.names.edition().filter(|_| is_scanned)
+        self.notes.edition.filter(|_| is_scanned)
     }
 
     /// What `pkNames` or `primary_key_columns` lists.

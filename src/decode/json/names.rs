@@ -25,37 +25,60 @@ pub struct Names {
     edition: Option<u64>,
 }
 
-/// A name with its quotes and its colon, which together take at most 16 bytes.
+/// The first bytes of a text, for one comparison.
 #[derive(Clone, Copy)]
-pub struct Guess {
+pub struct Opening {
     bytes: u128,
     mask: u128,
+}
+
+impl Opening {
+    pub const BYTES: usize = 16;
+
+    pub fn of(text: &[u8]) -> Opening {
+        let (mut bytes, mut mask, length) = ([0; 16], [0; 16], text.len().min(Self::BYTES));
+        bytes[..length].copy_from_slice(&text[..length]);
+        mask[..length].fill(u8::MAX);
+        Opening { bytes: u128::from_le_bytes(bytes), mask: u128::from_le_bytes(mask) }
+    }
+
+    /// False too if `rest` is shorter than `BYTES`.
+    #[inline(always)]
+    pub fn starts(&self, rest: &[u8]) -> bool {
+        rest.first_chunk()
+            .is_some_and(|start| u128::from_le_bytes(*start) & self.mask == self.bytes)
+    }
+}
+
+/// A name with its quotes and its colon.
+#[derive(Clone, Copy)]
+pub struct Guess {
+    opening: Opening,
     pub length: usize,
     pub field: Option<Field>,
 }
 
-const NEVER_RIGHT: Guess = Guess { bytes: 1, mask: 0, length: 0, field: None };
+const NEVER_RIGHT: Guess = Guess { opening: Opening { bytes: 1, mask: 0 }, length: 0, field: None };
+
+pub fn new_edition() -> u64 {
+    static EDITIONS: AtomicU64 = AtomicU64::new(0);
+    EDITIONS.fetch_add(1, Ordering::Relaxed)
+}
 
 impl Names {
+    /// Returns the edition of its rows' names.
     #[inline]
-    pub fn end_record(&mut self) {
-        static EDITIONS: AtomicU64 = AtomicU64::new(0);
+    pub fn end_record(&mut self) -> Option<u64> {
         if !std::mem::take(&mut self.has_missed) && self.edition.is_none() {
-            self.edition = Some(EDITIONS.fetch_add(1, Ordering::Relaxed));
+            self.edition = Some(new_edition());
         }
-    }
-
-    /// Two rows of one length and edition have the same names.
-    #[inline]
-    pub fn edition(&self) -> Option<u64> {
         self.edition
     }
 
     /// The guess for an object's `nth` member, if `rest` starts with it.
     #[inline(always)]
     pub fn guess(&self, sort: Sort, nth: usize, rest: &[u8]) -> Option<&Guess> {
-        let start = u128::from_le_bytes(*rest.first_chunk()?);
-        self.guesses[sort as usize].get(nth).filter(|guess| start & guess.mask == guess.bytes)
+        self.guesses[sort as usize].get(nth).filter(|guess| guess.opening.starts(rest))
     }
 
     /// Gives the meaning of `name`, which was read from the first `length` bytes of `rest`.
@@ -76,13 +99,10 @@ impl Names {
             (self.has_missed, self.edition) = (true, None);
         }
         let has_no_spaces = length == name.len() + 3;
-        if let Some(start) = rest.first_chunk::<16>()
-            && (has_no_spaces && length <= start.len() && nth < MOST_GUESSES)
-        {
-            let (guesses, mask) =
-                (&mut self.guesses[sort as usize], u128::MAX >> (128 - 8 * length));
+        if has_no_spaces && length <= Opening::BYTES && nth < MOST_GUESSES {
+            let guesses = &mut self.guesses[sort as usize];
             guesses.resize(guesses.len().max(nth + 1), NEVER_RIGHT);
-            guesses[nth] = Guess { bytes: u128::from_le_bytes(*start) & mask, mask, length, field };
+            guesses[nth] = Guess { opening: Opening::of(&rest[..length]), length, field };
         }
         field
     }

@@ -1,6 +1,5 @@
 //! The pass itself.
 
-use std::mem;
 use std::ops::Range;
 
 use super::names::Sort;
@@ -17,6 +16,24 @@ struct Scanner<'a> {
     json: Tokens<'a>,
     notes: &'a mut Notes,
     known: &'a mut Known,
+    /// Only if they are wanted.
+    scalars: Option<Vec<Scalar>>,
+}
+
+/// A value that could be any other string, number or word without changing the rest of the notes.
+pub struct Scalar {
+    pub place: Range<usize>,
+    pub item: Item,
+    /// Its place among the members of all rows.
+    pub column: Option<u32>,
+}
+
+fn moves_key(header: &Header) -> bool {
+    matches!(&*header.name, "__debezium.newkey" | "__debezium.oldkey")
+}
+
+pub fn has_meaning(header: &Header) -> bool {
+    moves_key(header) || Field::flattened(header.name.as_bytes()).is_some()
 }
 
 impl Notes {
@@ -26,10 +43,9 @@ impl Notes {
         headers: &[Header],
         known: &mut Known,
     ) -> Result<Message<'a>, Failure> {
-        self.clear();
-        scan(bytes, self, known)?;
+        scan(bytes, self, known, None)?;
         for header in headers {
-            self.moves_key |= matches!(&*header.name, "__debezium.newkey" | "__debezium.oldkey");
+            self.moves_key |= moves_key(header);
             let Some(field) = Field::flattened(header.name.as_bytes()) else { continue };
             let Some(value) = header.value.as_deref().and_then(|v| str::from_utf8(v).ok()) else {
                 continue;
@@ -37,19 +53,28 @@ impl Notes {
             self.flattened = true;
             self.dated_by_header |= matches!(field, Field::SourceMs | Field::SourceUs);
             // A JSON header converter quotes strings, and the default one does not.
-            self.fields[field as usize] = self.keep(bytes, value.trim_matches('"').as_bytes());
+            self.fields[field as usize] = self.keep(value.trim_matches('"').as_bytes());
         }
         Ok(Message { bytes, notes: self })
     }
+
+    /// Reads a record, and returns those in their order.
+    pub(super) fn scalars(&mut self, bytes: &[u8], known: &mut Known) -> Option<Vec<Scalar>> {
+        scan(bytes, self, known, Some(Vec::new())).ok()?
+    }
 }
 
-fn scan(bytes: &[u8], notes: &mut Notes, known: &mut Known) -> Result<(), Failure> {
-    let json = Tokens { bytes, at: 0, tape: mem::take(&mut notes.tape) };
-    let mut scanner = Scanner { json, notes, known };
+fn scan(
+    bytes: &[u8],
+    notes: &mut Notes,
+    known: &mut Known,
+    scalars: Option<Vec<Scalar>>,
+) -> Result<Option<Vec<Scalar>>, Failure> {
+    notes.clear();
+    let mut scanner = Scanner { json: Tokens { bytes, at: 0 }, notes, known, scalars };
     let outcome = scanner.record();
-    scanner.notes.names.end_record();
-    scanner.notes.tape = scanner.json.tape;
-    outcome.map_err(|fault| Failure::Park(fault.0))
+    scanner.notes.edition = scanner.notes.names.end_record();
+    outcome.map(|()| scanner.scalars).map_err(|fault| Failure::Park(fault.0))
 }
 
 #[cold]
@@ -142,7 +167,7 @@ impl Scanner<'_> {
                 .or_else(|| Field::flattened(spelt).inspect(|_| scanner.notes.flattened = true));
             let value = match (field, peek) {
                 (Some(field), b'{' | b'[') => scanner.part(field, peek, depth)?,
-                _ => scanner.value(peek, depth)?,
+                _ => scanner.member(peek, depth, None)?,
             };
             // Inside the payload these two are columns of a flattened row.
             match field {
@@ -190,8 +215,14 @@ impl Scanner<'_> {
     fn metadata(&mut self, depth: usize) -> Scanned<Item> {
         self.object(Sort::Metadata, |scanner, _, field, peek| {
             match field {
-                Some(field) => scanner.notes.fields[field as usize] = scanner.value(peek, depth)?,
-                None => _ = scanner.skip(peek, depth)?,
+                Some(field) => {
+                    scanner.notes.fields[field as usize] = scanner.member(peek, depth, None)?
+                }
+                None => {
+                    let start = scanner.json.at;
+                    let form = scanner.skip(peek, depth)?;
+                    scanner.list(start, scanner.since(start, form), None);
+                }
             }
             Ok(())
         })
@@ -217,7 +248,7 @@ impl Scanner<'_> {
     fn row(&mut self, depth: usize) -> Scanned<Item> {
         let first = self.notes.columns.len() as u32;
         let item = self.object(Sort::Row, |scanner, name, _, peek| {
-            let value = scanner.value(peek, depth)?;
+            let value = scanner.member(peek, depth, Some(scanner.notes.columns.len() as u32))?;
             scanner.notes.columns.push(Member { name, value });
             Ok(())
         })?;
@@ -244,18 +275,27 @@ impl Scanner<'_> {
         Ok((self.since(start, Form::Object), number))
     }
 
+    #[inline(always)]
+    fn member(&mut self, peek: u8, depth: usize, column: Option<u32>) -> Scanned<Item> {
+        let start = self.json.at;
+        self.value(peek, depth).inspect(|&item| self.list(start, item, column))
+    }
+
+    #[inline(always)]
+    fn list(&mut self, start: usize, item: Item, column: Option<u32>) {
+        if let Some(scalars) = &mut self.scalars
+            && !matches!(item.form, Form::Object | Form::Array)
+        {
+            scalars.push(Scalar { place: start..self.json.at, item, column });
+        }
+    }
+
     /// `depth` is that of the object or array that holds the value.
     #[inline(always)]
     fn value(&mut self, peek: u8, depth: usize) -> Scanned<Item> {
         let Tokens { bytes, at: start, .. } = self.json;
         if peek == b'"' {
-            let kept = self.notes.unescaped.len();
-            self.json.string(&mut self.notes.unescaped)?;
-            let (start, end) = match self.notes.unescaped.len() {
-                end if end == kept => (start + 1, self.json.at - 1),
-                end => (bytes.len() + kept, bytes.len() + end),
-            };
-            return Ok(Item { form: Form::Text, start: start as u32, end: end as u32 });
+            return self.json.string(&mut self.notes.kept);
         }
         let form = self.skip(peek, depth)?;
         if matches!(form, Form::Object | Form::Array)
@@ -271,12 +311,8 @@ impl Scanner<'_> {
     fn skip(&mut self, peek: u8, depth: usize) -> Scanned<Form> {
         match peek {
             b'"' => self.json.skip_string().map(|()| Form::Text),
-            b'0'..=b'9' | b'-' => self.json.number().map(|()| Form::Number),
-            b'n' => self.json.word("null").map(|()| Form::Null),
-            b't' => self.json.word("true").map(|()| Form::True),
-            b'f' => self.json.word("false").map(|()| Form::False),
             b'{' | b'[' => self.skip_nested(peek, depth + 1),
-            _ => Err(self.json.expected("a value")),
+            _ => self.json.unquoted(peek),
         }
     }
 
