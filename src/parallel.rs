@@ -1,8 +1,21 @@
 //! Shares numbered tasks out among threads.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
+
+pub fn cores() -> usize {
+    // Each asking reads the control groups' files.
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+/// How many threads a job may use, each of which needs buffers of its own.
+pub fn threads(memory: usize) -> usize {
+    cores().min(memory >> 24).max(1)
+}
 
 /// Does the tasks numbered below `tasks`, each worker taking the next when it is free.
 pub fn in_parallel<W: Send>(
@@ -16,11 +29,12 @@ pub fn in_parallel<W: Send>(
         let done = std::iter::from_fn(take).try_for_each(|task| work(worker, task));
         done.inspect_err(|_| next.store(tasks, Ordering::Relaxed))
     };
+    let Some((own, others)) = workers.split_first_mut() else { return Ok(()) };
     std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            workers.iter_mut().map(|worker| scope.spawn(|| run(worker))).collect();
-        threads.into_iter().try_for_each(|thread| {
-            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        let others = others.iter_mut().take(tasks.saturating_sub(1));
+        let threads = Vec::from_iter(others.map(|worker| scope.spawn(|| run(worker))));
+        threads.into_iter().fold(run(own), |done, thread| {
+            done.and(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })
     })
 }

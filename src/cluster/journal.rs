@@ -14,14 +14,15 @@
 //!   floor is marked before pruning, and a reader looks at it after reading.
 
 use std::fs::File;
-use std::io::{BufWriter, Cursor, Read, Seek, Write};
+use std::io::{self, BufWriter, Cursor, Read, Seek};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::backup::Remote;
-use crate::deltas::{Deposed, Frames, RawFrame, Sealed, Tip};
+use crate::deltas::{Deposed, Frames, RawFrame, Sealed, Tip, Unreadable};
 use crate::disk::{number_of, numbered};
 use crate::failpoint::step;
 use crate::model::time::now;
@@ -34,12 +35,13 @@ const MARKS: &str = "cluster/marks";
 const ELSEWHERE: &[u8] = b"ZPL";
 /// The marks of each kind that are kept. A listing that is not atomic still finds a recent one.
 const MARKS_KEPT: usize = 16;
+pub const LARGEST: u64 = 8 << 20;
 const READ_TOGETHER: usize = 8;
 
 /// What the journal needs of a store.
 pub trait Objects {
-    /// False if there is no such object.
-    fn read(&self, name: &str, out: &mut dyn Write) -> Result<bool>;
+    /// All of an object or a part, if there is one.
+    fn read(&self, name: &str, part: Option<Range<u64>>) -> Result<Option<Vec<u8>>>;
     /// What the object holds, if it was there already.
     fn create(&self, name: &str, bytes: Vec<u8>) -> Result<Option<Vec<u8>>>;
     fn upload(&self, name: &str, file: &Path) -> Result<()>;
@@ -60,6 +62,41 @@ pub trait Replica {
 #[error("it holds another history than the cluster's")]
 pub struct Foreign;
 
+#[derive(Debug, thiserror::Error)]
+#[error("a commit has left the backup's store while it was being read")]
+struct Pruned;
+
+/// What the log has in place of a large commit's frames.
+#[derive(Serialize, Deserialize)]
+struct Large {
+    /// No other commit ever has it, so the object may be read at any time.
+    name: String,
+    size: u64,
+    last: u64,
+}
+
+/// Reads a large commit a piece at a time, so that it needs no room on the disk.
+struct Pieces<'a, S> {
+    journal: &'a Journal<S>,
+    name: String,
+    unread: Range<u64>,
+    piece: Cursor<Vec<u8>>,
+}
+
+impl<S: Objects> Read for Pieces<'_, S> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let (Range { start, end }, Journal { store, largest, .. }) =
+            (self.unread.clone(), self.journal);
+        if self.piece.position() == self.piece.get_ref().len() as u64 && start < end {
+            self.unread.start = end.min(start + largest);
+            let piece = store.read(&self.name, Some(start..self.unread.start));
+            self.piece =
+                Cursor::new(piece.map_err(io::Error::other)?.ok_or(io::ErrorKind::NotFound)?);
+        }
+        self.piece.read(out)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Owner {
     pub cluster: String,
@@ -79,13 +116,15 @@ pub struct Marks {
 pub struct Journal<S = Remote> {
     pub store: S,
     pub tmp: PathBuf,
-    /// The most bytes that are sent in one request.
+    /// The most bytes that are sent or fetched in one request.
     pub largest: u64,
 }
 
 impl Objects for Remote {
-    fn read(&self, name: &str, mut out: &mut dyn Write) -> Result<bool> {
-        Remote::read(self, name, &mut out)
+    fn read(&self, name: &str, part: Option<Range<u64>>) -> Result<Option<Vec<u8>>> {
+        let mut bytes =
+            Vec::with_capacity(part.as_ref().map_or(0, |it| it.end - it.start) as usize);
+        Ok(self.read_part(name, part, &mut bytes)?.then_some(bytes))
     }
 
     fn create(&self, name: &str, bytes: Vec<u8>) -> Result<Option<Vec<u8>>> {
@@ -132,12 +171,8 @@ impl<S: Objects> Journal<S> {
     }
 
     pub fn owner(&self, term: u64) -> Result<Option<Owner>> {
-        Ok(self.get(&name(MARKS, term, "term"))?.and_then(|it| serde_json::from_slice(&it).ok()))
-    }
-
-    fn get(&self, name: &str) -> Result<Option<Vec<u8>>> {
-        let mut bytes = Vec::new();
-        Ok(self.store.read(name, &mut bytes)?.then_some(bytes))
+        let mark = self.store.read(&name(MARKS, term, "term"), None)?;
+        Ok(mark.and_then(|it| serde_json::from_slice(&it).ok()))
     }
 
     /// False if the name is another's. It may be one's own, from a request whose answer was lost.
@@ -161,11 +196,12 @@ impl<S: Objects> Journal<S> {
     }
 
     fn offer(&self, frames: &mut Frames) -> Result<(File, bool)> {
-        let (staged, mut first) = (tempfile::NamedTempFile::new_in(&self.tmp)?, None);
+        let (staged, mut first, mut last) = (tempfile::NamedTempFile::new_in(&self.tmp)?, None, 0);
         let mut out = BufWriter::with_capacity(1 << 16, staged.as_file());
         for frame in frames {
             let frame = frame?;
-            first.get_or_insert(frame.header.sequence);
+            last = frame.header.sequence;
+            first.get_or_insert(last);
             frame.write(&mut out)?;
         }
         let size = out.stream_position()?;
@@ -173,40 +209,36 @@ impl<S: Objects> Journal<S> {
         let bytes = if size <= self.largest {
             std::fs::read(staged.path())?
         } else {
-            let large = numbered(first, &format!("{:016x}", fastrand::u64(..)));
-            self.store.upload(&format!("{LARGE}/{large}"), staged.path())?;
-            [ELSEWHERE, large.as_bytes()].concat()
+            let name = numbered(first, &format!("{:016x}", fastrand::u64(..)));
+            self.store.upload(&format!("{LARGE}/{name}"), staged.path())?;
+            [ELSEWHERE, &serde_json::to_vec(&Large { name, size, last })?].concat()
         };
         Ok((staged.reopen()?, self.create(&name(LOG, first, "log"), bytes)?))
     }
 
-    /// A commit's bytes, and its last frame.
-    fn read(&self, first: u64) -> Result<Option<(Box<dyn Read>, Tip)>> {
+    /// A commit's frames, and the number of its last.
+    fn read(&self, first: u64) -> Result<Option<(Box<Frames<'_>>, u64)>> {
         let place = name(LOG, first, "log");
-        let Some(bytes) = self.get(&place)? else { return Ok(None) };
-        let last = |input: &mut dyn Read| {
-            let last = RawFrame::all(input).try_fold(None, |_, frame| frame.map(Some));
-            let whole = last
-                .ok()
-                .flatten()
-                .filter(|it| !it.header.continued && it.header.sequence >= first);
-            whole
-                .map(|it| Tip::from(&it))
-                .with_context(|| format!("{place} in the backup's store is damaged"))
-        };
+        let Some(bytes) = self.store.read(&place, None)? else { return Ok(None) };
+        let damaged = format!("{place} in the backup's store is damaged");
         let Some(large) = bytes.strip_prefix(ELSEWHERE) else {
-            return last(&mut &bytes[..])
-                .map(|last| Some((Box::new(Cursor::new(bytes)) as _, last)));
+            let frames = RawFrame::all(&bytes[..]).collect::<Result<Vec<_>>>().unwrap_or_default();
+            let last =
+                frames.last().filter(|it| !it.header.continued && it.header.sequence >= first);
+            let last = last.context(damaged)?.header.sequence;
+            return Ok(Some((Box::new(frames.into_iter().map(Ok)), last)));
         };
-        let (large, mut file) = (
-            format!("{LARGE}/{}", String::from_utf8_lossy(large)),
-            crate::disk::temporary(&self.tmp)?,
-        );
-        ensure!(self.store.read(&large, &mut file)?, "{large} has left the backup's store");
-        file.rewind()?;
-        let last = last(&mut file)?;
-        file.rewind()?;
-        Ok(Some((Box::new(file), last)))
+        let large = serde_json::from_slice(large).ok().filter(|it: &Large| it.last >= first);
+        let Large { name, size, last } = large.context(damaged)?;
+        let name = format!("{LARGE}/{name}");
+        let mut pieces = Pieces { journal: self, name, unread: 0..size, piece: Cursor::default() };
+        let frames = (first..=last).map(move |_| match RawFrame::read(&mut pieces) {
+            Ok(Some(frame)) => Ok(frame),
+            Err(Unreadable::Io(error)) if error.kind() == io::ErrorKind::NotFound => bail!(Pruned),
+            Err(Unreadable::Io(error)) => bail!(error),
+            _ => bail!("{} in the backup's store is damaged", pieces.name),
+        });
+        Ok(Some((Box::new(frames), last)))
     }
 
     /// Takes the commits after the replica's tip, which must end one, up to the newest. `None` if the
@@ -216,18 +248,19 @@ impl<S: Objects> Journal<S> {
             let (first, mut commits) = (replica.tip().sequence + 1, Vec::new());
             let mut next = first;
             while commits.len() < READ_TOGETHER
-                && let Some((bytes, last)) = self.read(next)?
+                && let Some((frames, last)) = self.read(next)?
             {
-                commits.push(bytes);
-                next = last.sequence + 1;
+                commits.push(frames);
+                next = last + 1;
             }
             let (marks, is_all) = (self.marks()?, commits.len() < READ_TOGETHER);
             if marks.floor > first {
                 return Ok(None);
             }
-            replica.take(&mut commits.into_iter().flat_map(RawFrame::all))?;
-            if is_all {
-                return Ok(Some(marks));
+            match replica.take(&mut commits.into_iter().flatten()) {
+                Err(error) if error.is::<Pruned>() => return Ok(None),
+                Ok(()) if is_all => return Ok(Some(marks)),
+                taken => taken?,
             }
         }
     }
@@ -243,8 +276,8 @@ impl<S: Objects> Journal<S> {
             if self.marks()?.floor > first.unwrap_or(0) {
                 continue;
             }
-            if let Some((bytes, _)) = commit.filter(|(_, last)| last.sequence >= tip.sequence) {
-                let mut frames = RawFrame::all(bytes).peekable();
+            if let Some((frames, _)) = commit.filter(|&(_, last)| last >= tip.sequence) {
+                let mut frames = frames.peekable();
                 while let Some(known) = frames
                     .next_if(|it| it.as_ref().is_ok_and(|it| it.header.sequence <= tip.sequence))
                 {
@@ -260,7 +293,7 @@ impl<S: Objects> Journal<S> {
             ensure!(copied == (tip.sequence, tip.checksum), Foreign);
             return Ok(());
         }
-        anyhow::bail!("the backup lacks frames that the cluster's journal no longer has")
+        bail!("the backup lacks frames that the cluster's journal no longer has")
     }
 
     /// Returns the term. The replica then has every commit, and the first of a new epoch.

@@ -55,8 +55,10 @@ pub fn run(
     let store = Remote::new(url, &config.backup.options).context("backup.url")?;
     // A mode that cannot be set is reported when the backup is written.
     let _ = store.close_to_others();
-    let (journal, is_stopping) =
-        (Journal { store, tmp: dir.tmp(), largest: 8 << 20 }, Arc::new(AtomicBool::new(false)));
+    let (journal, is_stopping) = (
+        Journal { store, tmp: dir.tmp(), largest: super::journal::LARGEST },
+        Arc::new(AtomicBool::new(false)),
+    );
     let (server, front) = Server::in_cluster(config, cluster, &dir, Arc::clone(&is_stopping))?;
     let me = front.me.clone();
     let member = Member { config, cluster, journal: Arc::new(journal), front, me, is_stopping };

@@ -2,7 +2,7 @@
 //! store is one step, and a seed chooses whose turn it is.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Result, bail, ensure};
@@ -62,8 +62,12 @@ impl Store<'_> {
 }
 
 impl Objects for Store<'_> {
-    fn read(&self, name: &str, out: &mut dyn Write) -> Result<bool> {
-        self.call(|it| it.objects.get(name).map(|bytes| out.write_all(bytes).unwrap()).is_some())
+    fn read(&self, name: &str, part: Option<Range<u64>>) -> Result<Option<Vec<u8>>> {
+        let of = |bytes: &Vec<u8>| match part {
+            Some(Range { start, end }) => bytes[start as usize..end as usize].to_vec(),
+            None => bytes.clone(),
+        };
+        self.call(|it| it.objects.get(name).map(of))
     }
 
     fn create(&self, name: &str, bytes: Vec<u8>) -> Result<Option<Vec<u8>>> {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::journal::{Foreign, Journal, Replica};
+use super::journal::{Foreign, Journal, LARGEST, Replica};
 use crate::backup::{self, Checkpoints, Download, Remote, frames_after, sound_head};
 use crate::config::Config;
 use crate::deltas::{Frames, Log, RawFrame, Tip};
@@ -84,7 +84,7 @@ pub fn fill(dir: DataDir, config: &Arc<Config>, remote: &Remote) -> Result<Node>
 
 /// Gives a restored directory the commits that had reached the journal, and not yet the backup.
 pub fn follow_journal(node: &Node, remote: Remote) -> Result<()> {
-    let journal = Journal { store: remote, tmp: node.dir.tmp(), largest: 0 };
+    let journal = Journal { store: remote, tmp: node.dir.tmp(), largest: LARGEST };
     let mut replica = Standby::new(node, &journal.store);
     while journal.marks()?.term > 0 {
         journal.locate(&mut replica)?;

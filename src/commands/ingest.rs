@@ -11,7 +11,7 @@ use crate::catalog::servers::strangers;
 use crate::catalog::settings::Overrides;
 use crate::catalog::{Catalog, add_counts};
 use crate::error::Parked;
-use crate::ingest::pipeline::{CHANGES, PARKED, Pipeline, Send};
+use crate::ingest::pipeline::{CHANGES, PARKED, Pipeline, Send, Step};
 use crate::ingest::report::{announce_tables, place};
 use crate::progress::{Ticker, counted};
 use crate::proto::{Count, Counters, origin};
@@ -54,11 +54,22 @@ pub fn feed(
     let before = instance.node.catalog();
     let (mut outcomes, mut shown, mut ticker) = (Vec::<Count>::new(), 0, Ticker::default());
     let total = |outcomes: &[Count]| outcomes.iter().map(|outcome| outcome.count).sum::<u64>();
-    let mut may_be_rows = true;
+    let (mut taken, mut may_be_rows) = (0, true);
     let is_stopped = &|| instance.is_ending();
     Pipeline { node: &instance.node, overrides, is_stopped, interrupt: &|| () }.run(
         source,
-        |commit| {
+        |step| {
+            let commit = match step {
+                Step::Committed(commit) => commit,
+                Step::Taken(records) => {
+                    taken += records;
+                    if ticker.is_due() {
+                        let _ =
+                            call.out.note(format!("{name}: {} so far", counted(taken, "record")));
+                    }
+                    return;
+                }
+            };
             add_counts(&mut outcomes, &commit.outcomes);
             for letter in commit.dead_letters.iter().take(PARKED_SHOWN - shown) {
                 let _ = call.out.note(format!("parked {}: {}", place(letter), letter.cause));
@@ -66,11 +77,6 @@ pub fn feed(
                 may_be_rows &= letter.table.is_none()
                     && matches!(letter.origin.kind(), origin::Kind::File | origin::Kind::Dump)
                     && letter.origin.partition < 0;
-            }
-            if ticker.is_due() {
-                let _ = call
-                    .out
-                    .note(format!("{name}: {} so far", counted(total(&outcomes), "record")));
             }
         },
     )?;

@@ -86,7 +86,7 @@ impl Query {
                         reader.version()?.map_or(Ok(()), |(life, row)| print(life, &row))?;
                     }
                 } else {
-                    let mut reader = Reader::starting_at(view, table_view, grain, &prefix);
+                    let mut reader = Reader::skimming(view, table_view, grain, &prefix);
                     while is_wanted(reader.key()?) {
                         reader.versions(&mut print)?;
                     }

@@ -188,14 +188,6 @@ pub struct Logged<'a> {
     pub key: &'a [u8],
     /// For `Change::unpack`.
     pub change: &'a [u8],
-    /// The last two as one slice, for `key_and_change`.
-    pub keyed: &'a [u8],
-}
-
-#[inline]
-pub fn key_and_change(keyed: &[u8]) -> (&[u8], &[u8]) {
-    let mut keyed = Unpacker(keyed);
-    (keyed.bytes().unwrap_or_default(), keyed.bytes().unwrap_or_default())
 }
 
 pub fn logged(frame: &Frame) -> impl Iterator<Item = Result<Logged<'_>, Malformed>> {
@@ -214,9 +206,8 @@ pub fn logged_or_blank(frame: &Frame) -> impl Iterator<Item = Result<Logged<'_>,
     (0..frame.change_count).map(move |nth| {
         let (feed, origin) = (packed.uint()? as usize, packed.uint()? as usize);
         offset = offset.wrapping_add(packed.int()?);
-        let keyed = packed.span(|packed| packed.bytes().and_then(|_| packed.bytes()))?;
-        let (key, change) = key_and_change(keyed);
+        let (key, change) = (packed.bytes()?, packed.bytes()?);
         let known = feed < frame.feeds.len() && origin < frame.origins.len();
-        known.then_some(Logged { nth, feed, origin, offset, key, change, keyed }).ok_or(Malformed)
+        known.then_some(Logged { nth, feed, origin, offset, key, change }).ok_or(Malformed)
     })
 }

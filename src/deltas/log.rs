@@ -8,15 +8,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 
-use super::gate::Gate;
+use super::gate::{Frames, Gate};
 use super::head::{head_bytes, head_path, read_head};
 use super::read::{Segments, Unfinished, segment_path, summarise, summary_path, survey};
-use super::{Packed, RawFrame, Tip};
+use super::{RawFrame, Tip};
 use crate::disk;
 use crate::error::Damaged;
 use crate::failpoint::step;
-use crate::model::time::now;
-use crate::proto::{FrameHeader, SegmentSummary};
+use crate::proto::SegmentSummary;
 
 pub struct Log {
     pub tip: Tip,
@@ -88,33 +87,25 @@ impl Log {
         Ok(log)
     }
 
-    /// Appends frames and fsyncs them. If `together`, a crash keeps all of them or none, and as
-    /// they may be any number, their headers are not returned.
-    pub fn append(
-        &mut self,
-        frames: impl Iterator<Item = Result<Packed>>,
-        together: bool,
-        gate: Option<&dyn Gate>,
-    ) -> Result<Vec<(FrameHeader, Tip)>> {
-        let (mut tip, mut frames, arrived) = (self.tip, frames.peekable(), now());
-        let mut placed = std::iter::from_fn(|| {
-            let frame = frames
-                .next()?
-                .map(|it| tip.followed_by(it, arrived, together && frames.peek().is_some()));
-            Some(frame.inspect(|frame| tip = frame.into()))
-        });
-        match gate {
-            Some(gate) => self.extend(RawFrame::all(gate.pass(&mut placed)?), together),
-            None => self.extend(placed, together),
+    /// Appends frames, which must follow on from the tip, and fsyncs them. A crash or a failure may
+    /// keep some, but none without the one that it is `continued` by.
+    pub fn append(&mut self, frames: &mut Frames, gate: Option<&dyn Gate>) -> Result<()> {
+        let mut passed;
+        let frames: &mut Frames = match gate {
+            Some(gate) => {
+                passed = RawFrame::all(gate.pass(frames)?);
+                &mut passed
+            }
+            None => frames,
+        };
+        let mut frames = frames.peekable();
+        while frames.peek().is_some() {
+            self.fill_segment(&mut frames)?;
         }
+        Ok(())
     }
 
-    /// The same for frames that have their places, which must follow on from the tip.
-    pub fn extend(
-        &mut self,
-        frames: impl Iterator<Item = Result<RawFrame>>,
-        together: bool,
-    ) -> Result<Vec<(FrameHeader, Tip)>> {
+    fn fill_segment(&mut self, frames: impl Iterator<Item = Result<RawFrame>>) -> Result<()> {
         let dir = self.segments.dir.clone();
         let first = self.segments.open.as_ref().map_or(self.tip.sequence + 1, |open| open.first);
         let path = segment_path(&dir, first);
@@ -128,9 +119,9 @@ impl Log {
             }
         };
         let (mut tip, mut summary) = (self.tip, self.segments.open.clone());
-        let (mut written, mut bytes) = (Vec::new(), 0);
+        let mut bytes = 0;
         let write = || -> Result<()> {
-            let mut out = BufWriter::with_capacity(1 << 20, &*file);
+            let mut out = BufWriter::with_capacity(256 << 10, &*file);
             for frame in frames {
                 let frame = frame?;
                 frame.write(&mut out)?;
@@ -141,7 +132,9 @@ impl Log {
                 bytes += frame.size();
                 tip = Tip::from(&frame);
                 summarise(&mut summary, &frame);
-                written.extend((!together).then_some((frame.header, tip)));
+                if *length + bytes >= Self::SEGMENT_BYTES && !frame.header.continued {
+                    break;
+                }
             }
             out.flush()?;
             step("frames written");
@@ -160,7 +153,7 @@ impl Log {
         if full {
             self.finish_segment()?;
         }
-        Ok(written)
+        Ok(())
     }
 
     pub fn finish_segment(&mut self) -> Result<()> {

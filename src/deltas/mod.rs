@@ -12,7 +12,7 @@ mod read;
 mod rewrite;
 mod tip;
 
-pub use builder::{FrameBuilder, Logged, Savepoint, key_and_change, logged, logged_or_blank};
+pub use builder::{FrameBuilder, Logged, Savepoint, logged, logged_or_blank};
 pub use frame::{Packed, RawFrame, Sealed, Unreadable};
 pub use gate::{Deposed, Frames, Gate, Shut};
 pub use log::Log;

@@ -1,7 +1,9 @@
 //! How far a log, a segment or a state has got.
 
+use anyhow::Result;
+
 use super::{Packed, RawFrame};
-use crate::model::time::Micros;
+use crate::model::time::{Micros, now};
 use crate::proto::{FrameHeader, Progress, SegmentSummary};
 
 /// The last frame of a log, or the last that a state holds.
@@ -27,6 +29,19 @@ impl Tip {
             original: None,
         };
         RawFrame::new(header, packed.body)
+    }
+
+    /// Places frames of which a crash is to keep all or none.
+    pub fn followed_together(
+        mut self,
+        frames: impl Iterator<Item = Result<Packed>>,
+    ) -> impl Iterator<Item = Result<RawFrame>> {
+        let (mut frames, arrived) = (frames.peekable(), now());
+        std::iter::from_fn(move || {
+            let (packed, is_continued) = (frames.next()?, frames.peek().is_some());
+            let frame = packed.map(|it| self.followed_by(it, arrived, is_continued));
+            Some(frame.inspect(|frame| self = frame.into()))
+        })
     }
 
     pub fn precedes(self, frame: &RawFrame) -> bool {

@@ -1,18 +1,19 @@
 //! Applies frames to the state. Commits, restarts, replays and restores all come through here.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use anyhow::Result;
+use foldhash::HashMap;
 use prost::Message;
 
 use super::late_reverts::LateReverts;
-use super::timelines::{self, Arrival, Route};
+use super::timelines::{Arrivals, Route};
 use super::trimming::Trimmer;
 use crate::catalog::tables::Tables;
 use crate::catalog::{Catalog, add_counts, find};
-use crate::deltas::{Segments, Tip, logged_or_blank};
+use crate::deltas::{RawFrame, Segments, Tip, logged_or_blank};
 use crate::failpoint::step;
 use crate::model::change::{Change, Op};
 use crate::model::packed::Malformed;
@@ -21,8 +22,8 @@ use crate::model::time::Micros;
 use crate::model::transaction::{Marks, text_hash};
 use crate::proto::FORMAT;
 use crate::proto::{
-    Counters, Cursor, DeadLetter, Feed, Frame, FrameHeader, Origin, Progress, Sign, Text, action,
-    origin, sign,
+    Counters, Cursor, DeadLetter, Feed, Frame, FrameHeader, Operation, Origin, Progress, Sign,
+    Text, action, origin, sign,
 };
 use crate::store::{Records, Store, keys};
 use crate::zip::entry::{self, FILES, FIRST_DUMP, FIRST_PARTITION, NO_STREAM, Stream};
@@ -30,48 +31,22 @@ use crate::zip::entry::{self, FILES, FIRST_DUMP, FIRST_PARTITION, NO_STREAM, Str
 /// From this many changes or bytes on, a commit is written as table files.
 const LARGE: usize = 20_000;
 const LARGE_BYTES: usize = 8 << 20;
+/// How many times `memory` a run's changes may take on disk while they are sorted.
+const SPILLED: usize = 8;
 
-/// A frame with its place in the log.
-pub struct Committed {
-    pub header: FrameHeader,
-    pub tip: Tip,
-    pub frame: Frame,
-}
-
-/// The weight of the frames that may be in memory at once.
-pub fn frame_budget(memory: usize) -> usize {
-    memory / 16 * 13
-}
-
-/// What a frame takes in memory while it is applied.
-pub fn weight(frame: &Frame) -> usize {
-    /// About what a deletion takes among a run's `records` and in RocksDB.
-    const DELETION: usize = 256;
+/// What a frame's dead letters, notices and texts take in memory until they are written.
+pub fn weight_beside_changes(frame: &Frame) -> usize {
+    /// About what a record takes among a run's and in RocksDB, besides its bytes.
+    const RECORD: usize = 256;
     /// Far more than it takes. A commit gains nothing from holding many, and the allocator is slow
     /// to give back what they were scattered over.
     const DEAD_LETTER: usize = 16 << 10;
-    /// A dead letter is copied whole on its way to RocksDB, and so is a change while it is placed.
-    const COPIES: usize = 4;
-    let changes = frame.change_count as usize;
+    /// Each is copied whole on its way to RocksDB.
+    const COPIES: usize = 5;
     let letters = frame.dead_letters.iter().map(|it| DEAD_LETTER + COPIES * it.encoded_len());
-    let columns: usize = frame.feeds.iter().map(|feed| feed.layout.columns.len()).sum();
-    frame.encoded_len()
-        + changes * size_of::<Arrival>()
-        + COPIES * frame.changes.len() / changes.max(1)
-        + letters.sum::<usize>()
-        + frame.retried.len() * DELETION
-        + columns * size_of::<crate::proto::Column>()
-        + size_of_val(&frame.notices[..])
-        + 1024
-}
-
-/// Whether to write table files, which takes less time and memory than a large batch does.
-fn is_large(frames: &[Committed]) -> bool {
-    let bytes = |frame: &Frame| {
-        frame.changes.len() + frame.dead_letters.iter().map(Message::encoded_len).sum::<usize>()
-    };
-    frames.iter().map(|it| it.frame.change_count as usize).sum::<usize>() >= LARGE
-        || frames.iter().map(|it| bytes(&it.frame)).sum::<usize>() >= LARGE_BYTES
+    let texts = frame.texts.iter().map(|it| RECORD + COPIES * it.text.len());
+    let notices = frame.notices.iter().map(|it| size_of_val(it) + it.encoded_len());
+    letters.chain(texts).chain(notices).sum::<usize>() + frame.retried.len() * RECORD
 }
 
 /// Brings the state up to frame `last`.
@@ -82,112 +57,19 @@ pub fn catch_up(
     last: u64,
     memory: usize,
 ) -> Result<()> {
-    let (mut batch, mut bytes) = (Vec::new(), 0);
-    let mut progress = crate::progress::Ticker::default();
+    let (mut run, mut progress) = (None::<Run>, crate::progress::Ticker::default());
     segments.after(Tip::from(&catalog.progress), last, |raw| {
         let frame = raw.frame()?;
-        bytes += weight(&frame);
-        batch.push(Committed { tip: Tip::from(&raw), header: raw.header, frame });
+        if let Some(run) = run.take_if(|it| !it.has_room() || frame.operation.is_some()) {
+            run.finish(catalog)?;
+        }
+        if progress.is_due() {
+            tracing::info!("applying frame {} of {last}", raw.header.sequence);
+        }
         // Half, as a replay may run beside the pipeline.
-        if bytes >= frame_budget(memory) / 2 {
-            apply(store, catalog, &std::mem::take(&mut batch))?;
-            bytes = 0;
-            if progress.is_due() {
-                tracing::info!("applied frame {} of {last}", catalog.progress.sequence);
-            }
-        }
-        Ok(())
+        run.get_or_insert_with(|| Run::new(store, catalog, memory / 2)).take(catalog, &raw, frame)
     })?;
-    apply(store, catalog, &batch)
-}
-
-pub fn apply(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Result<()> {
-    let only_changes = |committed: &Committed| committed.frame.operation.is_none();
-    for run in frames.chunk_by(|a, b| only_changes(a) && only_changes(b)) {
-        apply_run(store, catalog, run)?;
-        step("frames applied");
-    }
-    Ok(())
-}
-
-fn apply_run(store: &Store, catalog: &mut Catalog, frames: &[Committed]) -> Result<()> {
-    let mut run = Run {
-        tables: Tables::new(catalog),
-        progress: catalog.progress.clone(),
-        streams: HashMap::new(),
-        records: BTreeMap::new(),
-        routes: Vec::new(),
-        filter: catalog.progress.filter(),
-        received: Vec::new(),
-        arrivals: Vec::with_capacity(frames.iter().map(|f| f.frame.change_count as usize).sum()),
-    };
-    for (index, Cursor { topic, partition, .. }) in catalog.progress.cursors.iter().enumerate() {
-        run.streams.insert((topic, *partition), index);
-    }
-    let late_reverts = LateReverts::of(catalog);
-    for committed in frames {
-        run.take(store, committed)?;
-        late_reverts.extend(&mut run.tables, &committed.header, &committed.frame);
-    }
-    let Run { tables, mut progress, mut records, routes, mut arrivals, received, .. } = run;
-    let (tables, givers, shelf) = tables.finish(catalog, &mut records);
-
-    let large = is_large(frames) || store.always_writes_files.load(Ordering::Relaxed);
-    let count = catalog.progress.shard_count();
-    let (mut edits, placed) =
-        timelines::write(store, &tables, &routes, &mut arrivals, (large, count))?;
-    // Files of their own would pile up, and count towards a compaction of everything else.
-    let last = edits.last_mut().ok_or(Malformed)?;
-    let mut erased_hints = Arc::clone(&catalog.erased_hints);
-    for action in frames.iter().flat_map(|f| &f.frame.operation).flat_map(|op| &op.actions) {
-        match (&action.kind, tables.get(&action.table)) {
-            (Some(action::Kind::Thin(thin)), Some(state)) => {
-                super::compaction::thin_keys(store, state, thin, last)?
-            }
-            (Some(action::Kind::Trim(trim)), Some(state)) => {
-                Trimmer::new(catalog, state).write(&store.snapshot(), trim, &mut records)?
-            }
-            (Some(action::Kind::Erase(erase)), _) => {
-                super::erasing::erase(store, catalog, erase, progress.sequence, &mut records)?;
-                erased_hints = Arc::default();
-            }
-            (Some(action::Kind::Split(count)), _) => progress.split(*count)?,
-            _ => {}
-        }
-    }
-    let mut ids: Vec<u32> = tables.values().map(|state| state.table.id).collect();
-    ids.sort_unstable();
-    progress.table_counters =
-        ids.iter().map(|&table| find(&progress.table_counters, table)).collect();
-    for shard in &mut progress.shards {
-        shard
-            .table_counters
-            .retain(|it| ids.binary_search(&it.table).is_ok() || shelf.contains_key(&it.table));
-    }
-    for (route, added) in routes.iter().zip(received).filter(|(_, it)| *it != Counters::default()) {
-        progress.table_counters[ids.binary_search(&route.table).map_err(|_| Malformed)?]
-            .add(&added);
-    }
-    placed.iter().for_each(|(shard, added)| progress.counters_in(*shard, added.table).add(added));
-    super::alarms::withdraw(store, catalog, &tables, &mut progress)?;
-    records.insert(keys::PROGRESS.to_vec(), Some(progress.encode_to_vec()));
-    for (key, value) in &records {
-        last.set(key, value.as_deref())?;
-    }
-    store.commit(edits)?;
-    let is_routine =
-        catalog.progress.is_split() && frames.iter().all(|it| catalog.is_routine(&it.frame));
-    let settled_at = if is_routine { catalog.settled_at } else { progress.sequence };
-    *catalog = Catalog {
-        progress,
-        tables,
-        givers,
-        shelf,
-        erased_hints,
-        settled_at,
-        ..std::mem::take(catalog)
-    };
-    Ok(())
+    run.map_or(Ok(()), |run| run.finish(catalog))
 }
 
 /// One route's changes in a frame.
@@ -198,27 +80,140 @@ struct Span {
     oldest: Micros,
     /// A snapshot's time is not the log's, so its rows are left out.
     newest: Option<Micros>,
+    received: Counters,
 }
 
-/// Frames that are applied in one write.
-struct Run<'a, 'c> {
+/// Frames that are applied in one write. Nothing is written until `finish`, so they need not be in
+/// the log before that. A frame with an operation must have a run to itself.
+pub struct Run<'s> {
+    store: &'s Store,
+    memory: usize,
     tables: Tables,
     progress: Progress,
+    late_reverts: LateReverts,
     /// Each partition's place in `progress.cursors`.
-    streams: HashMap<(&'c str, i32), usize>,
+    streams: HashMap<String, HashMap<i32, usize>>,
     /// The writes other than to timelines.
     records: Records,
-    routes: Vec<Route>,
-    /// What has come by each route, for any shard.
-    received: Vec<Counters>,
+    /// By table, what has come for any shard.
+    received: BTreeMap<u32, Counters>,
     filter: Option<Filter>,
-    arrivals: Vec<Arrival<'a>>,
+    arrivals: Arrivals,
+    operation: Option<Operation>,
+    is_routine: bool,
+    /// Those of the changes and the dead letters.
+    bytes: usize,
+    weight: usize,
 }
 
-impl<'a: 'c, 'c> Run<'a, 'c> {
-    fn take(&mut self, store: &Store, committed: &'a Committed) -> Result<()> {
-        let Committed { header, tip, frame } = committed;
-        let Tip { epoch, sequence, checksum, next_serial } = *tip;
+impl<'s> Run<'s> {
+    pub fn new(store: &'s Store, catalog: &Catalog, memory: usize) -> Self {
+        let mut streams: HashMap<String, HashMap<i32, usize>> = HashMap::default();
+        for (index, Cursor { topic, partition, .. }) in catalog.progress.cursors.iter().enumerate()
+        {
+            streams.entry(topic.clone()).or_default().insert(*partition, index);
+        }
+        Run {
+            store,
+            memory,
+            tables: Tables::new(catalog),
+            progress: catalog.progress.clone(),
+            late_reverts: LateReverts::of(catalog),
+            streams,
+            records: BTreeMap::new(),
+            received: BTreeMap::new(),
+            filter: catalog.progress.filter(),
+            arrivals: Arrivals::new(&store.tmp(), memory),
+            operation: None,
+            is_routine: catalog.progress.is_split(),
+            bytes: 0,
+            weight: 0,
+        }
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.operation.is_none()
+            && self.weight + self.arrivals.heaviest_key() < self.memory / 4
+            && self.bytes / SPILLED < self.memory
+    }
+
+    /// `catalog` is still the one that it began with.
+    pub fn finish(self, catalog: &mut Catalog) -> Result<()> {
+        let Run { store, tables, mut progress, mut records, arrivals, received, .. } = self;
+        let (tables, givers, shelf) = tables.finish(catalog, &mut records);
+
+        let large = arrivals.count >= LARGE
+            || self.bytes >= LARGE_BYTES
+            || store.always_writes_files.load(Ordering::Relaxed);
+        let (mut edits, placed) =
+            arrivals.write(store, &tables, (large, catalog.progress.shard_count()))?;
+        // Files of their own would pile up, and count towards a compaction of everything else.
+        let last = edits.last_mut().ok_or(Malformed)?;
+        let mut erased_hints = Arc::clone(&catalog.erased_hints);
+        for action in self.operation.iter().flat_map(|it| &it.actions) {
+            match (&action.kind, tables.get(&action.table)) {
+                (Some(action::Kind::Thin(thin)), Some(state)) => {
+                    super::compaction::thin_keys(store, state, thin, last)?
+                }
+                (Some(action::Kind::Trim(trim)), Some(state)) => {
+                    Trimmer::new(catalog, state).write(&store.snapshot(), trim, &mut records)?
+                }
+                (Some(action::Kind::Erase(erase)), _) => {
+                    super::erasing::erase(store, catalog, erase, progress.sequence, &mut records)?;
+                    erased_hints = Arc::default();
+                }
+                (Some(action::Kind::Split(count)), _) => progress.split(*count)?,
+                _ => {}
+            }
+        }
+        let mut ids: Vec<u32> = tables.values().map(|state| state.table.id).collect();
+        ids.sort_unstable();
+        progress.table_counters =
+            ids.iter().map(|&table| find(&progress.table_counters, table)).collect();
+        for shard in &mut progress.shards {
+            shard
+                .table_counters
+                .retain(|it| ids.binary_search(&it.table).is_ok() || shelf.contains_key(&it.table));
+        }
+        for (table, added) in received {
+            progress.table_counters[ids.binary_search(&table).map_err(|_| Malformed)?].add(&added);
+        }
+        for (shard, added) in placed.iter().flatten() {
+            progress.counters_in(*shard, added.table).add(added);
+        }
+        super::alarms::withdraw(store, catalog, &tables, &mut progress)?;
+        records.insert(keys::PROGRESS.to_vec(), Some(progress.encode_to_vec()));
+        for (key, value) in &records {
+            last.set(key, value.as_deref())?;
+        }
+        store.commit(edits)?;
+        let settled_at = if self.is_routine { catalog.settled_at } else { progress.sequence };
+        *catalog = Catalog {
+            progress,
+            tables,
+            givers,
+            shelf,
+            erased_hints,
+            settled_at,
+            ..std::mem::take(catalog)
+        };
+        step("frames applied");
+        Ok(())
+    }
+
+    pub fn take(&mut self, catalog: &Catalog, raw: &RawFrame, mut frame: Frame) -> Result<()> {
+        self.is_routine = self.is_routine && catalog.is_routine(&frame);
+        self.bytes += frame.changes.len()
+            + frame.dead_letters.iter().map(Message::encoded_len).sum::<usize>();
+        self.weight += weight_beside_changes(&frame);
+        self.take_parts(raw, &frame)?;
+        self.late_reverts.extend(&mut self.tables, &raw.header, &frame);
+        self.operation = frame.operation.take();
+        Ok(())
+    }
+
+    fn take_parts(&mut self, raw: &RawFrame, frame: &Frame) -> Result<()> {
+        let (header, Tip { epoch, sequence, checksum, next_serial }) = (&raw.header, raw.into());
         let progress = std::mem::take(&mut self.progress);
         self.progress =
             Progress { format: FORMAT, epoch, sequence, checksum, next_serial, ..progress };
@@ -232,9 +227,6 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
             self.tables.settle(settings, header, &mut self.progress.next_table);
         }
         let streams: Vec<Stream> = frame.origins.iter().map(|origin| self.stream(origin)).collect();
-        let name = |table: u32| {
-            frame.tables.get(table as usize).map(|t| t.spec.name.as_str()).ok_or(Malformed)
-        };
         for notice in &frame.notices {
             let stream = *streams.get(notice.origin as usize).ok_or(Malformed)?;
             let serial = header.first_serial + notice.after;
@@ -249,56 +241,9 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
             );
         }
 
-        // A route is made for each feed, origin and server as they are first met together.
-        let mut routes: foldhash::HashMap<(usize, usize, u64), u32> = foldhash::HashMap::default();
-        let (first_route, mut last) = (self.routes.len(), None);
-        let mut spans: Vec<Span> = Vec::new();
-        let first_serial = header.first_serial;
-        for (nth, change) in (0..).zip(logged_or_blank(frame)) {
-            let change = change?;
-            let unpacked @ Change { op, time, position, .. } = Change::unpack(change.change)?;
-            let way = (change.feed, change.origin, position.map_or(0, |position| position.server));
-            let route = match last {
-                Some((known, route)) if known == way => route,
-                _ => *routes.entry(way).or_insert_with(|| {
-                    let (stream, serial) = (streams[change.origin], first_serial + u64::from(nth));
-                    self.routes.push(Route { table: 0, layout: 0, stream, first_serial });
-                    self.received.push(Counters::default());
-                    spans.push(Span { way, serial, oldest: time, newest: None });
-                    self.routes.len() as u32 - 1
-                }),
-            };
-            last = Some((way, route));
-            let span = &mut spans[route as usize - first_route];
-            span.oldest = span.oldest.min(time);
-            span.newest = span.newest.max((op != Op::Snapshot).then_some(time));
-            if !change.is_blank() {
-                count(&unpacked, &mut self.received[route as usize]);
-                let is_held = self.filter.as_ref().is_none_or(|it| it.shard(change.key).is_some());
-                self.arrivals.extend(is_held.then(|| Arrival::new(&change, route, nth)));
-            }
-        }
-        for (route, span) in self.routes[first_route..].iter_mut().zip(spans) {
-            let Span { way: (feed, origin, server), serial, oldest, newest } = span;
-            let Feed { table, layout } = &frame.feeds[feed];
-            let (span_newest, newest) = (newest, newest.map(|time| time.min(header.arrived)));
-            let producer = entry::partition(route.stream).map(|partition| {
-                self.progress.clock_in(partition as usize, newest, header.arrived);
-                let topic = &frame.origins[origin].topic;
-                let place = self.progress.producer(layout.connector.as_deref(), topic, server);
-                self.progress.producers[place].sent(partition, oldest, newest);
-                place as u32
-            });
-            (route.table, route.layout) = self.tables.see(
-                name(*table)?,
-                layout,
-                (route.stream, producer),
-                serial,
-                (server, oldest, span_newest),
-            )?;
-        }
+        self.take_changes(header, frame, &streams)?;
         for Text { table, text } in &frame.texts {
-            let key = keys::text(self.tables.id(name(*table)?)?, text_hash(text));
+            let key = keys::text(self.tables.id(name(frame, *table)?)?, text_hash(text));
             self.records.entry(key).or_insert_with(|| Some(text.encode_to_vec()));
         }
         for sign @ Sign { origin, connector, server, time, .. } in &frame.signs {
@@ -316,7 +261,7 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
             );
         }
 
-        self.park(store, committed)?;
+        self.park(header, frame)?;
         if let Some(operation) = &frame.operation {
             for action in &operation.actions {
                 self.tables.act(action, header, &mut self.progress);
@@ -329,13 +274,79 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
         Ok(())
     }
 
+    fn take_changes(
+        &mut self,
+        header: &FrameHeader,
+        frame: &Frame,
+        streams: &[Stream],
+    ) -> Result<()> {
+        // A span is made for each feed, origin and server as they are first met together.
+        let (mut places, mut last) = (HashMap::default(), None);
+        let (mut spans, mut held) = (Vec::new(), Vec::new());
+        for change in logged_or_blank(frame) {
+            let change = change?;
+            let unpacked @ Change { op, time, position, .. } = Change::unpack(change.change)?;
+            let way = (change.feed, change.origin, position.map_or(0, |position| position.server));
+            let place = match last {
+                Some((known, place)) if known == way => place,
+                _ => *places.entry(way).or_insert_with(|| {
+                    let (serial, received) =
+                        (header.first_serial + change.nth, Counters::default());
+                    spans.push(Span { way, serial, oldest: time, newest: None, received });
+                    spans.len() - 1
+                }),
+            };
+            last = Some((way, place));
+            let span = &mut spans[place];
+            span.oldest = span.oldest.min(time);
+            span.newest = span.newest.max((op != Op::Snapshot).then_some(time));
+            if !change.is_blank() {
+                count(&unpacked, &mut span.received);
+                if self.filter.as_ref().is_none_or(|it| it.shard(change.key).is_some()) {
+                    held.push((place, change));
+                }
+            }
+        }
+        let routes = spans.iter().map(|span| self.route(header, frame, streams, span));
+        let routes = routes.collect::<Result<Vec<_>>>()?;
+        held.iter().try_for_each(|(place, change)| {
+            self.arrivals.push(routes[*place], header.first_serial + change.nth, change)
+        })
+    }
+
+    fn route(
+        &mut self,
+        header: &FrameHeader,
+        frame: &Frame,
+        streams: &[Stream],
+        span: &Span,
+    ) -> Result<Route> {
+        let Span { way: (feed, origin, server), serial, oldest, newest, ref received } = *span;
+        let (Feed { table, layout }, stream) = (&frame.feeds[feed], streams[origin]);
+        let producer = entry::partition(stream).map(|partition| {
+            let newest = newest.map(|time| time.min(header.arrived));
+            self.progress.clock_in(partition as usize, newest, header.arrived);
+            let topic = &frame.origins[origin].topic;
+            let place = self.progress.producer(layout.connector.as_deref(), topic, server);
+            self.progress.producers[place].sent(partition, oldest, newest);
+            place as u32
+        });
+        let name = name(frame, *table)?;
+        let (table, layout) =
+            self.tables.see(name, layout, (stream, producer), serial, (server, oldest, newest))?;
+        if *received != Counters::default() {
+            self.received.entry(table).or_default().add(received);
+        }
+        Ok(Route { table, layout, stream })
+    }
+
     /// Keeps the frame's dead letters, and forgets those that it retried.
-    fn park(&mut self, store: &Store, Committed { header, frame, .. }: &Committed) -> Result<()> {
+    fn park(&mut self, header: &FrameHeader, frame: &Frame) -> Result<()> {
         for &number in &frame.retried {
             let key = keys::numbered(keys::DEAD_LETTER, number);
             let exists = match self.records.get(&key) {
                 Some(pending) => pending.is_some(),
-                None => store.snapshot().get::<DeadLetter>(&key)?.is_some(),
+                None => self.store.snapshot().get::<DeadLetter>(&key)?.is_some(),
             };
             self.progress.dead_letters -= u64::from(exists);
             self.records.insert(key, None);
@@ -350,20 +361,23 @@ impl<'a: 'c, 'c> Run<'a, 'c> {
         Ok(())
     }
 
-    fn partition(&mut self, topic: &'a str, partition: i32) -> usize {
-        *self.streams.entry((topic, partition)).or_insert_with(|| {
-            self.progress.cursors.push(Cursor {
-                topic: topic.into(),
-                partition,
-                ..Cursor::default()
-            });
-            self.progress.cursors.len() - 1
-        })
+    fn partition(&mut self, topic: &str, partition: i32) -> usize {
+        if let Some(&index) = self.streams.get(topic).and_then(|it| it.get(&partition)) {
+            return index;
+        }
+        let index = self.progress.cursors.len();
+        self.progress.cursors.push(Cursor { topic: topic.into(), partition, ..Cursor::default() });
+        self.streams.entry(topic.into()).or_default().insert(partition, index);
+        index
     }
 
-    fn stream(&mut self, origin: &'a Origin) -> Stream {
+    fn stream(&mut self, origin: &Origin) -> Stream {
         stream(origin, || self.partition(&origin.topic, origin.partition))
     }
+}
+
+fn name(frame: &Frame, table: u32) -> Result<&str, Malformed> {
+    frame.tables.get(table as usize).map(|it| it.spec.name.as_str()).ok_or(Malformed)
 }
 
 #[inline]

@@ -9,18 +9,18 @@ use crate::model::change::Change;
 use crate::proto::{Frame, FrameHeader, Reverted, TableSpan};
 
 /// The reverts that are meant for every table.
-pub struct LateReverts<'c>(Vec<&'c Reverted>);
+pub struct LateReverts(Vec<Reverted>);
 
-impl<'c> LateReverts<'c> {
-    pub fn of(catalog: &'c Catalog) -> Self {
+impl LateReverts {
+    pub fn of(catalog: &Catalog) -> Self {
         let all = catalog.tables.values().flat_map(|state| &state.table.reverts);
         let all = all.filter(|it| !it.revert.given_to.is_empty()).map(|it| (it.stamp, it));
-        LateReverts(BTreeMap::from_iter(all).into_values().collect())
+        LateReverts(BTreeMap::from_iter(all).into_values().cloned().collect())
     }
 
     /// Gives each to the tables that the frame shows to need it.
     pub fn extend(&self, tables: &mut Tables, header: &FrameHeader, frame: &Frame) {
-        for reverted @ Reverted { revert, .. } in self.0.iter().copied() {
+        for reverted @ Reverted { revert, .. } in &self.0 {
             let may_need = |span: &&TableSpan| {
                 revert.transactions.iter().any(|it| span.may_have(it.id))
                     && !revert.given_to.contains(&span.table)

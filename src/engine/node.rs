@@ -20,6 +20,8 @@ pub struct Node {
     pub config: Arc<Config>,
     pub(super) live: RwLock<Live>,
     pub(super) log: Option<Mutex<Tail>>,
+    /// How many threads are waiting for `log`.
+    pub(super) awaiting_writer: AtomicU64,
     /// Held for reading while deltas or checkpoints are read, and for writing while they are pruned.
     pub files: RwLock<()>,
     /// Held while a checkpoint is made or old ones are pruned.

@@ -140,6 +140,7 @@ impl Node {
             files: RwLock::new(()),
             upkeep: Mutex::new(()),
             implying: Mutex::new(()),
+            awaiting_writer: AtomicU64::new(0),
             redefinitions: AtomicU64::new(0),
             dir,
         }

@@ -2,199 +2,152 @@
 //! write each tail once.
 
 use std::cell::OnceCell;
-use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
+use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use crate::catalog::TableState;
-use crate::deltas::{Logged, key_and_change};
-use crate::model::packed::Malformed;
+use crate::deltas::Logged;
+use crate::model::packed::{Malformed, Unpacker, put_uint};
 use crate::model::shard::shard_of;
+use crate::parallel::{self, in_parallel};
 use crate::proto::Counters;
+use crate::sorter::{Pair, Sorter};
 use crate::store::{Edits, Store, Tail, decode_page};
 use crate::zip::entry::{Entry, Stream, entries};
 use crate::zip::order::timeline::{Lookback, Timeline};
 use crate::zip::table_view::TableView;
 
 /// A thread is worth starting for this many changes, or for the larger number if it adds a file.
-const SHARE: usize = 256;
+const SHARE: usize = 1024;
 const FILE_SHARE: usize = 40_000;
-const CACHED_AT_ONCE: usize = 64;
+const RUN_BYTES: usize = 16 << 20;
+/// Of sorted changes, which then stay in a core's cache until they are placed.
+const BATCH_BYTES: usize = 512 << 10;
 
 /// What a frame's changes of one feed and origin have in common.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Route {
     pub table: u32,
     pub layout: u32,
     pub stream: Stream,
-    /// That of the frame's first change.
-    pub first_serial: u64,
 }
 
-/// A batch has millions of these, so the less one holds, the larger a batch can be.
-pub struct Arrival<'a> {
-    /// The table's id, the key's first bytes, and its length or else `LONG`. They settle most
-    /// comparisons without a pointer.
-    order: [u64; 2],
-    keyed: &'a [u8],
-    route: u32,
-    /// Its place in its frame.
-    nth: u32,
+/// The changes of one write, which may be more than fit in memory.
+pub struct Arrivals {
+    /// Under the table's id and the key: the layout, the stream, the serial and the change.
+    sorter: Sorter,
+    pub count: usize,
+    threads: usize,
+    front: Vec<u8>,
 }
 
-const LONG: usize = 12;
+/// What some changes have done, each time to one table in one shard.
+type Placed = Vec<(u32, Counters)>;
 
-impl<'a> Arrival<'a> {
-    pub fn new(&Logged { key, keyed, .. }: &Logged<'a>, route: u32, nth: u32) -> Self {
-        let (mut order, kept) = ([0; 16], key.len().min(LONG - 1));
-        order[4..4 + kept].copy_from_slice(&key[..kept]);
-        order[15] = key.len().min(LONG) as u8;
-        let order = u128::from_be_bytes(order);
-        Arrival { order: [(order >> 64) as u64, order as u64], keyed, route, nth }
-    }
-
-    fn table(&self) -> u32 {
-        (self.order[0] >> 32) as u32
-    }
-
-    fn key(&self) -> &'a [u8] {
-        key_and_change(self.keyed).0
-    }
-
-    fn serial(&self, routes: &[Route]) -> u64 {
-        routes[self.route as usize].first_serial + u64::from(self.nth)
+impl Arrivals {
+    pub fn new(tmp: &Path, memory: usize) -> Self {
+        let sorter = Sorter::in_runs(tmp, RUN_BYTES.min(memory / 16), memory / 8 * 3);
+        Arrivals { sorter, count: 0, threads: parallel::threads(memory), front: Vec::new() }
     }
 
     #[inline]
-    fn compare_keys(&self, other: &Self) -> Ordering {
-        self.order.cmp(&other.order).then_with(|| match usize::from(self.order[1] as u8) {
-            LONG => self.key().cmp(other.key()),
-            _ => Ordering::Equal,
-        })
-    }
-}
-
-/// What some changes have done to one table in one shard.
-type Placed = (u32, Counters);
-
-/// The edits, in order of key, and what they add to the counters. `shards` is 0 unless the history is split.
-pub fn write<'s>(
-    store: &'s Store,
-    tables: &BTreeMap<String, Arc<TableState>>,
-    routes: &[Route],
-    arrivals: &mut [Arrival],
-    (large, shards): (bool, u32),
-) -> Result<(Vec<Edits<'s>>, Vec<Placed>)> {
-    for arrival in arrivals.iter_mut() {
-        arrival.order[0] |= u64::from(routes[arrival.route as usize].table) << 32;
-    }
-    let tables: BTreeMap<u32, &TableState> = tables.values().map(|t| (t.table.id, &**t)).collect();
-    let write_share = |share: &mut [Arrival]| {
-        share.sort_unstable_by(|a, b| {
-            a.compare_keys(b).then_with(|| a.serial(routes).cmp(&b.serial(routes)))
-        });
-        let edits = if large { Edits::large(store)? } else { Edits::small(store) };
-        let mut writer = Writer { store, routes, shards, edits, buffer: Vec::new() };
-        let mut table_counters = Vec::new();
-        for of_table in share.chunk_by(|a, b| a.table() == b.table()) {
-            let state = tables.get(&of_table[0].table()).ok_or(Malformed)?;
-            table_counters.extend(writer.table(state, of_table)?);
+    pub fn push(&mut self, route: Route, serial: u64, logged: &Logged) -> Result<()> {
+        self.count += 1;
+        self.front.clear();
+        for number in [route.layout.into(), route.stream.into(), serial] {
+            put_uint(&mut self.front, number);
         }
-        anyhow::Ok((writer.edits, table_counters))
-    };
-
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let threads = (arrivals.len() / if large { FILE_SHARE } else { SHARE }).clamp(1, cores.min(8));
-    let (edits, table_counters): (_, Vec<_>) =
-        in_shares(arrivals, threads, &write_share)?.into_iter().unzip();
-    Ok((edits, table_counters.concat()))
-}
-
-/// Gives each of `threads` a range of the keys to `write`. The results are in order of key.
-fn in_shares<T: Send>(
-    arrivals: &mut [Arrival],
-    threads: usize,
-    write: &(impl Fn(&mut [Arrival]) -> Result<T> + Sync),
-) -> Result<Vec<T>> {
-    if threads == 1 || arrivals.is_empty() {
-        return Ok(vec![write(arrivals)?]);
+        let key = [&route.table.to_be_bytes(), logged.key];
+        self.sorter.push_joined(key, [&self.front, logged.change])
     }
-    let mut middle = arrivals.len() / threads * (threads / 2);
-    let (_, pivot, above) = arrivals.select_nth_unstable_by(middle, Arrival::compare_keys);
-    // A key's changes stay together.
-    let mut equal = 0;
-    for index in 0..above.len() {
-        if above[index].compare_keys(pivot).is_eq() {
-            above.swap(equal, index);
-            equal += 1;
-        }
+
+    /// The most memory that placing one key's changes may take.
+    pub fn heaviest_key(&self) -> usize {
+        let (changes, bytes) = self.sorter.most_of_a_key;
+        changes * (size_of::<Entry>() + size_of::<Pair>()) + 3 * bytes
     }
-    middle += 1 + equal;
-    let (lower, upper) = arrivals.split_at_mut(middle);
-    std::thread::scope(|scope| {
-        let upper = scope.spawn(|| in_shares(upper, threads.div_ceil(2), write));
-        let mut all = in_shares(lower, threads / 2, write)?;
-        all.extend(upper.join().map_err(|_| anyhow!("a writer thread panicked"))??);
-        Ok(all)
-    })
+
+    /// The edits, in order of key, and what they add to the counters. `shards` is 0 unless the history is split.
+    pub fn write<'s>(
+        self,
+        store: &'s Store,
+        tables: &BTreeMap<String, Arc<TableState>>,
+        (large, shards): (bool, u32),
+    ) -> Result<(Vec<Edits<'s>>, Vec<Placed>)> {
+        let tables = BTreeMap::from_iter(tables.values().map(|it| (it.table.id, &**it)));
+        let sorted = self.sorter.finish()?;
+        let threads = self.count / if large { FILE_SHARE } else { SHARE };
+        let starts = sorted.starts(threads.clamp(1, self.threads));
+        let mut done = Vec::from_iter(starts.iter().map(|_| BTreeMap::new()));
+        in_parallel(&mut done, starts.len(), |done, share| {
+            let edits = if large { Edits::large(store)? } else { Edits::small(store) };
+            let (buffer, placed) = Default::default();
+            let mut writer = Writer { store, shards, edits, buffer, placed };
+            let range = (starts[share], starts.get(share + 1).copied());
+            sorted.batches(range, BATCH_BYTES, |arrivals| {
+                for of_table in arrivals.chunk_by(|a, b| table_of(a) == table_of(b)) {
+                    let state = table_of(&of_table[0]).and_then(|id| tables.get(&id));
+                    writer.table(state.ok_or(Malformed)?, of_table)?;
+                }
+                writer.edits.cut_if_long()
+            })?;
+            done.insert(share, (writer.edits, writer.placed));
+            Ok(())
+        })?;
+        Ok(BTreeMap::from_iter(done.into_iter().flatten()).into_values().unzip())
+    }
 }
 
-/// Sorted changes lie all over memory. Asking for many at once costs little more than for one.
-fn bring_into_cache(arrivals: &[Arrival]) {
-    let ends = |Arrival { keyed, .. }: &Arrival| {
-        [keyed.first(), keyed.get(keyed.len() / 2), keyed.last()].map(|byte| *byte.unwrap_or(&0))
-    };
-    std::hint::black_box(arrivals.iter().flat_map(ends).fold(0, |all, byte| all ^ byte));
+#[inline]
+fn table_of((key, _): &Pair) -> Option<u32> {
+    key.first_chunk().copied().map(u32::from_be_bytes)
 }
 
-struct Writer<'s, 'r> {
+#[inline]
+fn key_of<'a>((key, _): &Pair<'a>) -> &'a [u8] {
+    &key[size_of::<u32>()..]
+}
+
+#[inline(always)]
+fn entry<'a>((_, value): &Pair<'a>) -> Result<Entry<'a>, Malformed> {
+    let mut value = Unpacker(value);
+    let (layout, stream, serial) = (value.uint()? as u32, value.uint()? as Stream, value.uint()?);
+    Entry::new(value.0, layout, stream, serial)
+}
+
+struct Writer<'s> {
     store: &'s Store,
-    routes: &'r [Route],
     shards: u32,
     edits: Edits<'s>,
     buffer: Vec<u8>,
+    placed: Placed,
 }
 
-impl Writer<'_, '_> {
-    fn table(&mut self, state: &TableState, arrivals: &[Arrival]) -> Result<Vec<Placed>> {
+impl Writer<'_> {
+    fn table(&mut self, state: &TableState, arrivals: &[Pair]) -> Result<()> {
         let (table, table_view, store) = (state.table.id, state.writing(), self.store);
         let (shards, none) = (self.shards, Counters { table, ..Counters::default() });
         let mut by_shard = vec![none; shards.max(1) as usize];
-        let (mut ahead, mut cached) = (arrivals.chunks(CACHED_AT_ONCE), 0);
-        let keys = arrivals.chunk_by(|a, b| a.compare_keys(b).is_eq()).inspect(|of_key| {
-            while cached < of_key.len() {
-                ahead.next().into_iter().for_each(bring_into_cache);
-                cached += CACHED_AT_ONCE;
-            }
-            cached -= of_key.len();
-        });
-        store.snapshot().each_tail(
-            table,
-            keys.map(|of_key| (of_key[0].key(), of_key)),
-            |key, of_key, tail| {
-                self.key(
-                    table_view,
-                    tail.unwrap_or_default(),
-                    of_key,
-                    &mut by_shard[shard_of(key, shards) as usize],
-                )
-            },
-        )?;
-        Ok((0..).zip(by_shard).filter(|(_, counters)| *counters != none).collect())
+        let keys = arrivals.chunk_by(|a, b| a.0 == b.0).map(|of_key| (key_of(&of_key[0]), of_key));
+        store.snapshot().each_tail(table, keys, |key, of_key, tail| {
+            let counters = &mut by_shard[shard_of(key, shards) as usize];
+            self.key(table_view, tail.unwrap_or_default(), of_key, counters)
+        })?;
+        self.placed.extend((0..).zip(by_shard).filter(|(_, counters)| *counters != none));
+        Ok(())
     }
 
     fn key(
         &mut self,
         table_view: &TableView,
         tail: Tail,
-        arrivals: &[Arrival],
+        arrivals: &[Pair],
         counters: &mut Counters,
     ) -> Result<()> {
-        let (table, key) = (counters.table, arrivals[0].key());
-        let routes = self.routes;
-        let entry = |arrival| to_entry(arrival, routes);
+        let (table, key) = (counters.table, key_of(&arrivals[0]));
         let older = OnceCell::new();
         // A change that plainly follows the newest entry leaves the others unread.
         let (newest, mut carried) = tail.split_newest()?;
@@ -261,51 +214,5 @@ impl Older {
             false => store.older_pages(table, key, enough)?,
         };
         Ok(Older { in_tail: whole[..whole.len() - tail.split_newest()?.0.len()].to_vec(), pages })
-    }
-}
-
-fn to_entry<'a>(arrival: &Arrival<'a>, routes: &[Route]) -> Result<Entry<'a>, Malformed> {
-    let Route { layout, stream, .. } = routes[arrival.route as usize];
-    Entry::new(key_and_change(arrival.keyed).1, layout, stream, arrival.serial(routes))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::model::packed::put_bytes;
-
-    #[test]
-    fn any_number_of_threads_gets_whole_keys_in_the_order_of_their_bytes() {
-        let mut random = fastrand::Rng::with_seed(1);
-        for threads in (1..=8).cycle().take(400) {
-            let key = |_| {
-                let mut key = vec![7; [0, 8][random.usize(..2)]];
-                key.extend((0..random.usize(..6)).map(|_| [0, 1, 255][random.usize(..3)]));
-                let mut keyed = Vec::new();
-                [&key[..], b"change"].iter().for_each(|part| put_bytes(&mut keyed, part));
-                keyed
-            };
-            let keyed: Vec<Vec<u8>> = (0..[0, 3, 300, 900, 1][threads % 5]).map(key).collect();
-            let arrivals = keyed.iter().map(|keyed| {
-                let (key, change) = key_and_change(keyed);
-                Arrival::new(
-                    &Logged { nth: 0, feed: 0, origin: 0, offset: 0, key, change, keyed },
-                    0,
-                    0,
-                )
-            });
-            let mut arrivals: Vec<Arrival> = arrivals.collect();
-            let mut expected: Vec<&[u8]> = arrivals.iter().map(Arrival::key).collect();
-            expected.sort_unstable();
-
-            let shares = in_shares(&mut arrivals, threads, &|share| {
-                share.sort_by(Arrival::compare_keys);
-                Ok(Vec::from_iter(share.iter().map(|arrival| arrival.key().to_vec())))
-            });
-            let mut shares = shares.unwrap();
-            assert_eq!(shares.concat(), expected);
-            shares.retain(|share| !share.is_empty());
-            assert!(shares.windows(2).all(|pair| pair[0].last() < pair[1].first()));
-        }
     }
 }

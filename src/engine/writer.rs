@@ -6,15 +6,16 @@ use std::sync::atomic::Ordering;
 use anyhow::{Result, anyhow, bail};
 use parking_lot::MutexGuard;
 
-use super::apply::{Committed, apply, catch_up};
+use super::apply::{Run, catch_up};
 use super::node::{Live, Node, Tail};
 use super::peers;
 use super::replay::{self, Replayed};
 use super::sieve::Sieve;
 use super::spool::Spool;
 use crate::catalog::{Catalog, Rejoined};
-use crate::deltas::{Deposed, Frames, Log, Sealed};
+use crate::deltas::{Deposed, Frames, Log, Sealed, Tip};
 use crate::failpoint::step;
+use crate::model::time::now;
 use crate::progress::counted;
 use crate::proto::{Action, Frame, Operation, Settings, Table, action};
 use crate::store::Store;
@@ -37,7 +38,14 @@ impl Node {
     pub fn writer(&self) -> Result<Writer<'_>> {
         let log =
             self.log.as_ref().ok_or_else(|| anyhow!("the data directory is open for reading"))?;
-        Writer::new(self, log.lock())
+        self.awaiting_writer.fetch_add(1, Ordering::Relaxed);
+        let tail = log.lock();
+        self.awaiting_writer.fetch_sub(1, Ordering::Relaxed);
+        Writer::new(self, tail)
+    }
+
+    pub fn is_writer_awaited(&self) -> bool {
+        self.awaiting_writer.load(Ordering::Relaxed) > 0
     }
 
     /// Leaves out a table that has been rebuilt or dropped since it was looked at.
@@ -82,27 +90,46 @@ impl<'a> Writer<'a> {
         self.node.catalog()
     }
 
-    pub fn commit(&mut self, frames: Vec<Sealed>) -> Result<()> {
-        self.check(frames.iter().flat_map(|sealed| &sealed.frame.tables))?;
-        let gate = self.node.gate.read().clone();
-        let frames = sieved(self.node, |sieve| match sieve {
-            Some(sieve) => frames.into_iter().map(|it| sieve.pass(it)).collect(),
-            None => Ok(frames),
-        })?;
+    pub fn commit(&mut self, sealed: Sealed) -> Result<()> {
+        self.commit_stream(vec![sealed], || None)
+    }
+
+    /// Commits frames with no operation for as long as `more` gives some and there is room. Each is
+    /// logged and sorted in as it comes. If one is refused, those before it are still committed.
+    pub fn commit_stream(
+        &mut self,
+        first: Vec<Sealed>,
+        mut more: impl FnMut() -> Option<Vec<Sealed>>,
+    ) -> Result<()> {
+        let (node, gate, mut refusal) = (self.node, self.node.gate.read().clone(), Ok(()));
         self.write(|log, store, catalog| {
-            let (frames, packed): (Vec<_>, Vec<_>) =
-                frames.into_iter().map(|s| (s.frame, s.packed)).unzip();
-            let written = log
-                .append(packed.into_iter().map(Ok), false, gate.as_deref())?
-                .into_iter()
-                .zip(frames);
-            let committed = written.map(|((header, tip), frame)| Committed { header, tip, frame });
-            apply(store, catalog, &committed.collect::<Vec<_>>())
-        })
+            let (mut run, mut tip) = (Run::new(store, catalog, node.config.memory), log.tip);
+            let mut batch = first.into_iter();
+            sieved(node, |mut sieve| {
+                let placed = std::iter::from_fn(|| {
+                    if batch.len() == 0 && run.has_room() {
+                        batch = more()?.into_iter();
+                    }
+                    let sealed = batch.next()?;
+                    let passed =
+                        check(catalog, &sealed.frame.tables).and_then(|()| match &mut sieve {
+                            Some(sieve) => sieve.pass(sealed),
+                            None => Ok(sealed),
+                        });
+                    let Sealed { frame, packed } = passed.map_err(|it| refusal = Err(it)).ok()?;
+                    let raw = tip.followed_by(packed, now(), false);
+                    tip = Tip::from(&raw);
+                    Some(run.take(catalog, &raw, frame).map(|()| raw))
+                });
+                log.append(&mut placed.fuse(), gate.as_deref())
+            })?;
+            run.finish(catalog)
+        })?;
+        refusal
     }
 
     pub fn commit_frame(&mut self, frame: Frame) -> Result<()> {
-        self.commit(vec![Sealed::new(frame, Vec::new())?])
+        self.commit(Sealed::new(frame, Vec::new())?)
     }
 
     pub fn operate(&mut self, mut operation: Operation) -> Result<()> {
@@ -120,7 +147,7 @@ impl<'a> Writer<'a> {
                     Some(sieve) => Ok(sieve.pass(packed?.unpack()?)?.packed),
                     None => packed,
                 });
-                log.append(frames, true, gate.as_deref())
+                log.append(&mut log.tip.followed_together(frames), gate.as_deref())
             })?;
             catch_up(store, catalog, &log.segments, log.tip.sequence, memory)
         })
@@ -130,21 +157,14 @@ impl<'a> Writer<'a> {
     pub fn follow(&mut self, frames: &mut Frames) -> Result<()> {
         let memory = self.node.config.memory;
         self.write(|log, store, catalog| {
-            log.extend(frames, true)?;
+            log.append(frames, None)?;
             catch_up(store, catalog, &log.segments, log.tip.sequence, memory)
         })
     }
 
     /// Refuses changes that were keyed by other settings than their table's.
     pub fn check<'s>(&self, tables: impl IntoIterator<Item = &'s Settings>) -> Result<()> {
-        let catalog = self.node.catalog();
-        for Settings { spec, .. } in tables.into_iter().filter(|table| !table.spec.key.is_empty()) {
-            let stored = catalog.tables.get(&spec.name).filter(|state| state.is_fed());
-            if stored.is_some_and(|state| state.table.spec != *spec) {
-                return Err(Redefined(spec.name.clone()).into());
-            }
-        }
-        Ok(())
+        check(&self.node.catalog(), tables)
     }
 
     /// The frames that follow belong to a restored history.
@@ -214,6 +234,16 @@ impl<'a> Writer<'a> {
         }
         Ok(())
     }
+}
+
+fn check<'s>(catalog: &Catalog, tables: impl IntoIterator<Item = &'s Settings>) -> Result<()> {
+    for Settings { spec, .. } in tables.into_iter().filter(|table| !table.spec.key.is_empty()) {
+        let stored = catalog.tables.get(&spec.name).filter(|state| state.is_fed());
+        if stored.is_some_and(|state| state.table.spec != *spec) {
+            return Err(Redefined(spec.name.clone()).into());
+        }
+    }
+    Ok(())
 }
 
 /// There is no sieve until something has been erased.

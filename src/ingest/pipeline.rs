@@ -4,8 +4,8 @@
 //! source ─▶ chunks ─▶ workers decode ─▶ frames, in order ─▶ commit
 //! ```
 //!
-//! A commit takes all the frames that are ready, so batches are small when the source is slow and
-//! as large as `memory` allows when it is fast.
+//! A commit takes frames for as long as the source has more ready, so it is small when the source
+//! is slow and large when it is behind.
 
 use std::time::{Duration, Instant};
 
@@ -20,12 +20,19 @@ use crate::catalog::settings::Overrides;
 use crate::decode::Decoder;
 use crate::deltas::Sealed;
 use crate::engine::Node;
-use crate::engine::apply::{frame_budget, weight};
+use crate::engine::apply::weight_beside_changes;
 use crate::model::record::Chunk;
 use crate::proto::{Count, Cursor, DeadLetter};
 
-/// How long a commit waits for a source that has more.
+/// How long a commit goes on taking frames from a source that has more. It costs a pass over the keys
+/// that it falls among, so the longer the last pass took, the longer the next is put off.
 const LINGER: Duration = Duration::from_secs(5);
+const LONGEST_LINGER: Duration = Duration::from_secs(30);
+const LINGER_PER_PASS: u32 = 12;
+/// The same while something else is waiting to write.
+const HURRIED_LINGER: Duration = Duration::from_secs(2);
+const FEEDS_PER_CHUNK: usize = 32;
+const GLANCE: Duration = Duration::from_millis(100);
 
 pub struct Pipeline<'a> {
     pub node: &'a Node,
@@ -41,7 +48,32 @@ pub struct Commit {
     pub outcomes: Vec<Count>,
     /// The first few, without their bytes.
     pub dead_letters: Vec<DeadLetter>,
+    /// From its last frame until it could be read.
     pub took: Duration,
+}
+
+impl Commit {
+    /// Returns how many records the frames are of.
+    fn add(&mut self, frames: &[Sealed]) -> u64 {
+        frames.iter().for_each(|sealed| add_counts(&mut self.outcomes, &sealed.frame.outcomes));
+        let letters = frames.iter().flat_map(|sealed| &sealed.frame.dead_letters);
+        self.dead_letters.extend(letters.take(5 - self.dead_letters.len()).map(|letter| {
+            DeadLetter {
+                origin: letter.origin.clone(),
+                offset: letter.offset,
+                cause: letter.cause.clone(),
+                table: letter.table.clone(),
+                ..DeadLetter::default()
+            }
+        }));
+        frames.iter().flat_map(|sealed| &sealed.frame.outcomes).map(|it| it.count).sum()
+    }
+}
+
+pub enum Step {
+    /// So many more records are in the commit under way.
+    Taken(u64),
+    Committed(Commit),
 }
 
 pub type Send<'s> = dyn FnMut(Chunk) -> Result<()> + 's;
@@ -63,10 +95,6 @@ pub struct Decoded {
 }
 
 impl Work {
-    fn excess(&self) -> usize {
-        if let Work::Records(chunk) = self { chunk.excess() } else { 0 }
-    }
-
     pub fn cursors(&self) -> &[Cursor] {
         match self {
             Work::Records(chunk) => &chunk.cursors,
@@ -82,22 +110,87 @@ impl Work {
     }
 }
 
+/// What one frame is made from.
+enum Task {
+    Records(Vec<Chunk>),
+    Decoded(Box<Decoded>),
+}
+
+impl Task {
+    fn excess(&self) -> usize {
+        if let Task::Records(chunks) = self { chunks.iter().map(Chunk::excess).sum() } else { 0 }
+    }
+}
+
+/// Numbers the source's work. A frame describes each of its tables, so with many tables it is made
+/// from several chunks.
+struct Dealer<'a> {
+    shared: &'a Shared,
+    tasks: crossbeam_channel::Sender<(u64, Task)>,
+    dealt: u64,
+    held: Vec<Chunk>,
+    most_held: usize,
+}
+
+impl Dealer<'_> {
+    fn take(&mut self, work: Work) -> Result<()> {
+        let chunk = match work {
+            Work::Records(chunk) => chunk,
+            Work::Decoded(it) => return self.flush().and_then(|()| self.deal(Task::Decoded(it))),
+        };
+        let may_wait = chunk.more && chunk.excess() == 0;
+        self.held.push(chunk);
+        let wanted = (self.shared.queue.lock().feeds / FEEDS_PER_CHUNK).min(self.most_held);
+        if may_wait && self.held.len() < wanted { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let chunks = std::mem::take(&mut self.held);
+        if chunks.is_empty() { Ok(()) } else { self.deal(Task::Records(chunks)) }
+    }
+
+    fn deal(&mut self, task: Task) -> Result<()> {
+        self.shared.admit(task.excess());
+        self.dealt += 1;
+        self.tasks.send((self.dealt - 1, task)).map_err(|_| anyhow!("the pipeline has stopped"))
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     /// The number of the chunk whose frame is next.
     turn: u64,
     frames: Vec<Sealed>,
     weight: usize,
-    /// The weight of the frames that are being committed.
+    /// The weight of the frames that the commit under way took last.
     committing: usize,
     /// That of the chunks whose frames are not in the queue yet.
     excess: usize,
     /// Whether the queue, and the commit under way, have a frame that is not routine.
     unsettles: [bool; 2],
     more: bool,
+    /// How many the last frame had.
+    feeds: usize,
     since: Option<Instant>,
     workers: usize,
     failure: Option<anyhow::Error>,
+}
+
+impl Queue {
+    fn has_ended(&self) -> bool {
+        self.workers == 0 || self.failure.is_some()
+    }
+
+    /// Whether no other frame is worth waiting for.
+    fn is_last(&self) -> bool {
+        self.has_ended() || !self.more
+    }
+
+    fn take(&mut self) -> Vec<Sealed> {
+        (self.committing, self.weight, self.since) = (self.weight, 0, None);
+        self.unsettles = [false, self.unsettles != [false; 2]];
+        std::mem::take(&mut self.frames)
+    }
 }
 
 impl Pipeline<'_> {
@@ -106,25 +199,25 @@ impl Pipeline<'_> {
     pub fn run(
         &self,
         source: impl FnOnce(&mut Send) -> Result<()> + std::marker::Send,
-        committed: impl FnMut(Commit),
+        report: impl FnMut(Step),
     ) -> Result<()> {
-        self.run_shared(|send| source(&mut |chunk| send(Work::Records(chunk))), committed)
+        self.run_shared(|send| source(&mut |chunk| send(Work::Records(chunk))), report)
     }
 
     /// The same for a source that has several threads.
     pub fn run_shared(
         &self,
         source: impl FnOnce(&(dyn Fn(Work) -> Result<()> + Sync)) -> Result<()> + std::marker::Send,
-        mut committed: impl FnMut(Commit),
+        mut report: impl FnMut(Step),
     ) -> Result<()> {
         let &Pipeline { node, overrides, is_stopped, interrupt } = self;
         let router = Router { node, overrides, is_stopped, pending: Mutex::default() };
         let decoder = Decoder::new(&node.config)?;
-        let workers = super::worker::count();
+        let workers = crate::parallel::threads(node.config.memory);
         let shared = Shared {
             queue: Mutex::new(Queue { workers, ..Queue::default() }),
             changed: Condvar::new(),
-            budget: frame_budget(node.config.memory),
+            budget: node.config.memory / 8,
         };
         let (chunks_in, chunks) = crossbeam_channel::bounded(workers);
 
@@ -137,17 +230,23 @@ impl Pipeline<'_> {
             drop(chunks);
             let shared = &shared;
             let source = scope.spawn(move || {
-                let numbers = Mutex::new(0..);
-                source(&|work| {
-                    let mut numbers = numbers.lock();
-                    shared.admit(work.excess());
-                    let number = numbers.next().unwrap_or_default();
-                    chunks_in.send((number, work)).map_err(|_| anyhow!("the pipeline has stopped"))
-                })
+                let most_held = (node.config.memory / 16 / workers) >> 20;
+                let dealer =
+                    Dealer { shared, tasks: chunks_in, dealt: 0, held: Vec::new(), most_held };
+                let dealer = Mutex::new(dealer);
+                let ended = source(&|work| dealer.lock().take(work));
+                ended.and(dealer.into_inner().flush())
             });
-            while let Some(frames) = shared.next_batch() {
-                match commit(node, frames) {
-                    Ok(commit) => committed(commit),
+            let mut linger = LINGER;
+            while let Some(frames) = shared.first_batch() {
+                match shared.commit(node, frames, linger, &mut report) {
+                    Ok(commit) => {
+                        // A standby that takes over must first apply the last commit.
+                        let longest =
+                            if node.config.cluster.is_some() { LINGER } else { LONGEST_LINGER };
+                        linger = (commit.took * LINGER_PER_PASS).clamp(LINGER, longest);
+                        report(Step::Committed(commit));
+                    }
                     Err(error) => shared.abandon(error),
                 }
             }
@@ -158,25 +257,21 @@ impl Pipeline<'_> {
     }
 }
 
-fn commit(node: &Node, frames: Vec<Sealed>) -> Result<Commit> {
-    let (started, mut commit) = (Instant::now(), Commit::default());
-    frames.iter().for_each(|sealed| add_counts(&mut commit.outcomes, &sealed.frame.outcomes));
-    let letters = frames.iter().flat_map(|sealed| &sealed.frame.dead_letters).take(5);
-    commit.dead_letters.extend(letters.map(|letter| DeadLetter {
-        origin: letter.origin.clone(),
-        offset: letter.offset,
-        cause: letter.cause.clone(),
-        table: letter.table.clone(),
-        ..DeadLetter::default()
-    }));
-    node.writer()?.commit(frames)?;
-    Ok(Commit { took: started.elapsed(), ..commit })
+/// What a frame takes in memory while it waits.
+fn weight(Sealed { frame, packed }: &Sealed) -> usize {
+    let columns: usize = frame.feeds.iter().map(|feed| feed.layout.columns.len()).sum();
+    let settings = frame.tables.len() + frame.feeds.len() + 1;
+    frame.changes.len()
+        + packed.body.len()
+        + weight_beside_changes(frame)
+        + columns * 128
+        + settings * 1024
 }
 
 struct Shared {
     queue: Mutex<Queue>,
     changed: Condvar,
-    /// For the queue and the commit under way together.
+    /// For the queue and the frames that have just left it.
     budget: usize,
 }
 
@@ -186,7 +281,7 @@ impl Shared {
     fn admit(&self, excess: usize) {
         let mut queue = self.queue.lock();
         self.changed.wait_while(&mut queue, |queue| {
-            let fits = queue.excess == 0 || queue.excess + excess <= self.budget / 64;
+            let fits = queue.excess == 0 || queue.excess + excess <= self.budget / 10;
             !fits && queue.failure.is_none()
         });
         queue.excess += excess;
@@ -196,23 +291,26 @@ impl Shared {
         &self,
         node: &Node,
         mut worker: DecodeWorker,
-        chunks: crossbeam_channel::Receiver<(u64, Work)>,
+        chunks: crossbeam_channel::Receiver<(u64, Task)>,
     ) {
-        for (number, mut work) in chunks {
+        for (number, task) in chunks {
             let take_turn = || {
                 let waits = |queue: &mut Queue| queue.turn != number && queue.failure.is_none();
                 self.changed.wait_while(&mut self.queue.lock(), waits);
             };
-            let (more, excess) = (*work.more(), work.excess());
-            let (frame, offer) = match work {
-                Work::Records(chunk) => (worker.frame(&chunk, &take_turn), None),
-                Work::Decoded(decoded) => {
-                    let Decoded { sealed, basis, verdict, .. } = *decoded;
-                    (Ok(sealed), Some((basis, verdict)))
+            let excess = task.excess();
+            let (frame, more, offer) = match task {
+                Task::Records(chunks) => (
+                    worker.frame(&chunks, &take_turn),
+                    chunks.last().is_some_and(|it| it.more),
+                    None,
+                ),
+                Task::Decoded(decoded) => {
+                    let Decoded { sealed, basis, more, verdict } = *decoded;
+                    (Ok(sealed), more, Some((basis, verdict)))
                 }
             };
-            let weight =
-                frame.as_ref().map_or(0, |sealed| weight(&sealed.frame) + sealed.packed.body.len());
+            let weight = frame.as_ref().map_or(0, weight);
             let mut queue = self.queue.lock();
             self.changed.wait_while(&mut queue, |queue| {
                 let is_full = queue.weight + queue.committing >= self.budget;
@@ -233,6 +331,7 @@ impl Shared {
                     });
                     (queue.turn, queue.excess) = (number + 1, queue.excess - excess);
                     if counts {
+                        queue.feeds = sealed.frame.feeds.len();
                         queue.frames.push(sealed);
                         queue.unsettles[0] |= !is_routine;
                         queue.since.get_or_insert_with(Instant::now);
@@ -249,30 +348,58 @@ impl Shared {
         self.changed.notify_all();
     }
 
-    /// `None` once everything has been committed.
-    fn next_batch(&self) -> Option<Vec<Sealed>> {
-        // A commit costs a pass over the keys that it falls among, so the larger the better. What
-        // it leaves of the budget keeps the workers busy while it waits for the disk.
-        let enough = self.budget / 8 * 7;
+    /// Those that a commit begins with. `None` once everything has been committed.
+    fn first_batch(&self) -> Option<Vec<Sealed>> {
         let (mut queue, free_since) = (self.queue.lock(), Instant::now());
         (queue.committing, queue.unsettles[1]) = (0, false);
         self.changed.notify_all();
         loop {
-            let ended = queue.workers == 0 || queue.failure.is_some();
+            // The writer is left to others until the queue needs emptying.
+            let is_due = queue.is_last() || queue.weight >= self.budget / 8;
             match queue.since.map(|since| since.max(free_since) + LINGER) {
-                None if ended => return None,
+                None if queue.has_ended() => return None,
                 None => self.changed.wait(&mut queue),
-                Some(due)
-                    if ended || !queue.more || queue.weight >= enough || due <= Instant::now() =>
-                {
-                    break;
-                }
+                Some(due) if is_due || due <= Instant::now() => return Some(queue.take()),
                 Some(due) => drop(self.changed.wait_until(&mut queue, due)),
             }
         }
-        (queue.committing, queue.weight, queue.since) = (queue.weight, 0, None);
-        queue.unsettles = [false, queue.unsettles[0]];
-        Some(std::mem::take(&mut queue.frames))
+    }
+
+    /// `None` if the commit should end.
+    fn next_batch(&self, is_due: impl Fn() -> bool) -> Option<Vec<Sealed>> {
+        let mut queue = self.queue.lock();
+        queue.committing = 0;
+        self.changed.notify_all();
+        while !is_due() {
+            if !queue.frames.is_empty() {
+                return Some(queue.take());
+            }
+            if queue.is_last() {
+                break;
+            }
+            self.changed.wait_for(&mut queue, GLANCE);
+        }
+        None
+    }
+
+    fn commit(
+        &self,
+        node: &Node,
+        first: Vec<Sealed>,
+        linger: Duration,
+        report: &mut impl FnMut(Step),
+    ) -> Result<Commit> {
+        let (mut commit, began) = (Commit::default(), Instant::now());
+        let mut last_taken = began;
+        report(Step::Taken(commit.add(&first)));
+        let is_due =
+            || began.elapsed() >= if node.is_writer_awaited() { HURRIED_LINGER } else { linger };
+        node.writer()?.commit_stream(first, || {
+            let frames = self.next_batch(is_due);
+            last_taken = Instant::now();
+            frames.inspect(|frames| report(Step::Taken(commit.add(frames))))
+        })?;
+        Ok(Commit { took: last_taken.elapsed(), ..commit })
     }
 
     /// Nothing may be committed after a commit that failed.

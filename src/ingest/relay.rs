@@ -41,9 +41,10 @@ impl Relay<'_> {
     pub fn run(&self, source: impl FnOnce(&mut Send) -> Result<()>) -> Result<()> {
         let (decoder, turn) =
             (Decoder::new(&self.node.config)?, (Mutex::new(Ok(0)), Condvar::new()));
-        let (chunks_in, chunks) = crossbeam_channel::bounded(worker::count());
+        let workers = crate::parallel::threads(self.node.config.memory);
+        let (chunks_in, chunks) = crossbeam_channel::bounded(workers);
         let ended = std::thread::scope(|scope| {
-            for _ in 0..worker::count() {
+            for _ in 0..workers {
                 let (chunks, decoder, turn) = (chunks.clone(), decoder.clone(), &turn);
                 scope.spawn(move || while self.work(&decoder, &chunks, turn) {});
             }
@@ -70,7 +71,7 @@ impl Relay<'_> {
         let (mut worker, mut basis) = (DecodeWorker::new(&router, decoder.clone()), None);
         for (number, chunk) in chunks {
             let basis = *basis.get_or_insert_with(|| node.catalog().progress.sequence);
-            let sealed = worker.frame(&chunk, &|| ());
+            let sealed = worker.frame(std::slice::from_ref(&chunk), &|| ());
             let mut turn = turn.lock();
             changed.wait_while(&mut turn, |turn| turn.as_ref().is_ok_and(|&next| next != number));
             if turn.is_err() {

@@ -1,4 +1,4 @@
-//! Decodes a chunk of records into a frame, accounting for each record.
+//! Decodes chunks of records into a frame, accounting for each record.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -21,7 +21,7 @@ use crate::model::time::{DAY, Micros, SECOND, Utc, now};
 use crate::model::transaction::text_hash;
 use crate::progress::Ticker;
 use crate::proto::table_event::Kind;
-use crate::proto::{Count, DeadLetter, Layout, Sign, TableEvent, sign};
+use crate::proto::{Count, Cursor, DeadLetter, Layout, Sign, TableEvent, sign};
 
 /// The outcomes of a record other than a `Skip`.
 pub const CHANGES: &str = "changes";
@@ -43,10 +43,6 @@ const LACKS_VALUES: &str = "a row came under a new key without some of its value
 const MOST_COLUMNS: usize = 128 << 10;
 /// No MySQL has logged a change before 1970, so an older time is a producer's fault.
 const EARLIEST: Micros = 0;
-
-pub fn count() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from).min(8)
-}
 
 /// One worker's share of the decoding.
 pub struct DecodeWorker<'a> {
@@ -78,16 +74,16 @@ impl<'a> DecodeWorker<'a> {
 
     /// `take_turn` blocks until every earlier chunk is done. Calling it before a table is created
     /// makes the outcome the same however the chunks were shared out.
-    pub fn frame(&mut self, chunk: &Chunk, take_turn: &dyn Fn()) -> Result<Sealed> {
-        let framed = std::panic::AssertUnwindSafe(|| match self.try_frame(chunk, take_turn) {
-            Err(error) if error.is::<Stale>() => self.try_frame(chunk, take_turn),
+    pub fn frame(&mut self, chunks: &[Chunk], take_turn: &dyn Fn()) -> Result<Sealed> {
+        let framed = std::panic::AssertUnwindSafe(|| match self.try_frame(chunks, take_turn) {
+            Err(error) if error.is::<Stale>() => self.try_frame(chunks, take_turn),
             framed => framed,
         });
         std::panic::catch_unwind(framed)
             .unwrap_or_else(|_| bail!("decoding panicked: please report this as a bug"))
     }
 
-    fn try_frame(&mut self, chunk: &Chunk, take_turn: &dyn Fn()) -> Result<Sealed> {
+    fn try_frame(&mut self, chunks: &[Chunk], take_turn: &dyn Fn()) -> Result<Sealed> {
         let redefinitions = self.router.node.redefinitions.load(Ordering::SeqCst);
         // What an encoder takes besides its columns comes to about as much as sixteen of them.
         let columns = self.routed.values().map(|routed| 16 + routed.shape.layout.columns.len());
@@ -117,10 +113,10 @@ impl<'a> DecodeWorker<'a> {
             refusal: None,
         };
         // Changes are far shorter than their messages, and the room left over is given back.
-        sink.builder.frame.changes.reserve(chunk.size() / 3);
+        sink.builder.frame.changes.reserve(chunks.iter().map(Chunk::size).sum::<usize>() / 3);
         let mut origins: foldhash::HashMap<usize, (u32, u64)> = foldhash::HashMap::default();
         let (mut changes, mut others) = (0, BTreeMap::new());
-        for record in chunk.records() {
+        for record in chunks.iter().flat_map(Chunk::records) {
             let origin = origins.entry(Arc::as_ptr(record.origin) as usize);
             let topic = Some(&record.origin.topic[..]).filter(|_| record.origin.partition >= 0);
             let place = || (sink.builder.origin(record.origin), topic.map_or(0, text_hash));
@@ -142,16 +138,23 @@ impl<'a> DecodeWorker<'a> {
         }
         builder.frame.outcomes =
             outcomes.map(|(name, count)| Count { name: name.into(), count }).collect();
-        builder.frame.cursors = chunk.cursors.clone();
-        builder.frame.retried = chunk.retried.clone();
+        builder.frame.cursors = last_cursors(chunks);
+        builder.frame.retried = chunks.iter().flat_map(|it| &it.retried).copied().collect();
         let sealed = builder.seal()?;
         sink.turn()?;
-        if chunk.excess() > 0 {
+        if chunks.iter().any(|chunk| chunk.excess() > 0) {
             // An encoder's buffers stay as large as its largest row.
             self.routed.clear();
         }
         Ok(sealed)
     }
+}
+
+fn last_cursors(chunks: &[Chunk]) -> Vec<Cursor> {
+    let mut seen = foldhash::HashSet::default();
+    let newest_first = chunks.iter().flat_map(|chunk| &chunk.cursors).rev();
+    let last = newest_first.filter(|it| seen.insert((&it.topic, it.partition)));
+    Vec::from_iter(last).into_iter().rev().cloned().collect()
 }
 
 struct FrameSink<'a> {

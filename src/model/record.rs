@@ -1,6 +1,5 @@
 //! Records as they come from Kafka or a file, not yet decoded.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -41,24 +40,27 @@ pub struct Chunk {
 }
 
 /// The buffers of chunks that are done with. They are still in the cache, and fresh ones are not.
-static SPARE: Mutex<Vec<Vec<u8>>> = Mutex::new(Vec::new());
+static SPARE: Mutex<Vec<(Vec<u8>, Vec<Stored>)>> = Mutex::new(Vec::new());
 
 impl Drop for Chunk {
     fn drop(&mut self) {
         if self.bytes.capacity() == Self::ROOM {
             self.bytes.clear();
-            SPARE.lock().push(std::mem::take(&mut self.bytes));
+            self.records.clear();
+            SPARE.lock().push((std::mem::take(&mut self.bytes), std::mem::take(&mut self.records)));
         }
     }
 }
 
 struct Stored {
-    origin: usize,
     offset: i64,
     timestamp: Option<Micros>,
-    key: Option<Range<usize>>,
-    value: Option<Range<usize>>,
-    headers: Range<usize>,
+    /// Where its key starts, where its value does, and where that ends.
+    bounds: [u32; 3],
+    has_key: bool,
+    has_value: bool,
+    origin: u32,
+    headers: [u32; 2],
 }
 
 impl Chunk {
@@ -68,16 +70,17 @@ impl Chunk {
     /// However short a record is, its dead letter takes some hundred bytes.
     pub const MOST_RECORDS: usize = 4096;
 
+    #[inline]
     pub fn push(&mut self, record: Record) {
         if self.bytes.capacity() == 0 {
-            self.bytes = SPARE.lock().pop().unwrap_or_else(|| Vec::with_capacity(Self::ROOM));
+            let fresh = || (Vec::with_capacity(Self::ROOM), Vec::new());
+            (self.bytes, self.records) = SPARE.lock().pop().unwrap_or_else(fresh);
         }
-        let mut keep = |bytes: &[u8]| {
-            self.bytes.extend_from_slice(bytes);
-            self.bytes.len() - bytes.len()..self.bytes.len()
-        };
-        let (key, value) = (record.key.map(&mut keep), record.value.map(&mut keep));
-        let first_header = self.headers.len();
+        let bounds = [None, record.key, record.value].map(|part| {
+            part.into_iter().for_each(|part| self.bytes.extend_from_slice(part));
+            self.bytes.len() as u32
+        });
+        let first_header = self.headers.len() as u32;
         self.headers.extend_from_slice(record.headers);
         for Header { name, value } in record.headers {
             self.header_bytes +=
@@ -87,23 +90,27 @@ impl Chunk {
             self.origins.push(Arc::clone(record.origin));
         }
         self.records.push(Stored {
-            origin: self.origins.len() - 1,
+            origin: self.origins.len() as u32 - 1,
             offset: record.offset,
             timestamp: record.timestamp,
-            key,
-            value,
-            headers: first_header..self.headers.len(),
+            bounds,
+            has_key: record.key.is_some(),
+            has_value: record.value.is_some(),
+            headers: [first_header, self.headers.len() as u32],
         });
     }
 
     pub fn records(&self) -> impl ExactSizeIterator<Item = Record<'_>> {
-        self.records.iter().map(|stored| Record {
-            origin: &self.origins[stored.origin],
-            offset: stored.offset,
-            timestamp: stored.timestamp,
-            key: stored.key.clone().map(|range| &self.bytes[range]),
-            value: stored.value.clone().map(|range| &self.bytes[range]),
-            headers: &self.headers[stored.headers.clone()],
+        self.records.iter().map(|stored| {
+            let [key, value, end] = stored.bounds.map(|place| place as usize);
+            Record {
+                origin: &self.origins[stored.origin as usize],
+                offset: stored.offset,
+                timestamp: stored.timestamp,
+                key: stored.has_key.then(|| &self.bytes[key..value]),
+                value: stored.has_value.then(|| &self.bytes[value..end]),
+                headers: &self.headers[stored.headers[0] as usize..stored.headers[1] as usize],
+            }
         })
     }
 

@@ -42,7 +42,7 @@ pub struct Outcome {
 pub fn rehearse(node: &Node, view: &View, table: &Table, frames: Spool) -> Result<Outcome> {
     let (scratch, memory) = (tempfile::tempdir_in(node.dir.tmp())?, node.config.memory / 2);
     let mut log = Log::open(scratch.path(), Tip::default())?;
-    log.append(frames.frames()?, true, None)?;
+    log.append(&mut log.tip.followed_together(frames.frames()?), None)?;
     let store = Store::open(&scratch.path().join("state"), Access::Create, memory)?;
     let mut catalog = Catalog::load(&store)?;
     catch_up(&store, &mut catalog, &log.segments, log.tip.sequence, memory)?;

@@ -132,6 +132,6 @@ impl Stater {
         }
         builder.frame.operation = operation;
         builder.frame.operation.iter_mut().try_for_each(|it| writer.catalog().apportion(it))?;
-        writer.commit(vec![builder.seal()?])
+        writer.commit(builder.seal()?)
     }
 }

@@ -72,7 +72,7 @@ impl<'a> AsOf<'a> {
         (grain, cut): (Grain, Cut),
         key: &[u8],
     ) -> Self {
-        let reader = |grain| Reader::starting_at(view, table_view, grain, key);
+        let reader = |grain| Reader::skimming(view, table_view, grain, key);
         let daily = (grain != cut.grain).then(|| reader(grain));
         AsOf { cut, table_view, exact: reader(cut.grain), daily }
     }

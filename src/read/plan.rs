@@ -85,7 +85,7 @@ impl Proposal<'_> {
     }
 
     pub fn on_keys(&self, view: &View, keys: &[Vec<u8>]) -> Result<Effect> {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        let cores = crate::parallel::cores();
         let table_views = self.table_views(view);
         let compare = |share| {
             Comparison::new(view, &table_views, self.reach).keys(view, &table_views[0], share)
@@ -191,9 +191,8 @@ impl<'a> Comparison<'a> {
     fn keys(mut self, view: &View, table_view: &TableView, keys: &[Vec<u8>]) -> Result<Effect> {
         let mut timelines = Timelines::new(view, table_view, keys.first().map_or(&[], |it| it));
         // What came before such an entry is the same either way, unless some rule looks back.
-        let TableView { grain, zone, holds, has_rules, has_loads, is_sharded, .. } = table_view;
-        let looks_back = !holds.is_empty() || *has_rules || *has_loads || *is_sharded;
-        let settled = if looks_back { Tick::MIN } else { self.settled };
+        let TableView { grain, zone, .. } = table_view;
+        let settled = if table_view.looks_back() { Tick::MIN } else { self.settled };
         let may_begin = |entry: &Entry| {
             tick(*grain, zone, entry.effective) < settled && table_view.states_whole_row(entry)
         };

@@ -11,6 +11,7 @@ use crate::store::{Cursor, Snapshot, Tail, decode_page};
 use crate::zip::entry::{Entry, entries};
 use crate::zip::fold::Fold;
 use crate::zip::renames::Relay;
+use crate::zip::skimming::Skimming;
 use crate::zip::table_view::TableView;
 use crate::zip::versions::Emit;
 
@@ -112,7 +113,37 @@ impl<'a> Timelines<'a> {
         ways.iter_mut().try_for_each(|(folds, emit)| folds.whole(&self.entries, emit))
     }
 
-    /// The same for a key whose own tail has been looked up, which may spare a seek. The fold
+    /// The same in one way, passing over the pages that lie within a day.
+    #[inline]
+    pub fn skim(&mut self, skimming: Skimming, way: Folding) -> Result<()> {
+        // The newest entry that has been folded.
+        let mut last = Vec::new();
+        while let Some((number, newest)) = self.cursors[0].older()? {
+            let (newest, fold) = (newest.to_vec(), &mut way.0.own);
+            let may_leap = |to: &[u8]| match (entries(&last).next(), entries(to).next()) {
+                (Some(Ok(from)), Some(Ok(to))) => skimming.may_leap(&from, &to),
+                _ => false,
+            };
+            if !may_leap(&newest) {
+                self.cursors[0].take_older(|page| fold.page(page, way.1))?;
+                last = newest;
+                continue;
+            }
+            let key = self.key()?.unwrap_or_default().to_vec();
+            let (number, newest) = furthest((number, newest), |number| {
+                Ok(self
+                    .snapshot
+                    .newest_of_older(self.table, &key, number)?
+                    .filter(|it| may_leap(it)))
+            })?;
+            fold.page(&newest, way.1)?;
+            self.cursors[0].pass_older(&key, number);
+            last = newest;
+        }
+        self.fold(&mut [way])
+    }
+
+    /// The same as `fold` for a key whose own tail has been looked up, which may spare a seek. The fold
     /// begins at the last entry that `may_begin`, if there is one.
     pub fn fold_at(
         &mut self,
@@ -146,6 +177,20 @@ impl<'a> Timelines<'a> {
             }
         }
     }
+}
+
+/// The highest number that `find` gives something for, as far as a binary search tells, with that.
+fn furthest<T>(mut best: (u32, T), find: impl Fn(u32) -> Result<Option<T>>) -> Result<(u32, T)> {
+    let (mut step, mut is_growing) = (1u32, true);
+    while step > 0 {
+        let number = best.0.saturating_add(step);
+        match find(number)?.filter(|_| number > best.0) {
+            Some(found) => best = (number, found),
+            None => is_growing = false,
+        }
+        step = if is_growing { step.saturating_mul(4) } else { step / 2 };
+    }
+    Ok(best)
 }
 
 /// Where in a page the last entry that `may_begin` is.

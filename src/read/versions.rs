@@ -13,6 +13,7 @@ use crate::model::sql_type::SqlType;
 use crate::model::time::{Day, FOREVER, Utc};
 use crate::model::value::{Kind, Value};
 use crate::proto::Grain;
+use crate::zip::skimming::Skimming;
 use crate::zip::table_view::TableView;
 use crate::zip::versions::{Emit, Life, Tick};
 
@@ -20,6 +21,7 @@ use crate::zip::versions::{Emit, Life, Tick};
 pub struct Reader<'a> {
     timelines: Timelines<'a>,
     pub folds: Folds<'a>,
+    skimming: Option<Skimming<'a>>,
 }
 
 pub type KeptVersion = (Life, Row);
@@ -37,7 +39,13 @@ impl<'a> Reader<'a> {
         key: &[u8],
     ) -> Self {
         let folds = Folds::new(table_view, grain, view.catalog.progress.next_serial);
-        Reader { timelines: Timelines::new(view, table_view, key), folds }
+        Reader { timelines: Timelines::new(view, table_view, key), folds, skimming: None }
+    }
+
+    /// The same for one that wants only the versions, and so need not see every change.
+    pub fn skimming(view: &'a View, table_view: &'a TableView, grain: Grain, key: &[u8]) -> Self {
+        let skimming = Skimming::new(table_view, grain, view.catalog.progress.next_serial);
+        Reader { skimming, ..Reader::starting_at(view, table_view, grain, key) }
     }
 
     /// The next key, or `None` after the last. A key may turn out to have no versions.
@@ -57,7 +65,10 @@ impl<'a> Reader<'a> {
 
     /// Gives the next key's versions, oldest first.
     pub fn versions(&mut self, emit: &mut Emit) -> Result<()> {
-        self.timelines.fold(&mut [(&mut self.folds, emit)])
+        match self.skimming {
+            Some(skimming) => self.timelines.skim(skimming, (&mut self.folds, emit)),
+            None => self.timelines.fold(&mut [(&mut self.folds, emit)]),
+        }
     }
 
     /// Copies the next key's open version to `open`, and returns whether it has one.

@@ -14,7 +14,7 @@ use crate::model::time::{Day, Moment};
 use crate::progress::{counted, grouped};
 use crate::proto::Grain;
 use crate::read::{Cut, grain_of};
-use crate::sink::export::{Destination, Folders, Iceberg, Job, Outcome, Registrar, threads};
+use crate::sink::export::{Destination, Folders, Iceberg, Job, Outcome, Registrar};
 
 #[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
 pub struct Exporting {
@@ -127,7 +127,7 @@ impl Exporting {
                 complete_through: complete.min(last_day.or(complete)),
                 tmp: &node.dir.tmp(),
                 memory: node.config.memory,
-                threads: threads(node.config.memory),
+                threads: crate::parallel::threads(node.config.memory),
                 is_stopped,
                 confirm: &|| node.confirm(),
             };

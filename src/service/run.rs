@@ -15,7 +15,7 @@ use crate::catalog::settings::{self, Overrides};
 use crate::config::Config;
 use crate::engine::{Mode, Node, Redefined};
 use crate::error::Parked;
-use crate::ingest::pipeline::{Commit, PARKED, Pipeline, Stopped, Work};
+use crate::ingest::pipeline::{Commit, PARKED, Pipeline, Step, Stopped, Work};
 use crate::ingest::report::{announce_tables, place};
 use crate::model::time::{Micros, now};
 use crate::ops::{implied, snapshots};
@@ -179,7 +179,8 @@ impl<'a> Service<'a> {
                         )
                     }
                 },
-                |commit| {
+                |step| {
+                    let Step::Committed(commit) = step else { return };
                     watch.stored(&node.catalog().progress.cursors);
                     self.instance.meters.committed(&commit);
                     reporter.report(&commit);

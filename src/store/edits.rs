@@ -12,6 +12,9 @@ use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch, WriteOptions
 use super::{Store, keys};
 use crate::model::packed::{Malformed, Unpacker, put_bytes};
 
+/// A file's index and filter wait in memory until it ends.
+const FILE_BYTES: u64 = 256 << 20;
+
 /// Writes in any order. `None` deletes.
 pub type Records = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
@@ -21,7 +24,10 @@ pub struct Edits<'a> {
     store: &'a Store,
     target: Target<'a>,
     key: Vec<u8>,
+    /// The writes to `target`.
     count: usize,
+    /// The files before it.
+    finished: Vec<PathBuf>,
 }
 
 enum Target<'a> {
@@ -32,16 +38,32 @@ enum Target<'a> {
 
 impl<'a> Edits<'a> {
     pub fn small(store: &'a Store) -> Self {
-        Edits { store, target: Target::Batch(Vec::new()), key: Vec::new(), count: 0 }
+        Edits::to(store, Target::Batch(Vec::new()))
+    }
+
+    fn to(store: &'a Store, target: Target<'a>) -> Self {
+        Edits { store, target, key: Vec::new(), count: 0, finished: Vec::new() }
     }
 
     pub fn large(store: &'a Store) -> Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let number = NEXT.fetch_add(1, Ordering::Relaxed);
-        let path = store.dir.with_file_name("tmp").join(format!("{number}.sst"));
+        let path = store.tmp().join(format!("{number}.sst"));
         let file = SstFileWriter::create(&store.options);
         file.open(&path).map_err(|error| store.explain(error))?;
-        Ok(Edits { store, target: Target::File(file, path), key: Vec::new(), count: 0 })
+        Ok(Edits::to(store, Target::File(file, path)))
+    }
+
+    /// Goes on in another file, if this one is long enough.
+    pub fn cut_if_long(&mut self) -> Result<()> {
+        if let Target::File(file, path) = &mut self.target
+            && file.file_size() >= FILE_BYTES
+        {
+            file.finish().map_err(|error| self.store.explain(error))?;
+            self.finished.push(std::mem::take(path));
+            (self.target, self.count) = (Edits::large(self.store)?.target, 0);
+        }
+        Ok(())
     }
 
     /// The bytes that wait in memory.
@@ -86,8 +108,10 @@ impl<'a> Edits<'a> {
 impl Store {
     /// Makes the edits visible at once. They are all small, or all large and without overlap.
     pub fn commit<'a>(&'a self, all: Vec<Edits<'a>>) -> Result<()> {
-        let (mut batch, mut unfinished) = (WriteBatch::default(), Vec::new());
-        for Edits { target, count, .. } in all {
+        let (mut batch, mut files, mut unfinished) =
+            (WriteBatch::default(), Vec::new(), Vec::new());
+        for Edits { target, count, finished, .. } in all {
+            files.extend(finished);
             match target {
                 Target::Batch(writes) => add_writes(&mut batch, Unpacker(&writes))?,
                 Target::File(_, path) if count == 0 => drop(std::fs::remove_file(path)),
@@ -95,7 +119,7 @@ impl Store {
             }
         }
         // Each waits for its own sync.
-        let files = std::thread::scope(|scope| {
+        files.extend(std::thread::scope(|scope| {
             let finish = |(mut file, path): (SstFileWriter<'a>, _)| {
                 scope.spawn(move || file.finish().map(|()| path).map_err(|it| self.explain(it)))
             };
@@ -104,7 +128,7 @@ impl Store {
                 .into_iter()
                 .map(|thread| thread.join().map_err(|_| anyhow!("a writer thread panicked"))?);
             joined.collect::<Result<Vec<_>>>()
-        })?;
+        })?);
         if files.is_empty() {
             return self.write(batch);
         }

@@ -98,6 +98,11 @@ impl Store {
         Ok(Store { db, dir: dir.into(), options, always_writes_files, disposal })
     }
 
+    /// For files that are on their way to it.
+    pub fn tmp(&self) -> PathBuf {
+        self.dir.with_file_name("tmp")
+    }
+
     pub fn remove_when_closed(&self) {
         self.disposal.0.get_or_init(|| self.dir.clone());
     }

@@ -35,7 +35,7 @@ pub fn sized_for(memory: usize) -> Options {
     options.set_level_zero_slowdown_writes_trigger(COMPACT_AT_FILES * 3);
     options.set_level_zero_stop_writes_trigger(COMPACT_AT_FILES * 4);
     options.set_max_bytes_for_level_base(2 << 30);
-    let jobs = std::thread::available_parallelism().map_or(2, usize::from).clamp(2, 8);
+    let jobs = crate::parallel::threads(memory).max(2);
     options.set_max_background_jobs(jobs as i32);
     options.set_max_subcompactions(jobs as u32);
     options.set_max_open_files(512);

@@ -18,7 +18,7 @@ const TAIL_BYTES: usize = 384;
 const TAIL_ENTRIES: usize = 32;
 const PAGE_BYTES: usize = 16 << 10;
 /// A lookup costs about as much as this many steps of a scan.
-const STEPS_PER_LOOKUP: i32 = 12;
+const STEPS_PER_LOOKUP: i32 = 20;
 const LOOKUPS_AT_ONCE: usize = 128;
 
 /// Some of a key's entries, whole and oldest first.
@@ -161,6 +161,16 @@ impl Snapshot<'_> {
         walk.status().map(|()| walk.batch.get(&stored).map(Vec::from))
     }
 
+    /// That page's newest entry. Where it would take a call to another node, `None` too.
+    pub fn newest_of_older(&self, table: u32, key: &[u8], number: u32) -> Result<Option<Vec<u8>>> {
+        if self.elsewhere.is_some() {
+            return Ok(None);
+        }
+        let page = self.snapshot.get_pinned(keys::page(table, key, Some(number)));
+        let page = page.map_err(|error| self.store.explain(error))?;
+        Ok(page.map(|page| split_newest(&page).map(|it| it.0.to_vec())).transpose()?)
+    }
+
     /// Visits the tails of some keys, which must be in order. Keys that lie close together are
     /// found by scanning, which is several times cheaper than looking each one up.
     pub fn each_tail<'k, T: 'k>(
@@ -292,6 +302,30 @@ impl Cursor<'_> {
         match self.cursor.key() {
             Some(stored) => Ok(Some(keys::split_page(stored).ok_or(Malformed)?.0)),
             None => self.cursor.status().map(|()| None),
+        }
+    }
+
+    /// The number of the older page that it is at, and that page's newest entry. `None` at a tail.
+    #[inline]
+    pub fn older(&self) -> Result<Option<(u32, &[u8])>> {
+        let Some((stored, page)) = self.cursor.item() else { return Ok(None) };
+        let (_, Some(number)) = keys::split_page(stored).ok_or(Malformed)? else { return Ok(None) };
+        Ok(Some((number, split_newest(page)?.0)))
+    }
+
+    /// Visits that page's entries, and moves to the next page.
+    pub fn take_older(&mut self, visit: impl FnOnce(&[u8]) -> Result<()>) -> Result<()> {
+        let (_, page) = self.cursor.item().ok_or(Malformed)?;
+        visit(decode_page(page, &mut self.buffer)?)?;
+        self.cursor.next();
+        Ok(())
+    }
+
+    /// Moves on from an older page to the one after page `number` of the same timeline.
+    pub fn pass_older(&mut self, key: &[u8], number: u32) {
+        match self.cursor.key().and_then(keys::split_page) {
+            Some((_, at)) if at == Some(number) => self.cursor.next(),
+            _ => self.cursor.seek(&keys::page(self.table, key, number.checked_add(1))),
         }
     }
 

@@ -22,6 +22,7 @@ pub mod order;
 pub mod overlay;
 pub mod renames;
 pub mod reverts;
+pub mod skimming;
 pub mod table_view;
 #[cfg(test)]
 mod tests;

@@ -272,6 +272,11 @@ impl TableView {
         &in_force.unwrap_or(&self.ignored[0]).1
     }
 
+    /// Whether some rule may judge a change by those before it.
+    pub fn looks_back(&self) -> bool {
+        !self.holds.is_empty() || self.has_rules || self.has_loads || self.is_sharded
+    }
+
     /// Whether it is a change from the log that leaves nothing to the changes before it.
     pub fn states_whole_row(&self, entry: &Entry) -> bool {
         let mapping = self.columns.mapping(entry.layout, self.columns.era(&entry.into()));

@@ -16,7 +16,7 @@ use zipper::commands::restore::Restore;
 use zipper::commands::{Command, Request};
 use zipper::config::Config;
 use zipper::engine::Mode;
-use zipper::ingest::pipeline::Pipeline;
+use zipper::ingest::pipeline::{Pipeline, Step};
 use zipper::ingest::row_stream;
 use zipper::model::record::{Chunk, Record};
 use zipper::proto::{Header, Origin, origin};
@@ -190,7 +190,14 @@ impl Rig {
         }
         let (node, overrides) = (&self.instance().node, &Default::default());
         Pipeline { node, overrides, is_stopped: &|| false, interrupt: &|| () }
-            .run(|send| send(chunk), |commit| assert_eq!(commit.dead_letters, []))
+            .run(
+                |send| send(chunk),
+                |step| {
+                    if let Step::Committed(commit) = step {
+                        assert_eq!(commit.dead_letters, []);
+                    }
+                },
+            )
             .unwrap();
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::common::Home;
 use crate::common::events::{Change, debezium, story};
@@ -90,4 +90,41 @@ fn tables_that_are_planned_together_each_get_the_plan_that_they_would_alone() {
     let late = story(&[("01T09:00:00", json!({"id": 9, "v": 0}))]).remove(0);
     home.ingest(&[Change { table: "t0".into(), ..late }.debezium()]);
     check("resume", "versions_added", [1, 2, 2, 3]);
+}
+
+#[test]
+fn a_busy_key_reads_at_day_grain_as_each_days_last_change_leaves_it() {
+    for seed in 0..4 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut steps, mut expected) = (Vec::<(String, Value)>::new(), Vec::<Value>::new());
+        for day in (1..=12).filter(|day| day % 5 != 0) {
+            let count = [1, 2, 40, 900, 3000][random.usize(..5)];
+            for second in (0..count).map(|nth| nth * 86_399 / (count - 1).max(1)) {
+                let time = format!(
+                    "{day:02}T{:02}:{:02}:{:02}",
+                    second / 3600,
+                    second / 60 % 60,
+                    second % 60
+                );
+                let is_alive = steps.last().is_some_and(|(_, row)| !row.is_null());
+                let row = json!({"id": 1, "n": random.u8(..3)});
+                steps.push((time, if is_alive && random.u8(..4) == 0 { Value::Null } else { row }));
+            }
+            let (n, date) = (&steps[steps.len() - 1].1["n"], |day| format!("2024-03-{day:02}"));
+            let open = expected.last_mut().filter(|it| it["end_date"] == "9999-12-31");
+            if open.as_ref().is_none_or(|open| open["n"] != *n) {
+                open.into_iter().for_each(|open| open["end_date"] = date(day - 1).into());
+                let version =
+                    json!({"id": 1, "n": n, "start_date": date(day), "end_date": "9999-12-31"});
+                expected.extend((!n.is_null()).then_some(version));
+            }
+        }
+        let changes =
+            story(&Vec::from_iter(steps.iter().map(|(time, row)| (&**time, row.clone()))));
+        let (home, messages) = (Home::new(), debezium(&changes));
+        // The late ones rewrite older pages.
+        let (late, early): (Vec<_>, _) = messages.into_iter().partition(|_| random.u8(..50) == 0);
+        [early, late].iter().for_each(|messages| home.ingest(messages));
+        assert_eq!(home.rows("query db.t"), expected, "seed {seed}");
+    }
 }

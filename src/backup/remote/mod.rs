@@ -9,6 +9,7 @@ mod transport;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Write;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -182,14 +183,25 @@ impl Remote {
 
     /// False if there is no such object. Only a failure of `out` is an `io::Error`.
     pub fn read(&self, name: &str, out: &mut impl Write) -> Result<bool> {
+        self.read_part(name, None, out)
+    }
+
+    /// The same for some of its bytes.
+    pub fn read_part(
+        &self,
+        name: &str,
+        part: Option<Range<u64>>,
+        out: &mut impl Write,
+    ) -> Result<bool> {
         let mut written = Ok(());
         let found = self.run("read", name, async {
-            let path = self.path(name);
-            let mut answer = match self.answered(self.store.get(&path)).await? {
+            let (path, part) = (self.path(name), GetOptions::default().with_range(part));
+            let mut answer = match self.answered(self.store.get_opts(&path, part)).await? {
                 Err(Error::NotFound { .. }) => return Ok(false),
                 found => found?,
             };
-            let (size, tag, mut done) = (answer.meta.size, answer.meta.e_tag.clone(), 0);
+            let (Range { start: mut done, end }, tag) =
+                (answer.range.clone(), answer.meta.e_tag.clone());
             // The library resumes only in a download's first seconds. This does while it gains.
             loop {
                 let (before, mut parts) = (done, answer.into_stream());
@@ -203,12 +215,12 @@ impl Remote {
                             done += part.len() as u64;
                         }
                         Ok(None) => return Ok(true),
-                        Err(_) if done == size => return Ok(true),
+                        Err(_) if done == end => return Ok(true),
                         Err(_) if done > before && tag.is_some() => break,
                         Err(error) => return Err(error.into()),
                     }
                 }
-                let range = Some(GetRange::Offset(done));
+                let range = Some(GetRange::Bounded(done..end));
                 let rest = GetOptions { range, if_match: tag.clone(), ..GetOptions::default() };
                 answer = self.answered(self.store.get_opts(&path, rest)).await??;
             }

@@ -88,7 +88,7 @@ impl Cleaner<'_> {
         node.read(|view| {
             let (scrubber, tmp) = (Scrubber::new(&node.config, view)?, node.dir.tmp());
             let segments = Vec::from_iter(view.segments.all().filter(|it| it.first <= last));
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
+            let cores = crate::parallel::cores();
             in_parallel(&mut vec![(); cores.min(4)], segments.len(), |(), nth| {
                 (self.go_on)("rewriting the deltas")?;
                 view.segments.rewrite(segments[nth], &tmp, &|frame| scrubber.scrub(frame))

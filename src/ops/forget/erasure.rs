@@ -131,7 +131,7 @@ impl Plan {
                 erase.keys.extend(self.all.iter().cloned());
             }
         }
-        writer.commit(vec![sealed])
+        writer.commit(sealed)
     }
 
     fn actions(&self, view: &View) -> Result<Vec<Action>> {

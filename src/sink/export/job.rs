@@ -47,8 +47,3 @@ impl Job<'_> {
         Ok(())
     }
 }
-
-/// How many threads an export uses, each of which needs buffers of its own.
-pub fn threads(memory: usize) -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from).min(memory >> 24).clamp(1, 16)
-}

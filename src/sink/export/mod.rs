@@ -31,6 +31,6 @@ mod text;
 pub use destination::{Destination, Outcome, Publication};
 pub use folders::Folders;
 pub use iceberg::Iceberg;
-pub use job::{Job, threads};
+pub use job::Job;
 pub use manifest::Basis;
 pub use registrar::Registrar;

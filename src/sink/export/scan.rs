@@ -38,7 +38,7 @@ pub fn whole_table<'a>(job: &Job<'a>, layout: &mut Layout) -> Result<Vec<Spool<'
         in_parallel(&mut workers, starts.len(), |(encoder, spool), task| {
             // Short keys sort first, and their small ranges are best left to even out the end.
             let range = starts.len() - 1 - task;
-            let mut reader = Reader::starting_at(job.view, table_view, job.grain, &starts[range]);
+            let mut reader = Reader::skimming(job.view, table_view, job.grain, &starts[range]);
             let end = starts.get(range + 1);
             while reader.key()?.is_some_and(|key| end.is_none_or(|end| key < end.as_slice())) {
                 job.go_on()?;

@@ -24,7 +24,7 @@ use crate::model::record::Chunk;
 use crate::proto::Cursor;
 
 /// How long a record waits for others to share its chunk.
-const LINGER: Duration = Duration::from_millis(20);
+const LINGER: Duration = Duration::from_millis(10);
 /// How long anything waits before the order to stop is looked at.
 const TICK: Duration = Duration::from_millis(50);
 const NAP: Duration = Duration::from_millis(10);

@@ -57,7 +57,7 @@ pub fn is_gap(table_view: &TableView, previous: &Entry, next: &Entry) -> bool {
 }
 
 #[inline]
-fn events_between<'t>(
+pub fn events_between<'t>(
     table_view: &'t TableView,
     previous: &Entry,
     next: &Entry,
