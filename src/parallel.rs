@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread::ScopedJoinHandle;
 
 use anyhow::Result;
 
@@ -33,8 +34,23 @@ pub fn in_parallel<W: Send>(
     std::thread::scope(|scope| {
         let others = others.iter_mut().take(tasks.saturating_sub(1));
         let threads = Vec::from_iter(others.map(|worker| scope.spawn(|| run(worker))));
-        threads.into_iter().fold(run(own), |done, thread| {
-            done.and(thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-        })
+        threads.into_iter().fold(run(own), |done, thread| done.and(join(thread)))
     })
+}
+
+/// Works on every item at once, each but the first on a thread of its own, and keeps their order.
+pub fn map<I: Send, T: Send>(
+    items: impl IntoIterator<Item = I>,
+    work: impl Fn(I) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    let (mut items, work) = (items.into_iter(), &work);
+    let own = items.next();
+    std::thread::scope(|scope| {
+        let threads = Vec::from_iter(items.map(|item| scope.spawn(move || work(item))));
+        own.map(work).into_iter().chain(threads.into_iter().map(join)).collect()
+    })
+}
+
+fn join<T>(thread: ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

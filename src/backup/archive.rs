@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 
 use super::checkpoints::Files;
 use super::download::{frames_of, objects, read_file};
+use super::names::FILES;
 use super::remote::Remote;
 use crate::deltas::{self, RawFrame};
 use crate::proto::CheckpointFile;
@@ -76,6 +77,6 @@ impl Files for Archive {
     }
 
     fn hashes(&self) -> Result<HashSet<String>> {
-        Ok(self.remote.list("checkpoints/files")?.into_iter().collect())
+        Ok(self.remote.list(FILES)?.into_iter().collect())
     }
 }

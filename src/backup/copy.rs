@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::Checkpoints;
 use super::checkpoints::hashes;
 use super::download::{frames_of, manifest, objects, sequences, sound_head};
-use super::names::{delta_name, file_name, manifest_name};
+use super::names::{FILES, delta_name, file_name, manifest_name};
 use super::remote::{CannotFence, Remote};
 use crate::deltas::{RawFrame, Scrub, Segments, Tip};
 use crate::disk;
@@ -311,7 +311,7 @@ impl Copy {
 
     fn mirror(&self, checkpoints: &Checkpoints, local: &[u64], segments: &Segments) -> Result<()> {
         let remote = &self.remote;
-        let (mut files, mut kept) = (remote.list("checkpoints/files")?, Vec::new());
+        let (mut files, mut kept) = (remote.list(FILES)?, Vec::new());
         for &at in local {
             match self.upload_checkpoint(checkpoints, at, &mut files) {
                 // The remedy for a damaged checkpoint is a newer one, which it must not hold up.

@@ -10,6 +10,8 @@ pub fn manifest_name(sequence: u64) -> String {
     format!("checkpoints/{}", disk::numbered(sequence, "manifest"))
 }
 
+pub const FILES: &str = "checkpoints/files";
+
 pub fn file_name(hash: &str) -> String {
-    format!("checkpoints/files/{hash}")
+    format!("{FILES}/{hash}")
 }

@@ -10,7 +10,7 @@ use anyhow::Result;
 use prost::Message;
 use tempfile::NamedTempFile;
 
-use super::names::file_name;
+use super::names::{FILES, file_name};
 use super::remote::Remote;
 use crate::disk::copy_hashing;
 use crate::model::shard::Shards;
@@ -37,7 +37,7 @@ struct Open {
 
 impl<'a> Uploader<'a> {
     pub fn new(remote: &'a Remote, tmp: &'a Path) -> Result<Self> {
-        let there = remote.list("checkpoints/files")?.into_iter().collect();
+        let there = remote.list(FILES)?.into_iter().collect();
         Ok(Uploader { remote, tmp, there, open: BTreeMap::new(), files: Vec::new() })
     }
 

@@ -162,6 +162,11 @@ impl Catalog {
         self.tables.get(table.name()).filter(|it| it.table.id == table.id)
     }
 
+    /// The table that changes under this name go to.
+    pub fn fed(&self, name: &str) -> Option<&TableState> {
+        self.tables.get(name).filter(|state| state.is_fed()).map(|state| &**state)
+    }
+
     /// The table that an operator named.
     pub fn table(&self, name: &str) -> Result<&Arc<TableState>> {
         self.tables.get(name).filter(|state| state.has_rows()).ok_or_else(|| {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use prost::Message;
 
 use super::link::{CLEAN, RELAY, REPORT, SAVE, SCAN};
@@ -51,14 +51,13 @@ fn save(node: &Node, PartsWanted { frame, shards, cleaned }: PartsWanted) -> Res
             .is_some_and(|it| *it >= cleaned && Arc::ptr_eq(cut.store(), &node.store()))
     };
     ensure!(cleaned == 0 || is_clean(), "it has yet to finish an erasure or a purge");
-    let mut uploader =
-        Uploader::new(&node.archive.as_ref().context("there is no cluster")?.remote, &tmp)?;
+    let mut uploader = Uploader::new(&node.cluster_archive()?.remote, &tmp)?;
     uploader.shards(&cut, &shards)?;
     Ok(Parts { files: uploader.finish()? })
 }
 
 fn clean(node: &Node, last: u64) -> Result<()> {
-    let (archive, began) = (node.archive.as_ref().context("there is no cluster")?, Instant::now());
+    let (archive, began) = (node.cluster_archive()?, Instant::now());
     while node.catalog().progress.sequence < last {
         ensure!(began.elapsed() < PATIENCE, "it is too far behind");
         archive.go_on().map(|()| std::thread::sleep(GLANCE))?;

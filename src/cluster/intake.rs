@@ -13,8 +13,8 @@ use parking_lot::Mutex;
 
 use super::roster::{Roster, Standby};
 use crate::engine::Node;
-use crate::ingest::pipeline::Work;
 use crate::ingest::relay;
+use crate::ingest::work::Work;
 use crate::proto::{Assignment, Cursor, Orders, Relayed, Report};
 use crate::source::kafka::{self, Share, Watch};
 

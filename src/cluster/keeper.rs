@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use parking_lot::Mutex;
 
 use crate::backup::{self, Checkpoints, Remote, sound_head};
@@ -92,10 +92,7 @@ fn hold(node: &Node, wanted: &Shards) -> Result<()> {
         // The owner's list is the one that the backup's follows.
         let upkeep = node.upkeep.lock();
         if node.peers.get().is_none() {
-            copy_manifests(
-                &node.archive.as_ref().context("there is no cluster")?.remote,
-                &node.checkpoints(),
-            )?;
+            copy_manifests(&node.cluster_archive()?.remote, &node.checkpoints())?;
         }
         drop(upkeep);
     }

@@ -9,7 +9,7 @@ use super::placement::{Holdings, Placer};
 use super::tenure::Tenure;
 use crate::backup::sound_head;
 use crate::engine::Node;
-use crate::proto::{Action, Operation, action};
+use crate::proto::{Action, action};
 use crate::service::Instance;
 
 const GLANCE: Duration = Duration::from_millis(100);
@@ -23,8 +23,7 @@ pub fn begin(node: &Node, keeper: &Keeper) -> Result<()> {
         None if cluster.shards == 1 => return Ok(()),
         None => {
             tracing::info!("splitting the history into {} shards", cluster.shards);
-            let actions = vec![Action::on("", action::Kind::Split(cluster.shards))];
-            node.writer()?.operate(Operation { actions, entry: None })?;
+            node.writer()?.act([Action::on("", action::Kind::Split(cluster.shards))])?;
         }
         Some(count) if count != cluster.shards => tracing::warn!(
             "cluster.shards is {}, but the history has {count} shards, and keeps them\nhint: to change their \

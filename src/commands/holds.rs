@@ -17,7 +17,7 @@ use crate::zip::visibility::open_hold;
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Method {
-    /// The cheaper one that is exact
+    /// The same as `history`
     Auto,
     /// From the table itself
     History,

@@ -11,8 +11,9 @@ use crate::catalog::servers::strangers;
 use crate::catalog::settings::Overrides;
 use crate::catalog::{Catalog, add_counts};
 use crate::error::Parked;
-use crate::ingest::pipeline::{CHANGES, PARKED, Pipeline, Send, Step};
+use crate::ingest::pipeline::{CHANGES, PARKED, Pipeline, Step};
 use crate::ingest::report::{announce_tables, place};
+use crate::ingest::work::SendChunk;
 use crate::progress::{Ticker, counted};
 use crate::proto::{Count, Counters, origin};
 use crate::source::messages;
@@ -33,7 +34,7 @@ impl Ingest {
     pub fn run(&self, call: &mut Call) -> Result<()> {
         let name = self.files.first().map(|path| path.to_string_lossy()).unwrap_or_default();
         let Call { instance, user, input, out } = call;
-        let source = |send: &mut Send| messages::read(input, &name, send);
+        let source = |send: &mut SendChunk| messages::read(input, &name, send);
         feed(
             &mut Call { instance, user, input: &mut std::io::empty(), out },
             &name,
@@ -48,7 +49,7 @@ pub fn feed(
     call: &mut Call,
     name: &str,
     overrides: &Overrides,
-    source: impl FnOnce(&mut Send) -> Result<()> + std::marker::Send,
+    source: impl FnOnce(&mut SendChunk) -> Result<()> + Send,
 ) -> Result<()> {
     let instance = call.instance;
     let before = instance.node.catalog();

@@ -21,6 +21,8 @@ use crate::zip::visibility::Hold;
 
 #[derive(Clone, Debug, clap::Args, Serialize, Deserialize)]
 #[command(mut_group("Tables", required))]
+#[command(mut_arg("key", |key| key.help("Its new key columns")))]
+#[command(mut_arg("grain", |grain| grain.help("Its new grain: day or change")))]
 pub struct Rebuild {
     #[command(flatten)]
     pub tables: Tables,

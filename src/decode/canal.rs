@@ -6,6 +6,7 @@ use super::envelope::{self, Decoded, quoted, time, undated};
 use super::json::{Field, Form, Image, Message};
 use super::rows::{Described, Images, Rows, Table, Types};
 use super::{Failure, Sink, Skip, ddl};
+use crate::model::backquoted;
 use crate::model::change::Op;
 use crate::model::sql_type::SqlType;
 use crate::proto::{Column, Dialect, Position};
@@ -97,7 +98,7 @@ pub fn commit_position(message: Message, op: Op) -> Option<Position> {
 fn statement(message: Message, sink: &mut dyn Sink) -> Decoded {
     let table = Some(message.text(Field::Table)).filter(|name| !name.is_empty());
     let sql = match (message.text(Field::Sql), message.raw(Field::Type), table) {
-        ("", b"TRUNCATE", Some(table)) => &format!("TRUNCATE `{}`", table.replace('`', "``")),
+        ("", b"TRUNCATE", Some(table)) => &format!("TRUNCATE {}", backquoted(table)),
         (sql, ..) => sql,
     };
     let statement = ddl::Statement {

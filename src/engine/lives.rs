@@ -59,6 +59,11 @@ impl<'a> Lives<'a> {
         Lives { catalog, snapshot, births, stored, givers }
     }
 
+    /// About the memory that it takes.
+    pub fn weight(&self) -> usize {
+        (self.births.len() + self.stored.len()) * 256
+    }
+
     pub fn note_rename(&mut self, giver: &str, taker: &str) {
         self.givers.entry(taker.into()).or_default().push(giver.into());
     }

@@ -61,6 +61,10 @@ pub(super) struct Live {
 }
 
 impl Node {
+    pub fn cluster_archive(&self) -> Result<&Archive> {
+        self.archive.as_deref().ok_or_else(|| anyhow::anyhow!("there is no cluster"))
+    }
+
     pub fn catalog(&self) -> Arc<Catalog> {
         Arc::clone(&self.live.read().catalog)
     }

@@ -1,6 +1,6 @@
 //! Changes which shards a node holds. A copy of the state is edited while the live one goes on.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use prost::Message;
 
 use super::Node;
@@ -51,7 +51,7 @@ pub fn hold(node: &Node, wanted: &Shards) -> Result<()> {
     let forgotten = catalog.progress.forgotten.clone();
     let go_on = || {
         ensure!(node.catalog().progress.forgotten == forgotten, "an erasure or a purge has begun");
-        node.archive.as_ref().context("there is no cluster")?.go_on()
+        node.cluster_archive()?.go_on()
     };
     let progress = &mut catalog.progress;
     if !lost.is_empty() {

@@ -10,9 +10,9 @@ use std::collections::{BTreeMap, HashMap};
 use anyhow::Result;
 
 use super::lives::{Age, Lives};
+use crate::catalog::Catalog;
 use crate::catalog::erased::Erased;
 use crate::catalog::lineage::same_name;
-use crate::catalog::{Catalog, TableState};
 use crate::decode::{RowChange, Shape};
 use crate::deltas::{Fate, Logged, Sealed, rewrite_changes};
 use crate::ingest::RowEncoder;
@@ -81,13 +81,13 @@ impl<'a> Sieve<'a> {
         if has_less { Sealed::new(frame, packed.spans) } else { Ok(Sealed { frame, packed }) }
     }
 
-    fn known(&self, name: &str) -> Option<&'a TableState> {
-        self.catalog.tables.get(name).filter(|state| state.is_fed()).map(|state| &**state)
+    pub fn weight(&self) -> usize {
+        self.lives.weight()
     }
 
     fn former_keys(&self, frame: &Frame, Feed { table, layout }: &Feed) -> Result<Vec<Former>> {
         let Settings { spec: own, options } = frame.tables.get(*table as usize).ok_or(Malformed)?;
-        let columns = self.known(&own.name).map(|state| &state.writing().columns);
+        let columns = self.catalog.fed(&own.name).map(|state| &state.writing().columns);
         let mut all = Vec::new();
         for name in self.lives.names(&own.name) {
             let later =
@@ -163,7 +163,8 @@ impl<'a> Sieve<'a> {
             let referenced = self.referenced(&spec.name);
             let names = [&spec.under(layout.key.as_ref()).key[..], &referenced].concat();
             let names = self
-                .known(&spec.name)
+                .catalog
+                .fed(&spec.name)
                 .map_or(names.clone(), |it| it.writing().columns.all_names(&names));
             let is_kept =
                 |place: usize| names.iter().any(|it| same_name(it, &layout.columns[place].name));

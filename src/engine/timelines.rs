@@ -1,5 +1,5 @@
-//! Adds a batch of changes to their keys' timelines: sort by key, read each tail once, place,
-//! write each tail once.
+//! Adds a batch of changes to their keys' timelines: sort by key, on disk if need be, read each
+//! tail once, place, write each tail once.
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, VecDeque};
@@ -12,7 +12,7 @@ use crate::catalog::TableState;
 use crate::deltas::Logged;
 use crate::model::packed::{Malformed, Unpacker, put_uint};
 use crate::model::shard::shard_of;
-use crate::parallel::{self, in_parallel};
+use crate::parallel;
 use crate::proto::Counters;
 use crate::sorter::{Pair, Sorter};
 use crate::store::{Edits, Store, Tail, decode_page};
@@ -81,8 +81,7 @@ impl Arrivals {
         let sorted = self.sorter.finish()?;
         let threads = self.count / if large { FILE_SHARE } else { SHARE };
         let starts = sorted.starts(threads.clamp(1, self.threads));
-        let mut done = Vec::from_iter(starts.iter().map(|_| BTreeMap::new()));
-        in_parallel(&mut done, starts.len(), |done, share| {
+        let done = parallel::map(0..starts.len(), |share| {
             let edits = if large { Edits::large(store)? } else { Edits::small(store) };
             let (buffer, placed) = Default::default();
             let mut writer = Writer { store, shards, edits, buffer, placed };
@@ -94,10 +93,9 @@ impl Arrivals {
                 }
                 writer.edits.cut_if_long()
             })?;
-            done.insert(share, (writer.edits, writer.placed));
-            Ok(())
+            Ok((writer.edits, writer.placed))
         })?;
-        Ok(BTreeMap::from_iter(done.into_iter().flatten()).into_values().unzip())
+        Ok(done.into_iter().unzip())
     }
 }
 

@@ -13,9 +13,7 @@ use crate::catalog::{Catalog, TableState};
 use crate::deltas::{Log, Tip};
 use crate::failpoint::step;
 use crate::model::time::{Micros, now};
-use crate::proto::{
-    Action, Expiry, Manifest, Operation, Progress, SegmentSummary, Table, Thin, action,
-};
+use crate::proto::{Action, Expiry, Manifest, Progress, SegmentSummary, Table, Thin, action};
 use crate::store::{Access, Store};
 use crate::zip::visibility::open_hold;
 
@@ -219,11 +217,7 @@ fn forget_dropped(node: &Node, cutoff: Micros) -> Result<()> {
     let due =
         catalog.shelf.values().filter(|it| it.shelved.is_some_and(|it| it.stamp.time < cutoff));
     let actions = Vec::from_iter(due.map(|it| Action::on(it.name(), action::Kind::Forget(it.id))));
-    if actions.is_empty() {
-        Ok(())
-    } else {
-        node.writer()?.operate(Operation { actions, entry: None })
-    }
+    if actions.is_empty() { Ok(()) } else { node.writer()?.act(actions) }
 }
 
 /// Forgets the changes that no version depends on, as far as `keep_changes` allows.

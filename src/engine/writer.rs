@@ -59,8 +59,7 @@ impl Node {
             catalog.current(table)?;
             Some(Action::on(table.name(), kind))
         });
-        let operation = Operation { actions: actions.collect(), entry: None };
-        if operation.actions.is_empty() { Ok(()) } else { writer.operate(operation) }
+        writer.act(actions)
     }
 
     /// Leaves the state in order, for a command that nobody is waiting to restart.
@@ -102,12 +101,14 @@ impl<'a> Writer<'a> {
         mut more: impl FnMut() -> Option<Vec<Sealed>>,
     ) -> Result<()> {
         let (node, gate, mut refusal) = (self.node, self.node.gate.read().clone(), Ok(()));
+        let memory = node.config.memory;
         self.write(|log, store, catalog| {
-            let (mut run, mut tip) = (Run::new(store, catalog, node.config.memory), log.tip);
+            let (mut run, mut tip) = (Run::new(store, catalog, memory), log.tip);
             let mut batch = first.into_iter();
             sieved(node, |mut sieve| {
                 let placed = std::iter::from_fn(|| {
-                    if batch.len() == 0 && run.has_room() {
+                    let is_heavy = sieve.as_ref().is_some_and(|it| it.weight() > memory / 16);
+                    if batch.len() == 0 && run.has_room() && !is_heavy {
                         batch = more()?.into_iter();
                     }
                     let sealed = batch.next()?;
@@ -130,6 +131,12 @@ impl<'a> Writer<'a> {
 
     pub fn commit_frame(&mut self, frame: Frame) -> Result<()> {
         self.commit(Sealed::new(frame, Vec::new())?)
+    }
+
+    /// Commits actions that no operator asked for, if there are any.
+    pub fn act(&mut self, actions: impl IntoIterator<Item = Action>) -> Result<()> {
+        let operation = Operation { actions: Vec::from_iter(actions), entry: None };
+        if operation.actions.is_empty() { Ok(()) } else { self.operate(operation) }
     }
 
     pub fn operate(&mut self, mut operation: Operation) -> Result<()> {
@@ -238,8 +245,7 @@ impl<'a> Writer<'a> {
 
 fn check<'s>(catalog: &Catalog, tables: impl IntoIterator<Item = &'s Settings>) -> Result<()> {
     for Settings { spec, .. } in tables.into_iter().filter(|table| !table.spec.key.is_empty()) {
-        let stored = catalog.tables.get(&spec.name).filter(|state| state.is_fed());
-        if stored.is_some_and(|state| state.table.spec != *spec) {
+        if catalog.fed(&spec.name).is_some_and(|state| state.table.spec != *spec) {
             return Err(Redefined(spec.name.clone()).into());
         }
     }

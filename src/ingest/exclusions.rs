@@ -117,7 +117,7 @@ impl<'a> Exclusions<'a> {
     }
 
     fn with_names<T>(&self, table: &str, read: impl FnOnce(&Names) -> T) -> T {
-        let stored = self.catalog.tables.get(table).filter(|state| state.is_fed());
+        let stored = self.catalog.fed(table);
         let (known, nothing) = (stored.map(|state| &state.writing().columns), Recent::default());
         read(&Names { known, recent: self.seen.get(table).map_or(&nothing, |seen| &seen.recent) })
     }

@@ -9,11 +9,13 @@ pub mod key_file;
 mod keying;
 pub mod pipeline;
 mod plain_keys;
+mod queue;
 pub mod relay;
 pub mod report;
 mod router;
 pub mod row_stream;
 mod spellings;
+pub mod work;
 mod worker;
 
 pub use encoder::RowEncoder;

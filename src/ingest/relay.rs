@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow};
 use parking_lot::{Condvar, Mutex};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::pipeline::{Decoded, Send, Work};
 use super::router::Router;
+use super::work::{Decoded, SendChunk, Work};
 use super::worker::{self, DecodeWorker};
 use crate::catalog::secrecy::fingerprint;
 use crate::catalog::settings::Overrides;
@@ -38,7 +38,7 @@ pub struct Relay<'a> {
 type Turn = (Mutex<Result<u64>>, Condvar);
 
 impl Relay<'_> {
-    pub fn run(&self, source: impl FnOnce(&mut Send) -> Result<()>) -> Result<()> {
+    pub fn run(&self, source: impl FnOnce(&mut SendChunk) -> Result<()>) -> Result<()> {
         let (decoder, turn) =
             (Decoder::new(&self.node.config)?, (Mutex::new(Ok(0)), Condvar::new()));
         let workers = crate::parallel::threads(self.node.config.memory);

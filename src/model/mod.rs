@@ -21,3 +21,8 @@ pub mod to_json;
 pub mod transaction;
 pub mod transaction_id;
 pub mod value;
+
+/// A name as MySQL and Hive quote it.
+pub fn backquoted(name: &str) -> String {
+    format!("`{}`", name.replace('`', "``"))
+}

@@ -62,7 +62,6 @@ impl Marks {
     pub const HEALS: Marks = Marks(32);
     /// No operator asked for the heal, so it ends no revert.
     pub const UNASKED: Marks = Marks(64);
-    pub const LINKED: Marks = Marks(16 | 32);
 
     /// Whether it has any of them.
     #[inline(always)]
@@ -84,6 +83,7 @@ impl Marks {
     }
 }
 
+const IDS: u8 = 0x0c;
 const HASHES: u8 = 0x03;
 const WHOLE_SNAPSHOT: u8 = 0x40;
 const MARKED: u8 = 0x80;
@@ -97,6 +97,12 @@ impl Transaction {
     /// The `id` for the offset at which it began, as Debezium sends it without GTIDs.
     pub fn beginning(offset: u64) -> u64 {
         offset << 1 | 1
+    }
+
+    /// Whether a packed one may have a GTID or an `id`.
+    #[inline]
+    pub fn has_id(packed: &[u8]) -> bool {
+        packed.first().is_some_and(|present| present & IDS != 0)
     }
 
     /// Writes nothing if nothing is known.

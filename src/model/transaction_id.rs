@@ -10,7 +10,7 @@ use std::str::FromStr;
 
 use super::change::{Change, Op};
 use super::time::{DAY, Micros, SECOND};
-use super::transaction::Marks;
+use super::transaction::{Marks, Transaction};
 use crate::proto::table_event::Kind;
 use crate::proto::{
     Gtid, Occurrence, Position, TableEvent, TransactionId, TransactionRange, TransactionRanges,
@@ -41,8 +41,9 @@ impl Change<'_> {
 
     #[inline]
     pub fn transaction_id(&self) -> Option<Named> {
-        let told = self.is_statements().then(|| self.transaction())?;
-        match (told.gtid, told.id, self.position) {
+        self.is_statements().then_some(())?;
+        let told = Transaction::has_id(self.transaction).then(|| self.transaction());
+        match (told.and_then(|it| it.gtid), told.and_then(|it| it.id), self.position) {
             (Some(gtid), ..) => Some(of_gtid(gtid)),
             (_, Some(id), at) if id & 1 == 0 => {
                 Some((TransactionId { series: XID, number: id >> 1 }, at.map_or(0, |at| at.server)))

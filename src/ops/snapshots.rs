@@ -10,7 +10,7 @@ use crate::engine::Node;
 use crate::model::time::Utc;
 use crate::progress::counted;
 use crate::proto::snapshot_verdict::Kind as Verdict;
-use crate::proto::{Action, Grain, Noted, Operation, SnapshotVerdict, Table, action};
+use crate::proto::{Action, Grain, Noted, SnapshotVerdict, Table, action};
 use crate::read::{Reader, View};
 use crate::zip::fold::Census;
 use crate::zip::table_view::TableView;
@@ -63,8 +63,7 @@ pub fn review(node: &Node, snapshots: &[(String, Noted)]) -> Result<Vec<String>>
             }));
             Ok(Verdict::Close)
         })?;
-        node.writer()?
-            .operate(Operation { actions: judge(name, snapshot, verdict), entry: None })?;
+        node.writer()?.act(judge(name, snapshot, verdict))?;
     }
     Ok(notes)
 }

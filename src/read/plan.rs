@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 
 use super::View;
 use super::changed::{ChangedKeys, Reach};
@@ -90,16 +90,10 @@ impl Proposal<'_> {
         let compare = |share| {
             Comparison::new(view, &table_views, self.reach).keys(view, &table_views[0], share)
         };
-        let mut shares = keys.chunks(keys.len().div_ceil(cores).max(LEAST_SHARE));
-        let own = shares.next().unwrap_or_default();
-        std::thread::scope(|scope| {
-            let others = Vec::from_iter(shares.map(|share| scope.spawn(move || compare(share))));
-            let mut effect = compare(own)?;
-            for thread in others {
-                effect.merge(thread.join().map_err(|_| anyhow!("a planning thread panicked"))??);
-            }
-            Ok(effect)
-        })
+        let shares = keys.chunks(keys.len().div_ceil(cores).max(LEAST_SHARE));
+        let mut effect = Effect::default();
+        crate::parallel::map(shares, compare)?.into_iter().for_each(|share| effect.merge(share));
+        Ok(effect)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::model::time::{DAY, Micros, SECOND, now};
 use crate::ops::audit::{Audit, Findings};
 use crate::progress::counted;
 use crate::proto::table_event::Kind;
-use crate::proto::{Action, Count, LogEntry, Operation, TableEvent, action};
+use crate::proto::{Action, Count, LogEntry, TableEvent, action};
 
 /// With no later change to go by, the stream has caught up once it has been silent for this long,
 /// or for the second if MySQL is logging meanwhile.
@@ -200,8 +200,7 @@ fn audit(instance: &Instance, name: &str) -> Result<bool> {
         let (kind, warning) = (Kind::Warning.into(), Some(DIFFERS.into()));
         let event =
             TableEvent { kind, source: name.into(), time: began, warning, ..Default::default() };
-        let actions = vec![Action::on(name, action::Kind::Doubt(event))];
-        node.writer()?.operate(Operation { actions, entry: None })?;
+        node.writer()?.act([Action::on(name, action::Kind::Doubt(event))])?;
     }
     Ok(false)
 }

@@ -50,7 +50,7 @@ impl Instance {
         let unbacked = self.node.catalog().progress.unbacked.clone();
         if self.backup.is_some() && !unbacked.is_empty() {
             let again = unbacked.into_iter().map(|it| Action::on("", action::Kind::Clean(it)));
-            self.node.writer()?.operate(Operation { actions: again.collect(), entry: None })?;
+            self.node.writer()?.act(again)?;
         }
         let (node, catalog, ticker) =
             (&self.node, self.node.catalog(), Mutex::new(Ticker::default()));

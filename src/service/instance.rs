@@ -10,6 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use super::meters::Meters;
 use super::publication::Exports;
 use crate::backup::{Copy, Remote, is_refusal};
+use crate::catalog::settings;
 use crate::cluster::tenure::Tenure;
 use crate::config::Config;
 use crate::engine::{Mode, Node, upkeep};
@@ -40,6 +41,37 @@ pub struct Instance {
 }
 
 impl Instance {
+    pub fn open_service(config: Arc<Config>) -> Result<Instance> {
+        let instance = Instance::for_service(Node::open(config, Mode::Write)?)?;
+        settings::check_config(&instance.node.config, &instance.node.catalog())?;
+        instance.refuse_anothers_backup()?;
+        Ok(instance)
+    }
+
+    pub fn for_service(node: Node) -> Result<Instance> {
+        Ok(Instance { watch: Some(Watch::default()), ..Instance::around(node)? })
+    }
+
+    /// Shows why nothing is consumed, and logs it unless it is the `last` reason.
+    pub fn halt(&self, error: &anyhow::Error, last: &mut String) {
+        let problem = format!("{error:#}");
+        if std::mem::replace(last, problem.clone()) != problem {
+            tracing::error!("nothing is consumed until this is mended: {problem}");
+        }
+        self.watch.iter().for_each(|watch| watch.set_problem(Some(problem.clone())));
+    }
+
+    pub fn stop(&self) {
+        self.changelog.iter().for_each(Changelog::stop);
+        self.wind_down();
+    }
+
+    /// Ends the service's tasks, but lets the changelog finish what it is sending.
+    pub(super) fn wind_down(&self) {
+        self.ending.store(true, Ordering::SeqCst);
+        self.watch.iter().for_each(Watch::stop);
+    }
+
     pub fn open(config: Arc<Config>, mode: Mode) -> Result<Instance> {
         Instance::around(Node::open(config, mode)?)
     }

@@ -10,6 +10,7 @@ mod meters;
 pub mod metrics;
 mod publication;
 mod publish;
+mod reporter;
 pub mod run;
 pub mod watermark;
 

@@ -1,27 +1,23 @@
 //! `zipper run`: the consumer, and the upkeep that goes on beside it.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use parking_lot::Mutex;
 
 use super::audits::Auditor;
+use super::reporter::Reporter;
 use super::watermark::Watermarker;
 use super::{Instance, changelog};
 use crate::backup::is_refusal;
-use crate::catalog::settings::{self, Overrides};
-use crate::config::Config;
-use crate::engine::{Mode, Node, Redefined};
+use crate::catalog::settings::Overrides;
+use crate::engine::Redefined;
 use crate::error::Parked;
-use crate::ingest::pipeline::{Commit, PARKED, Pipeline, Step, Stopped, Work};
-use crate::ingest::report::{announce_tables, place};
+use crate::ingest::pipeline::{Pipeline, Step, Stopped};
+use crate::ingest::work::Work;
 use crate::model::time::{Micros, now};
 use crate::ops::{implied, snapshots};
-use crate::progress::{Ticker, counted};
 use crate::proto::Noted;
-use crate::sink::changelog::Changelog;
 use crate::source::kafka::{self, Watch};
 
 /// How long a failed checkpoint or prune waits before it is tried again.
@@ -32,39 +28,6 @@ const HALT: Duration = Duration::from_secs(10);
 
 /// The longest that implied changes wait for a consumer that is behind.
 const MOST_DELAY: Duration = Duration::from_secs(30);
-
-impl Instance {
-    pub fn open_service(config: Arc<Config>) -> Result<Instance> {
-        let instance = Instance::for_service(Node::open(config, Mode::Write)?)?;
-        settings::check_config(&instance.node.config, &instance.node.catalog())?;
-        instance.refuse_anothers_backup()?;
-        Ok(instance)
-    }
-
-    pub fn for_service(node: Node) -> Result<Instance> {
-        Ok(Instance { watch: Some(Watch::default()), ..Instance::around(node)? })
-    }
-
-    /// Shows why nothing is consumed, and logs it unless it is the `last` reason.
-    pub fn halt(&self, error: &anyhow::Error, last: &mut String) {
-        let problem = format!("{error:#}");
-        if std::mem::replace(last, problem.clone()) != problem {
-            tracing::error!("nothing is consumed until this is mended: {problem}");
-        }
-        self.watch.iter().for_each(|watch| watch.set_problem(Some(problem.clone())));
-    }
-
-    pub fn stop(&self) {
-        self.changelog.iter().for_each(Changelog::stop);
-        self.wind_down();
-    }
-
-    /// Ends the service's tasks, but lets the changelog finish what it is sending.
-    fn wind_down(&self) {
-        self.ending.store(true, Ordering::SeqCst);
-        self.watch.iter().for_each(Watch::stop);
-    }
-}
 
 pub struct Service<'a> {
     instance: &'a Instance,
@@ -143,14 +106,7 @@ impl<'a> Service<'a> {
 
     fn consume(&self, until_caught_up: bool) -> Result<()> {
         let (node, watch) = (&self.instance.node, self.watch);
-        let mut reporter = Reporter {
-            instance: self.instance,
-            known: node.catalog(),
-            parked: 0,
-            records: 0,
-            ticker: None,
-            progress: Ticker::every(Duration::from_secs(60)),
-        };
+        let mut reporter = Reporter::new(self.instance);
         let mut halted = String::new();
         loop {
             let cursors = node.catalog().progress.cursors.clone();
@@ -335,58 +291,4 @@ impl<'a> Service<'a> {
 
 fn log_all(notes: Vec<String>) {
     notes.iter().for_each(|note| tracing::warn!("{}", note.trim_start_matches("warning: ")));
-}
-
-/// Logs what commits bring, at a pace that a flood of bad records cannot raise.
-struct Reporter<'a> {
-    instance: &'a Instance,
-    known: Arc<crate::catalog::Catalog>,
-    records: u64,
-    progress: Ticker,
-    /// Parked since the last line about it.
-    parked: u64,
-    ticker: Option<Ticker>,
-}
-
-impl Reporter<'_> {
-    fn report(&mut self, commit: &Commit) {
-        let (node, catalog) = (&self.instance.node, self.instance.node.catalog());
-        announce_tables(&node.config, &self.known, &catalog)
-            .iter()
-            .for_each(|line| tracing::info!("{}", line.escape_debug()));
-        self.known = catalog;
-        self.records += commit.outcomes.iter().map(|outcome| outcome.count).sum::<u64>();
-        if self.progress.is_due() {
-            let lag: u64 = self
-                .instance
-                .watch
-                .iter()
-                .flat_map(|watch| watch.view().partitions)
-                .filter_map(|partition| partition.lag)
-                .sum();
-            tracing::info!(
-                records = std::mem::take(&mut self.records),
-                lag,
-                "consumed since the last report"
-            );
-        }
-        self.parked += commit
-            .outcomes
-            .iter()
-            .filter(|outcome| outcome.name == PARKED)
-            .map(|outcome| outcome.count)
-            .sum::<u64>();
-        if let Some(letter) =
-            commit.dead_letters.first().filter(|_| self.ticker.as_mut().is_none_or(Ticker::is_due))
-        {
-            self.ticker = Some(Ticker::every(Duration::from_secs(10)));
-            let (count, place) =
-                (counted(std::mem::take(&mut self.parked), "record"), place(letter));
-            tracing::warn!(
-                place,
-                cause = letter.cause,
-                "parked {count}; `zipper dead-letters list` shows them"
-            );
-        }
-    }
 }

@@ -13,7 +13,7 @@ use crate::config::{Completeness, Config};
 use crate::model::time::{Day, Micros, SECOND, Utc, Zone, now};
 use crate::progress::{Ticker, counted};
 use crate::proto::snapshot_verdict::Kind as Verdict;
-use crate::proto::{Action, Counters, DeadLetter, Operation, PartitionClock, Table, action};
+use crate::proto::{Action, Counters, DeadLetter, PartitionClock, Table, action};
 use crate::read::View;
 use crate::source::kafka::{self, PartitionView};
 use crate::store::keys;
@@ -302,12 +302,7 @@ impl<'a> Watermarker<'a> {
             newest.tables.get(table.name()).is_some_and(|state| is_same(&state.table))
                 && letters.of(&catalog, table) == 0
         });
-        if !due.is_empty() {
-            let actions = due
-                .iter()
-                .map(|&(table, end, _)| Action::on(table.name(), action::Kind::Complete(end)));
-            writer.operate(Operation { actions: actions.collect(), entry: None })?;
-        }
+        writer.act(due.iter().map(|it| Action::on(it.0.name(), action::Kind::Complete(it.1))))?;
         for (table, _, day) in due {
             tracing::info!(table = table.name(), "complete through {day}");
         }

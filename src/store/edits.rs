@@ -6,7 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use rocksdb::{IngestExternalFileOptions, SstFileWriter, WriteBatch, WriteOptions};
 
 use super::{Store, keys};
@@ -119,15 +119,8 @@ impl Store {
             }
         }
         // Each waits for its own sync.
-        files.extend(std::thread::scope(|scope| {
-            let finish = |(mut file, path): (SstFileWriter<'a>, _)| {
-                scope.spawn(move || file.finish().map(|()| path).map_err(|it| self.explain(it)))
-            };
-            let threads = Vec::from_iter(unfinished.into_iter().map(finish));
-            let joined = threads
-                .into_iter()
-                .map(|thread| thread.join().map_err(|_| anyhow!("a writer thread panicked"))?);
-            joined.collect::<Result<Vec<_>>>()
+        files.extend(crate::parallel::map(unfinished, |(mut file, path)| {
+            file.finish().map(|()| path).map_err(|error| self.explain(error))
         })?);
         if files.is_empty() {
             return self.write(batch);

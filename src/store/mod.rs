@@ -81,12 +81,16 @@ pub enum Access {
     Read,
 }
 
+const TMP: &str = "tmp";
+
 impl Store {
     pub fn open(dir: &Path, access: Access, memory: usize) -> Result<Store> {
         let mut options = options::sized_for(memory);
         options.create_if_missing(access == Access::Create);
         if access == Access::Create {
-            DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+            for dir in [dir, &dir.with_file_name(TMP)] {
+                DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
+            }
         }
         let family = [ColumnFamilyDescriptor::new("default", options.clone())];
         let opened = match access {
@@ -100,7 +104,7 @@ impl Store {
 
     /// For files that are on their way to it.
     pub fn tmp(&self) -> PathBuf {
-        self.dir.with_file_name("tmp")
+        self.dir.with_file_name(TMP)
     }
 
     pub fn remove_when_closed(&self) {

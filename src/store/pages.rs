@@ -19,6 +19,8 @@ const TAIL_ENTRIES: usize = 32;
 const PAGE_BYTES: usize = 16 << 10;
 /// A lookup costs about as much as this many steps of a scan.
 const STEPS_PER_LOOKUP: i32 = 20;
+/// So many keys in order come back to no block, and would only push others out of the cache.
+const PASS_KEYS: usize = 2048;
 const LOOKUPS_AT_ONCE: usize = 128;
 
 /// Some of a key's entries, whole and oldest first.
@@ -195,6 +197,7 @@ impl Snapshot<'_> {
             }
             return Ok(());
         }
+        let is_pass = keys.size_hint().1.is_none_or(|most| most >= PASS_KEYS);
         let (mut keys, mut stored) = (keys.peekable(), Vec::new());
         let mut scan = self.timelines(table);
         keys.peek().into_iter().for_each(|(first, _)| scan.seek(first));
@@ -217,6 +220,7 @@ impl Snapshot<'_> {
 
         let mut options = ReadOptions::default();
         options.set_snapshot(&self.snapshot);
+        options.fill_cache(!is_pass);
         while keys.peek().is_some() {
             let group: Vec<_> = keys.by_ref().take(LOOKUPS_AT_ONCE).collect();
             let mut ends = vec![0];

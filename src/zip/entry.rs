@@ -93,20 +93,8 @@ impl<'a> Entry<'a> {
 
     /// In the same place, with other values.
     pub fn with_change<'c>(&self, packed: &'c [u8]) -> Result<Entry<'c>, Malformed> {
-        let Entry {
-            layout,
-            stream,
-            serial,
-            effective,
-            confirmed,
-            echo,
-            withdrawn,
-            gap,
-            contests,
-            opened,
-            ..
-        } = *self;
-        let new = Entry::new(packed, layout, stream, serial)?;
+        let Entry { effective, confirmed, echo, withdrawn, gap, contests, opened, .. } = *self;
+        let new = Entry::new(packed, self.layout, self.stream, self.serial)?;
         Ok(Entry { effective, confirmed, echo, withdrawn, gap, contests, opened, ..new })
     }
 

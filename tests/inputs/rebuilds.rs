@@ -36,6 +36,17 @@ fn a_new_key_is_taken_if_every_instant_reads_the_same() {
 }
 
 #[test]
+fn a_table_that_is_written_as_files_takes_a_new_key() {
+    let home = Home::new();
+    let rows = String::from_iter((0..21_000).map(|id| format!("{id},c{id}\n")));
+    home.write("in.csv", format!("id,code\n{rows}"));
+    home.ok("load db.t in.csv --date 2024-03-01 --key id");
+    home.ok("rebuild db.t --key code --yes");
+    assert_eq!(home.rows("verify")[0]["open_rows"], 21_000);
+    assert_eq!(home.rows("query db.t --key c7")[0]["start_date"], "2024-03-01");
+}
+
+#[test]
 fn a_new_key_is_refused_if_it_would_leave_replaced_rows_open() {
     let adopted = Home::new();
     let versions = "1,x,2024-03-01,2024-03-02\n1,y,2024-03-03,9999-12-31\n";

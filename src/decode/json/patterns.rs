@@ -19,7 +19,7 @@ use crate::proto::Header;
 const PATTERNS: usize = 4;
 const LONGEST_RECORD: usize = 64 << 10;
 /// A pattern costs as much as several scans, so one is made for only every so many misses.
-const MISSES_PER_PATTERN: u32 = 16;
+const MISSES_PER_PATTERN: u32 = if cfg!(fuzzing) { 2 } else { 16 };
 /// While patterns mostly miss, they are seldom tried.
 const HIT: i32 = 2;
 const MISS: i32 = -8;

@@ -83,7 +83,7 @@ impl Router<'_> {
     ) -> Result<Encoders, Unroutable> {
         let Router { node, overrides, .. } = self;
         let (settings, catalog) = (self.settings(name), node.catalog());
-        let known = catalog.tables.get(name).filter(|state| state.is_fed()).map(|it| &**it);
+        let known = catalog.fed(name);
         let (mut pending, source) = (self.pending.lock(), &shape.layout.source);
         let pending = &mut *pending;
         let waiting = self
@@ -216,7 +216,7 @@ impl Router<'_> {
             pending.recent.values_mut().for_each(|recent| recent.first = None);
         }
         let catalog = self.node.catalog();
-        let Some(state) = catalog.tables.get(name).filter(|state| state.is_fed()) else {
+        let Some(state) = catalog.fed(name) else {
             return pending.created.get(name).cloned();
         };
         let mut settings = state.settings();

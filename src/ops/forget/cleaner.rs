@@ -125,6 +125,6 @@ impl Cleaner<'_> {
     }
 
     pub fn record(&self, done: action::Kind) -> Result<()> {
-        self.node.writer()?.operate(Operation { actions: vec![Action::on("", done)], entry: None })
+        self.node.writer()?.act([Action::on("", done)])
     }
 }

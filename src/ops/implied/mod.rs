@@ -30,7 +30,7 @@ use crate::engine::Node;
 use crate::error::is_damage;
 use crate::model::time::Micros;
 use crate::progress::{Ticker, counted};
-use crate::proto::{Action, Followed, Grain, IndexBasis, Operation, Table, TableEvent, action};
+use crate::proto::{Action, Followed, Grain, IndexBasis, Table, TableEvent, action};
 use crate::read::frames::Frames;
 use crate::read::{Reader, View};
 use crate::sorter::Sorter;
@@ -224,8 +224,7 @@ impl Round<'_> {
         let ended =
             told.iter().filter(|it| !doubts.contains(it)).cloned().map(action::Kind::Retract);
         let new = doubts.iter().filter(|it| !told.contains(it)).cloned().map(action::Kind::Doubt);
-        let actions = ended.chain(new).map(|kind| Action::on(table.name(), kind));
-        let operation = Operation { actions: actions.collect(), entry: None };
-        if operation.actions.is_empty() { Ok(()) } else { self.node.writer()?.operate(operation) }
+        let actions = Vec::from_iter(ended.chain(new).map(|kind| Action::on(table.name(), kind)));
+        if actions.is_empty() { Ok(()) } else { self.node.writer()?.act(actions) }
     }
 }

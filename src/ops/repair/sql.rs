@@ -1,5 +1,6 @@
 //! Names and values as MySQL reads them under the script's own settings.
 
+use crate::model::backquoted;
 use crate::model::spelling::binary;
 use crate::model::spelling::number::{self, Digits};
 use crate::model::sql_type::Family;
@@ -13,13 +14,9 @@ SET sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_BACKSLASH_ESCAPES,ALL
 SET foreign_key_checks = 1, unique_checks = 1;
 ";
 
-pub fn name(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
-
 /// A source table, which is known as `database.table`.
 pub fn table(source: &str) -> String {
-    Vec::from_iter(source.splitn(2, '.').map(name)).join(".")
+    Vec::from_iter(source.splitn(2, '.').map(backquoted)).join(".")
 }
 
 /// Whatever a client, an editor or a terminal might take for more than text goes in hex.

@@ -9,6 +9,7 @@ use crate::catalog::columns::Columns;
 use crate::catalog::constraints::foreign_keys;
 use crate::catalog::lineage::{SOURCE_COLUMN, same_name};
 use crate::catalog::{Catalog, TableState};
+use crate::model::backquoted;
 use crate::model::row::Row;
 use crate::model::sql_type::Family;
 use crate::model::value::{Kind, Value};
@@ -120,7 +121,7 @@ impl<'a> Target<'a> {
     }
 
     fn name(&self, id: usize) -> String {
-        sql::name(&self.columns.all[id].name)
+        backquoted(&self.columns.all[id].name)
     }
 
     fn family(&self, id: usize) -> Option<Family> {
@@ -194,7 +195,7 @@ impl<'a> Target<'a> {
         let test = |reference: &Reference| {
             let tests = reference.columns.iter().map(|(its, id)| {
                 let value = Some(self.value(row, *id)).filter(|value| !value.is_null())?;
-                Some(format!("{} = {}", sql::name(its), sql::literal(value, self.family(*id))?))
+                Some(format!("{} = {}", backquoted(its), sql::literal(value, self.family(*id))?))
             });
             let is_itself = reference.source == self.source
                 && reference.columns.iter().all(|(its, id)| {

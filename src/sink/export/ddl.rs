@@ -3,6 +3,7 @@
 use super::layout::{ExportColumn, Layout};
 use super::manifest::Manifest;
 use crate::config::{FileFormat, WarehouseName};
+use crate::model::backquoted;
 
 const HIVE_TEXT: &str = r"ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe'
 WITH SERDEPROPERTIES ('field.delim' = '\001', 'escape.delim' = '\\', 'serialization.escape.crlf' = 'true')
@@ -16,9 +17,9 @@ OPTIONS ('header' = 'true', 'multiLine' = 'true', 'escape' = '"', 'nullValue' = 
 pub fn statements(layout: &Layout, manifest: &Manifest, location: &str, moves: bool) -> String {
     let WarehouseName { database, table } =
         &layout.settings.name_of(&manifest.table, manifest.is_snapshot);
-    let table = format!("{}.{}", quoted(database), quoted(table));
+    let table = format!("{}.{}", backquoted(database), backquoted(table));
     let mut statements = vec![
-        format!("CREATE DATABASE IF NOT EXISTS {}", quoted(database)),
+        format!("CREATE DATABASE IF NOT EXISTS {}", backquoted(database)),
         create(layout, &table, location),
     ];
     if moves {
@@ -29,7 +30,7 @@ pub fn statements(layout: &Layout, manifest: &Manifest, location: &str, moves: b
         let spec = |folder: &str| {
             Some(format!(
                 "PARTITION ({} = {})",
-                quoted(&by.name),
+                backquoted(&by.name),
                 literal(folder.strip_prefix(&prefix)?)
             ))
         };
@@ -59,7 +60,7 @@ pub fn statements(layout: &Layout, manifest: &Manifest, location: &str, moves: b
 }
 
 fn create(layout: &Layout, table: &str, location: &str) -> String {
-    let declare = |column: &ExportColumn| format!("{} {}", quoted(&column.name), column.shape);
+    let declare = |column: &ExportColumn| format!("{} {}", backquoted(&column.name), column.shape);
     let columns: Vec<String> = layout.columns.iter().map(declare).collect();
     let partitioned =
         layout.partition.as_ref().map(|by| format!("PARTITIONED BY ({})", declare(by)));
@@ -76,10 +77,6 @@ fn create(layout: &Layout, table: &str, location: &str) -> String {
         clauses.into_iter().flatten().collect::<Vec<_>>().join("\n"),
         literal(location)
     )
-}
-
-fn quoted(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
 }
 
 fn literal(text: &str) -> String {

@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 
 use super::connection::{Connection, bytes};
-use super::table::{SourceTable, quote};
+use super::table::SourceTable;
+use crate::model::backquoted;
 use crate::model::cell::{Cell, Cells};
 use crate::model::spelling::printed;
 use crate::model::sql_type::Family;
@@ -52,8 +53,9 @@ impl<'t> Scan<'t> {
         if self.is_done {
             return Ok(None);
         }
-        let names =
-            Vec::from_iter(self.order.iter().map(|&place| quote(&self.table.columns[place].0)));
+        let names = Vec::from_iter(
+            self.order.iter().map(|&place| backquoted(&self.table.columns[place].0)),
+        );
         // Written out, as MySQL does not use the index for `(a, b) > (1, 2)`.
         let bounds =
             names.iter().zip(&self.after).rfold(
@@ -82,7 +84,7 @@ impl<'t> Scan<'t> {
 
     /// The rows whose ordering columns have some values, given as SQL.
     pub fn find(&self, connection: &mut Connection, keys: &[Vec<String>]) -> Result<Batch> {
-        let names = self.order.iter().map(|&place| quote(&self.table.columns[place].0));
+        let names = self.order.iter().map(|&place| backquoted(&self.table.columns[place].0));
         let is_it = |values: &Vec<String>| {
             Vec::from_iter(
                 names.clone().zip(values).map(|(name, value)| format!("{name} = {value}")),

@@ -5,6 +5,7 @@ use anyhow::{Context, Result, ensure};
 use super::Connection;
 use crate::catalog::lineage::same_name;
 use crate::decode::ddl::{self, Statement};
+use crate::model::backquoted;
 use crate::model::spelling::binary;
 use crate::model::spelling::number::Digits;
 use crate::model::sql_type::{Family, SqlType};
@@ -19,10 +20,6 @@ pub struct SourceTable {
     pub columns: Vec<(String, SqlType)>,
 }
 
-pub(super) fn quote(name: &str) -> String {
-    format!("`{}`", name.replace('`', "``"))
-}
-
 impl Connection {
     /// The databases and names of the tables that the user can see.
     pub fn tables(&mut self) -> Result<Vec<(String, String)>> {
@@ -35,8 +32,10 @@ impl Connection {
     }
 
     pub fn describe(&mut self, database: &str, name: &str) -> Result<SourceTable> {
-        let (source, quoted) =
-            (format!("{database}.{name}"), format!("{}.{}", quote(database), quote(name)));
+        let (source, quoted) = (
+            format!("{database}.{name}"),
+            format!("{}.{}", backquoted(database), backquoted(name)),
+        );
         let sql =
             self.texts(&format!("SHOW CREATE TABLE {quoted}"))?.concat().pop().unwrap_or_default();
         let definition =
@@ -76,7 +75,11 @@ impl SourceTable {
     /// What to select for a column's value. MySQL would print a FLOAT with only six digits.
     pub(super) fn selected(&self, place: usize) -> String {
         let (name, of) = &self.columns[place];
-        if of.family == Family::Float { format!("{} + 0e0", quote(name)) } else { quote(name) }
+        if of.family == Family::Float {
+            format!("{} + 0e0", backquoted(name))
+        } else {
+            backquoted(name)
+        }
     }
 
     /// A value in zipper's spelling as a constant. Text goes in hex, so that none of it is ever SQL.
