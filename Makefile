@@ -6,8 +6,10 @@ RUN := scripts/with-toolchain
 build:
 	$(RUN) cargo build --release --target-dir target
 
-demo: build
-	target/release/zipper demo
+# Without optimization it is built in less than half the time, and `make test` uses the same build.
+demo:
+	$(RUN) cargo build --target-dir target
+	target/debug/zipper demo
 
 demo-live: build
 	scripts/stack demo target/release/zipper
@@ -33,8 +35,8 @@ test-spark:
 lint:
 	$(RUN) scripts/lint
 
-# make bench BENCH="peers spark service stress revert erase iceberg cluster cliffs scale"
-BENCH ?= peers service stress revert iceberg cluster
+# make bench BENCH="spark cliffs erase iceberg stress"
+BENCH ?= hot revert peers streams service shapes cluster scale
 bench:
 	ZIPPER_BENCH_PYTHON="$$(scripts/tool $(if $(filter spark,$(BENCH)),pyspark,python))" \
 		$(RUN) cargo bench --bench suite -- $(BENCH)

@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from backlog import publish
 from confluent_kafka import Producer
 from live.cluster import Cluster, Node
 from live.kafka import Kafka
@@ -38,19 +39,6 @@ def form(cluster: Cluster) -> None:
         node.start()
         wait_for("it to join", functools.partial(node.has_logged, "the owner in term"), 900)
     wait_for("even shards", lambda: cluster.is_even(cluster.nodes[0], SHARDS), 900)
-
-
-def publish(kafka: Kafka, topic: str, events: Path) -> int:
-    settings = {"compression.codec": "zstd", "linger.ms": 200, "partitioner": "murmur2_random"}
-    producer, count = Producer({"bootstrap.servers": kafka.address, **settings}), 0
-    with events.open("rb") as lines:
-        for count, line in enumerate(lines, 1):
-            key = re.search(rb'"id":\d+', line)
-            producer.produce(topic, line.rstrip(), key and b"{" + key[0] + b"}")
-            while count % 10_000 == 0 and len(producer) > 50_000:
-                producer.poll(0.01)
-    producer.flush()
-    return count
 
 
 class Cost(NamedTuple):

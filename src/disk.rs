@@ -147,6 +147,37 @@ pub fn copy_hashing(
     }
 }
 
+/// Takes a synced file out of the page cache, if the system will.
+pub fn evict(file: &File) {
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+}
+
+/// Reads a temporary file for the last time, and gives its room back as it goes.
+pub struct Draining {
+    file: File,
+    read: u64,
+}
+
+impl Draining {
+    pub fn new(file: File) -> Draining {
+        Draining { file, read: 0 }
+    }
+}
+
+impl std::io::Read for Draining {
+    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
+        use rustix::fs::{FallocateFlags as Flags, fallocate};
+        const STEP: u64 = 4 << 20;
+        let (before, count) = (self.read / STEP, self.file.read(out)?);
+        self.read += count as u64;
+        if self.read / STEP > before {
+            // Not every file system can.
+            let _ = fallocate(&self.file, Flags::PUNCH_HOLE | Flags::KEEP_SIZE, 0, self.read);
+        }
+        Ok(count)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::os::unix::fs::MetadataExt;

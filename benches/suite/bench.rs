@@ -6,9 +6,13 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use crate::workload::{Event, LARGE, Workload};
+use crate::workload::{Event, LARGE, State, Workload};
+
+/// The default of `memory`.
+pub const MEMORY_MIB: f64 = 512.0;
 
 pub struct Bench {
     dir: tempfile::TempDir,
@@ -167,6 +171,59 @@ impl Bench {
         assert!(output.status.success(), "{line}");
         String::from_utf8(output.stdout).unwrap()
     }
+
+    /// Rewinds and takes the rewind back, timing the first.
+    pub fn rewind(&self, data_dir: &str, to: &str) -> Taken {
+        let taken = self.time(&format!("rewind --all --to {to} --yes --data-dir {data_dir}"));
+        self.time(&format!("undo --yes --data-dir {data_dir}"));
+        taken
+    }
+
+    /// Fails unless the history is sound, and has the keys and versions that the events make.
+    pub fn check_counts(&self, workload: Workload, each_change: bool, data_dir: &str) {
+        let is_version = |event: &Event| {
+            let day = |state: State| state.second / 86_400;
+            each_change || event.before.is_none_or(|before| day(before) < day(event.after))
+        };
+        let versions = workload.events().filter(is_version).count() as u64;
+        let report = self.output(&format!("verify --format jsonl --data-dir {data_dir}"));
+        let total = |name: &str| -> u64 {
+            let tables = report.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+            tables.map(|table| table[name].as_u64().unwrap()).sum()
+        };
+        assert_eq!([total("open_rows"), total("versions")], [workload.keys, versions], "{report}");
+    }
+
+    pub fn throughput_heading(&self, title: &str) {
+        heading(
+            title,
+            &["", "Events", "Seconds", "Events/s", "Input MB/s", "Peak MiB", "Disk / input"],
+        );
+    }
+
+    pub fn throughput(&self, name: &str, events: u64, taken: Taken, file: &str, data_dir: &str) {
+        let [input, disk] = [file, data_dir].map(|name| size_of(&self.path(name)) as f64);
+        row(&[
+            name,
+            &events.to_string(),
+            &format!("{:.2}", taken.seconds),
+            &format!("{:.0}", (events as f64 / taken.seconds / 1000.0).round() * 1000.0),
+            &format!("{:.0}", input / 1e6 / taken.seconds),
+            &taken.peak_mib.to_string(),
+            &format!("{:.3}", disk / input),
+        ]);
+    }
+}
+
+/// One of the scripts that start real servers, as the live tests do.
+pub fn live_script(name: &str) -> Command {
+    let project = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let mut tool = Command::new(project.join("scripts/tool"));
+    let python = tool.arg("live-python").stderr(Stdio::inherit()).output().unwrap().stdout;
+    let mut script = Command::new(String::from_utf8(python).unwrap().trim());
+    script.arg("-B").arg(project.join("benches").join(name));
+    script.env("PYTHONPATH", project.join("scripts"));
+    script
 }
 
 pub fn row(cells: &[&str]) {

@@ -77,7 +77,7 @@ pub fn run(bench: &Bench, with_spark: bool) {
         print("`ingest`", ours.seconds, &format!("DuckDB, {name}"), theirs);
     }
 
-    let rewind = || crate::rewind(bench, "data", "2024-03-30");
+    let rewind = || bench.rewind("data", "2024-03-30");
     let (rewind, rollback) = bench.in_turn(rewind, || peer(bench, "rollback"));
     bench.time("rewind --all --to 2024-03-30 --yes --data-dir data");
     dump(bench);

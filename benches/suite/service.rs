@@ -1,22 +1,22 @@
-//! `zipper run` against the embedded broker on loopback.
+//! `zipper run` against a real broker on loopback.
 
-use std::process::Child;
+use std::io::{BufRead, BufReader, Cursor};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
+use serde_json::{Value, json};
+use zipper::commands::Request;
 use zipper::commands::out::Format;
-use zipper::commands::{Command, Request};
 use zipper::server::client::Client;
-use zipper::source::kafka::embedded::{Embedded, Publisher};
+use zipper::source::kafka::embedded::Publisher;
 
-use crate::bench::{Bench, Taken, heading, row};
+use crate::avro;
+use crate::bench::{Bench, Taken, heading, live_script, row};
 use crate::workload::{Event, REFERENCE, State};
 
 pub const TOPIC: &str = "cdc.shop.users";
-/// The embedded broker keeps only 5 MiB a partition.
-const PARTITIONS: i32 = 64;
-/// The live load goes to only these. The embedded broker walks all of a partition's batches for
-/// each fetch, and with every partition busy that takes a whole core.
-const LIVE_PARTITIONS: u64 = 4;
+const AVRO_TOPIC: &str = "avro.shop.users";
+const PARTITIONS: &str = "4";
 const RATE: u64 = 20_000;
 /// For each run.
 const SECONDS: u64 = 15;
@@ -27,11 +27,14 @@ pub fn message(event: Event) -> String {
     message
 }
 
+fn key(event: Event) -> String {
+    format!(r#"{{"id":{}}}"#, event.key + 1)
+}
+
 pub fn publish(publisher: &Publisher, event: Event, message: &str) {
-    let is_live = event.number >= REFERENCE.count();
-    let partition = is_live.then_some((event.key % LIVE_PARTITIONS) as i32);
-    let key = format!(r#"{{"id":{}}}"#, event.key + 1);
-    publisher.send(TOPIC, partition, Some(key.as_bytes()), Some(message.as_bytes()), &[]).unwrap();
+    publisher
+        .send(TOPIC, None, Some(key(event).as_bytes()), Some(message.as_bytes()), &[])
+        .unwrap();
 }
 
 fn percentile(mut seconds: Vec<f64>, share: f64) -> String {
@@ -39,16 +42,19 @@ fn percentile(mut seconds: Vec<f64>, share: f64) -> String {
     format!("{:.1} ms", seconds[(seconds.len() as f64 * share) as usize] * 1000.0)
 }
 
-/// One key's history, through the service's socket.
-fn history(client: &Client, key: u64) -> String {
-    let query =
-        serde_json::json!({"query": {"table": "shop.users", "key": [(key + 1).to_string()]}});
-    let command: Command = serde_json::from_value(query).unwrap();
+/// Runs a command through the service's socket.
+pub fn ask(client: &Client, command: Value, input: String) -> String {
+    let command = serde_json::from_value(command).unwrap();
     let (request, mut text) =
         (Request { command, format: Format::Jsonl, user: "bench".into() }, Vec::new());
     let sink = &mut |_, bytes: &[u8]| std::io::Write::write_all(&mut text, bytes);
-    client.execute(&request, Box::new(std::io::empty()), sink).unwrap();
+    client.execute(&request, Box::new(Cursor::new(input)), sink).unwrap();
     String::from_utf8(text).unwrap()
+}
+
+pub fn history(client: &Client, key: u64) -> String {
+    let query = json!({"query": {"table": "shop.users", "key": [(key + 1).to_string()]}});
+    ask(client, query, String::new())
 }
 
 pub fn start(bench: &Bench, line: &str) -> (Child, Client) {
@@ -66,46 +72,72 @@ pub fn start(bench: &Bench, line: &str) -> (Child, Client) {
 pub fn wait_for(client: &Client, event: Event) {
     let updated_at = (REFERENCE.start + u64::from(event.after.second)) * 1000;
     let has_come = |line: &str| {
-        let version: serde_json::Value = serde_json::from_str(line).unwrap();
+        let version: Value = serde_json::from_str(line).unwrap();
         version["updated_at"].as_u64().unwrap() >= updated_at
     };
     while !history(client, event.key).lines().last().is_some_and(has_come) {
-        std::thread::sleep(Duration::from_millis(10));
+        std::thread::sleep(Duration::from_millis(3));
     }
 }
 
 pub fn run(bench: &Bench) {
-    let broker = Embedded::start().unwrap();
-    broker.create_topic(TOPIC, PARTITIONS).unwrap();
-    let bulk = Publisher::bulk(broker.brokers(), "zstd").unwrap();
-    let mut states = vec![State::default(); REFERENCE.keys as usize];
+    let mut broker = live_script("broker.py");
+    broker.args([PARTITIONS, TOPIC, AVRO_TOPIC]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut broker = broker.spawn().unwrap();
+    let brokers = BufReader::new(broker.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    let line = format!("run --brokers {brokers} --listen 127.0.0.1:0 --data-dir served --topic");
+    heading("The running service", &["", "Measured"]);
+    backlogs(bench, &brokers, &line);
+    live(bench, &brokers, &format!("{line} {TOPIC}"));
+    // Waiting closes its input.
+    broker.wait().unwrap();
+    bench.remove("served");
+}
+
+/// Leaves the reference workload in `served`, read from its topic of JSON.
+fn backlogs(bench: &Bench, brokers: &str, line: &str) {
+    let update = REFERENCE.events().find(|event| event.before.is_some()).unwrap();
+    let registry = avro::serve_schemas(&[&key(update), &message(update)]);
+    let settings = format!("schema_registry.url = 'http://{registry}'");
+    std::fs::write(bench.path("avro.toml"), settings).unwrap();
+    let (bulk, mut bytes) = (Publisher::bulk(brokers, "zstd").unwrap(), [0, 0]);
     for event in REFERENCE.events() {
-        publish(&bulk, event, &message(event));
-        states[event.key as usize] = event.after;
+        let json = message(event);
+        let (key, value) = (avro::encode(0, &key(event)), avro::encode(1, &json));
+        publish(&bulk, event, &json);
+        bulk.send(AVRO_TOPIC, None, Some(&key), Some(&value), &[]).unwrap();
+        bytes = [bytes[0] + json.len(), bytes[1] + value.len()];
     }
     bulk.flush().unwrap();
-    let line = format!(
-        "run --brokers {} --topic {TOPIC} --listen 127.0.0.1:0 --data-dir served",
-        broker.brokers()
-    );
-    let (backlog, ingest) = bench.in_turn(
-        || {
-            bench.remove("served");
-            bench.time(&format!("{line} --until-caught-up"))
-        },
-        || bench.ingest("events", "data", "").seconds,
-    );
-    assert_eq!(bench.output("verify --data-dir served"), bench.output("verify --data-dir data"));
-    heading("The running service", &["", "Measured"]);
-    let Taken { seconds, peak_mib, .. } = backlog;
+
+    let expected = bench.output("verify --data-dir data");
+    let work_off = |topic: &str| {
+        bench.remove("served");
+        let taken = bench.time(&format!("{line} {topic} --until-caught-up --config avro.toml"));
+        assert_eq!(bench.output("verify --data-dir served"), expected);
+        taken
+    };
+    let (avro, json) = bench.in_turn(|| work_off(AVRO_TOPIC), || work_off(TOPIC).seconds);
+    let (per_event, size) = (json / avro.seconds, bytes[1] as f64 / bytes[0] as f64);
+    let (seconds, per_byte) = (avro.seconds, per_event * size);
     row(&[
-        "`run --until-caught-up`",
+        "A backlog of the reference workload as Avro",
         &format!(
-            "{seconds:.2} s, {:.2}× the speed of `ingest`, peak {peak_mib} MiB",
-            ingest / seconds
+            "{seconds:.2} s: {per_event:.2} of the JSON's speed per event, and {per_byte:.2} per byte"
         ),
     ]);
+    let (Taken { seconds, peak_mib, .. }, ingest) =
+        bench.in_turn(|| work_off(TOPIC), || bench.ingest("events", "data", "").seconds);
+    let ratio = ingest / seconds;
+    row(&[
+        "The same as JSON",
+        &format!("{seconds:.2} s, {ratio:.2}× the speed of `ingest`, peak {peak_mib} MiB"),
+    ]);
+}
 
+fn live(bench: &Bench, brokers: &str, line: &str) {
+    let mut states = vec![State::default(); REFERENCE.keys as usize];
+    REFERENCE.events().for_each(|event| states[event.key as usize] = event.after);
     // Further updates, each a second of source time after the last, so that each can be told apart.
     let (mut random, mut number) = (fastrand::Rng::with_seed(2), REFERENCE.count());
     let mut next = || {
@@ -115,8 +147,8 @@ pub fn run(bench: &Bench) {
         states[key as usize] = State { revision: before.revision + 1, second: number as u32 };
         Event { number, key, before: Some(before), after: states[key as usize] }
     };
-    let (mut child, client) = start(bench, &line);
-    let publisher = Publisher::new(broker.brokers(), "lz4").unwrap();
+    let (mut child, client) = start(bench, line);
+    let publisher = Publisher::new(brokers, "lz4").unwrap();
     let probe = |client: &Client, next: &mut dyn FnMut() -> Event| {
         let event = next();
         publish(&publisher, event, &message(event));
@@ -178,7 +210,7 @@ pub fn run(bench: &Bench) {
     child.kill().unwrap();
     child.wait().unwrap();
     let killed = Instant::now();
-    let (mut child, client) = start(bench, &line);
+    let (mut child, client) = start(bench, line);
     probe(&client, &mut next);
     row(&[
         "From `kill -9` after that load to a new event being queryable",
@@ -186,5 +218,4 @@ pub fn run(bench: &Bench) {
     ]);
     child.kill().unwrap();
     child.wait().unwrap();
-    bench.remove("served");
 }

@@ -54,6 +54,13 @@ fn decode(body: &[u8]) -> Result<Frame> {
     })
 }
 
+fn compressor() -> io::Result<zstd::bulk::Compressor<'static>> {
+    let mut compressor = zstd::bulk::Compressor::new(ZSTD_LEVEL)?;
+    // Shorter matches save few bytes, and cost time on every node that reads the frame.
+    compressor.set_parameter(zstd::zstd_safe::CParameter::MinMatch(7))?;
+    Ok(compressor)
+}
+
 /// A frame, and its body packed by whichever thread built it.
 pub struct Sealed {
     pub frame: Frame,
@@ -66,8 +73,7 @@ impl Sealed {
             static COMPRESSOR: RefCell<Option<zstd::bulk::Compressor<'static>>> = const { RefCell::new(None) };
         }
         let mut body = COMPRESSOR.with_borrow_mut(|kept| {
-            let compressor =
-                kept.take().map_or_else(|| zstd::bulk::Compressor::new(ZSTD_LEVEL), Ok)?;
+            let compressor = kept.take().map_or_else(compressor, Ok)?;
             kept.insert(compressor).compress(&frame.encode_to_vec())
         })?;
         body.shrink_to_fit();

@@ -9,7 +9,7 @@ use super::frame::RawFrame;
 pub type Frames<'a> = dyn Iterator<Item = Result<RawFrame>> + 'a;
 
 pub trait Gate: Send + Sync {
-    /// Makes a commit count, and returns its frames as a file.
+    /// Makes a commit count, and returns its frames as a temporary file.
     fn pass(&self, frames: &mut Frames) -> Result<File>;
 
     /// Fails unless this process was still the log's writer when it was asked.

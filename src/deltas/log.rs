@@ -93,14 +93,27 @@ impl Log {
         let mut passed;
         let frames: &mut Frames = match gate {
             Some(gate) => {
-                passed = RawFrame::all(gate.pass(frames)?);
+                passed = RawFrame::all(disk::Draining::new(gate.pass(frames)?));
                 &mut passed
             }
             None => frames,
         };
+        self.fill_segments(frames, |_| ())
+    }
+
+    /// The same for frames that are unlikely to be read, and so leave the page cache to the state.
+    pub fn append_uncached(&mut self, frames: &mut Frames) -> Result<()> {
+        self.fill_segments(frames, disk::evict)
+    }
+
+    fn fill_segments(&mut self, frames: &mut Frames, on_full: fn(&File)) -> Result<()> {
         let mut frames = frames.peekable();
         while frames.peek().is_some() {
             self.fill_segment(&mut frames)?;
+            if let Some((file, Self::SEGMENT_BYTES..)) = &self.file {
+                on_full(file);
+                self.finish_segment()?;
+            }
         }
         Ok(())
     }
@@ -146,13 +159,9 @@ impl Log {
             return Err(error.context(failed()));
         }
         *length += bytes;
-        let full = *length >= Self::SEGMENT_BYTES;
         (self.tip, self.segments.open) = (tip, summary);
         self.write_head()?;
         step("frames synced");
-        if full {
-            self.finish_segment()?;
-        }
         Ok(())
     }
 

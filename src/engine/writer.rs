@@ -164,7 +164,21 @@ impl<'a> Writer<'a> {
     pub fn follow(&mut self, frames: &mut Frames) -> Result<()> {
         let memory = self.node.config.memory;
         self.write(|log, store, catalog| {
-            log.append(frames, None)?;
+            // They are sorted in as they come, up to the first that needs another run.
+            let (mut run, mut taken) = (Run::new(store, catalog, memory / 2), 0);
+            let mut is_open = catalog.progress.sequence == log.tip.sequence;
+            log.append_uncached(&mut frames.map(|raw| {
+                let raw = raw?;
+                let frame = (is_open && run.has_room()).then(|| raw.frame()).transpose()?;
+                match frame.filter(|frame| frame.operation.is_none()) {
+                    Some(frame) => run.take(catalog, &raw, frame).map(|()| taken += 1)?,
+                    None => is_open = false,
+                }
+                Ok(raw)
+            }))?;
+            if taken > 0 {
+                run.finish(catalog)?;
+            }
             catch_up(store, catalog, &log.segments, log.tip.sequence, memory)
         })
     }

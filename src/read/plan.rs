@@ -1,6 +1,7 @@
 //! What a rewind, a resume, a revert or an undo would do to tables, found by folding the keys that it
 //! touches both ways.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -14,6 +15,7 @@ use crate::error::Damaged;
 use crate::model::key;
 use crate::model::row::Row;
 use crate::model::time::Micros;
+use crate::parallel;
 use crate::progress::{Ticker, counted, grouped};
 use crate::proto::Table;
 use crate::zip::entry::Entry;
@@ -21,8 +23,8 @@ use crate::zip::table_view::TableView;
 use crate::zip::versions::{Life, Tick, tick};
 
 const SAMPLES: usize = 5;
-/// A thread is worth starting for this many keys.
-const LEAST_SHARE: usize = 1024;
+/// How many keys a thread takes at a time.
+const SHARE: usize = 2048;
 
 #[derive(Default)]
 pub struct Effect {
@@ -85,14 +87,18 @@ impl Proposal<'_> {
     }
 
     pub fn on_keys(&self, view: &View, keys: &[Vec<u8>]) -> Result<Effect> {
-        let cores = crate::parallel::cores();
         let table_views = self.table_views(view);
-        let compare = |share| {
-            Comparison::new(view, &table_views, self.reach).keys(view, &table_views[0], share)
-        };
-        let shares = keys.chunks(keys.len().div_ceil(cores).max(LEAST_SHARE));
+        let shares = Vec::from_iter(keys.chunks(SHARE));
+        let mut done = Vec::from_iter((0..parallel::cores()).map(|_| BTreeMap::new()));
+        parallel::in_parallel(&mut done, shares.len(), |done, nth| {
+            let both = Comparison::new(view, &table_views, self.reach);
+            done.insert(nth, both.keys(view, &table_views[0], shares[nth])?);
+            Ok(())
+        })?;
         let mut effect = Effect::default();
-        crate::parallel::map(shares, compare)?.into_iter().for_each(|share| effect.merge(share));
+        BTreeMap::from_iter(done.into_iter().flatten())
+            .into_values()
+            .for_each(|it| effect.merge(it));
         Ok(effect)
     }
 }
