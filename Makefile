@@ -36,7 +36,7 @@ lint:
 	$(RUN) scripts/lint
 
 # make bench BENCH="spark cliffs erase iceberg stress"
-BENCH ?= hot revert peers streams service shapes cluster scale
+BENCH ?= hot revert peers streams service shapes scale cluster
 bench:
 	ZIPPER_BENCH_PYTHON="$$(scripts/tool $(if $(filter spark,$(BENCH)),pyspark,python))" \
 		$(RUN) cargo bench --bench suite -- $(BENCH)

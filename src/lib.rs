@@ -11,7 +11,7 @@ pub mod commands;
 pub mod config;
 pub mod decode;
 pub mod deltas;
-mod disk;
+pub mod disk;
 pub mod engine;
 pub mod error;
 mod failpoint;

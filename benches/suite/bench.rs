@@ -95,10 +95,8 @@ impl Bench {
         out.into_inner().unwrap().sync_all().unwrap();
     }
 
-    /// Where the disk cannot read its 17 GB as fast as zipper takes them, they can be kept elsewhere.
     pub fn large_input(&self) -> NamedTempFile {
-        let place = std::env::var_os("ZIPPER_BENCH_LARGE_INPUT").map_or(self.path(""), Into::into);
-        let input = NamedTempFile::new_in(place).unwrap();
+        let input = NamedTempFile::new_in(self.path("")).unwrap();
         self.generate(input.path().to_str().unwrap(), LARGE, LARGE.events());
         input
     }

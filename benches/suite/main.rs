@@ -34,8 +34,8 @@ const PARTS: [Part; 13] = [
     ("service", true, service::run),
     ("shapes", true, shapes::per_byte),
     ("cliffs", true, shapes::cliffs),
-    ("cluster", true, |bench| script(bench, "A cluster", "cluster.py")),
     ("scale", true, scale::run),
+    ("cluster", true, |bench| script(bench, "A cluster", "cluster.py")),
 ];
 
 fn main() {
