@@ -10,11 +10,3 @@ pub fn fit_to(memory: usize) {
     let delay = if memory <= ROOM_FOR_SLACK { 0 } else { KEPT_FOR };
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, delay);
 }
-
-/// Huge pages speed up a short command. In a service, each of many threads would clear and hold
-/// megabytes that it never uses.
-pub fn avoid_huge_pages() {
-    mimalloc::option_set(mimalloc::sys::mi_option_allow_thp, 0);
-    // SAFETY: it takes no pointer, and only sets a flag of this process.
-    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1_u64, 0_u64, 0_u64, 0_u64) };
-}

@@ -11,7 +11,7 @@ pub mod commands;
 pub mod config;
 pub mod decode;
 pub mod deltas;
-pub mod disk;
+mod disk;
 pub mod engine;
 pub mod error;
 mod failpoint;

@@ -6,24 +6,17 @@ use crate::workload::LARGE;
 pub fn run(bench: &Bench) {
     let input = bench.large_input();
     let file = input.path().to_str().unwrap();
-    // The large input is in no page cache, so the reference's is read from disk too.
-    let from_disk = |file: &str, data_dir: &str| {
-        zipper::disk::evict(&std::fs::File::open(bench.path(file)).unwrap());
-        bench.ingest(file, data_dir, "")
-    };
-    let reference = || bench.repeat(|| from_disk("events", "data")).seconds;
+    let reference = || bench.repeat(|| bench.ingest("events", "data", "")).seconds;
     let before = reference();
-    let taken = from_disk(file, "scaled");
+    let taken = bench.ingest(file, "scaled", "");
     let reference = (before + reference()) / 2.0;
-    let cached = bench.repeat(|| bench.ingest("events", "data", "")).seconds;
     bench.throughput_heading("Ten times the keys and events");
     bench.throughput("`ingest`, one run", LARGE.count(), taken, file, "scaled");
     drop(input);
     bench.check_counts(LARGE, false, "scaled");
-    let [reference, cached] = [reference, cached].map(|it| it * 10.0 / taken.seconds);
     println!(
-        "\nThat is {reference:.2} of the reference's throughput from disk, measured before and after, \
-         and {cached:.2} of that from the page cache."
+        "\nThat is {:.2} of the reference's throughput, measured before and after.",
+        reference * 10.0 / taken.seconds
     );
 
     heading("At ten times the size", &["", "Seconds", "Peak MiB", "Of `memory`, at most 1.1"]);

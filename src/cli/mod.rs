@@ -188,7 +188,6 @@ fn run(Arguments { task, config, data_dir, server, format }: Arguments) -> Resul
 
 fn serve(config: Arc<Config>, until_caught_up: bool) -> Result<()> {
     logging::switch_to(config.log_format);
-    crate::allocator::avoid_huge_pages();
     anyhow::ensure!(
         !config.kafka.topics.is_empty(),
         "there are no topics to consume\nhint: pass --topic, or set `topics` under [kafka]"
