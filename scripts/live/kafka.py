@@ -3,6 +3,7 @@
 import base64
 import signal
 import subprocess
+import threading
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -35,6 +36,7 @@ class Kafka:
         self.brokers = [Broker(folder / f"kafka-{n}") for n in range(1, size + 1)]
         self.address = ",".join(f"{HOST}:{broker.port()}" for broker in self.brokers)
         self._admin: AdminClient | None = None
+        self._lock = threading.Lock()
 
     def format(
         self,
@@ -97,9 +99,11 @@ class Kafka:
 
     @property
     def admin(self) -> AdminClient:
-        if self._admin is None:
-            self._admin = AdminClient({"bootstrap.servers": self.address, "log_level": 0})
-        return self._admin
+        # A second client would replace the first, and cancel its requests.
+        with self._lock:
+            if self._admin is None:
+                self._admin = AdminClient({"bootstrap.servers": self.address, "log_level": 0})
+            return self._admin
 
     def leaders(self, topic: str) -> list[int]:
         """For each partition. Empty if there is no such topic."""

@@ -236,7 +236,9 @@ class Trial:
 
         def is_exported():
             latest = (self.out / "db.t/_LATEST").read_text().strip().removeprefix("file://")
-            rows = duckdb.sql(f"SELECT id, v FROM '{latest}/*/*.parquet' ORDER BY ALL").fetchall()
+            # The default connection refuses a second thread.
+            with duckdb.connect() as db:
+                rows = db.sql(f"SELECT id, v FROM '{latest}/*/*.parquet' ORDER BY ALL").fetchall()
             assert rows == sorted((it["id"], it["v"]) for it in expected)
 
         def is_followed():
