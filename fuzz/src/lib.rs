@@ -10,6 +10,9 @@ pub mod decode;
 #[allow(dead_code)]
 #[path = "../../src/model/mod.rs"]
 pub mod model;
+#[allow(dead_code)]
+#[path = "../../src/parallel.rs"]
+mod parallel;
 
 pub mod proto {
     include!(concat!(env!("OUT_DIR"), "/zipper.rs"));
