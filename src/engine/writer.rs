@@ -93,8 +93,9 @@ impl<'a> Writer<'a> {
         self.commit_stream(vec![sealed], || None)
     }
 
-    /// Commits frames with no operation for as long as `more` gives some and there is room. Each is
-    /// logged and sorted in as it comes. If one is refused, those before it are still committed.
+    /// Commits frames for as long as `more` gives some and there is room. Each is logged and sorted
+    /// in as it comes. If one is refused, those before it are still committed. A frame with an
+    /// operation must come alone.
     pub fn commit_stream(
         &mut self,
         first: Vec<Sealed>,
