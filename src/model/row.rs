@@ -47,8 +47,9 @@ impl Row {
             let head = end;
             end = cells.0.len() - rest.0.len();
             let start = end - cell.bytes.len();
-            // A head of one byte is ASCII. With longer ones blanked, one check covers every cell.
-            if start - head > 1 {
+            // A head's last byte is ASCII. With the others made so, one check covers every cell.
+            bytes[head] &= 0x7f;
+            if start - head > 2 {
                 bytes[head..start].fill(0);
             }
             match reading.as_sent(cell) {
@@ -57,6 +58,9 @@ impl Row {
             }
         }
         bytes.truncate(end);
+        // The check is quick only on whole blocks.
+        bytes.extend_from_slice(&[0; 16]);
+        bytes.truncate(end.next_multiple_of(16));
         let Ok(text) = String::from_utf8(bytes) else {
             self.reset(width);
             return false;

@@ -218,7 +218,7 @@ impl<'a> Entry<'a> {
     }
 
     #[inline(always)]
-    fn unpack(page: &mut Unpacker<'a>) -> Result<Self, Malformed> {
+    pub fn unpack(page: &mut Unpacker<'a>) -> Result<Self, Malformed> {
         let flags = page.byte()?;
         let (layout, stream, serial) = (page.uint()? as u32, page.uint()? as u32, page.uint()?);
         let moved = if flags & MOVED == 0 { 0 } else { page.int()? };

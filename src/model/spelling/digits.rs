@@ -3,10 +3,23 @@
 const EACH: u64 = u64::MAX / 255;
 const ZEROS: u64 = EACH * b'0' as u64;
 
-/// Up to eight bytes as a word, the first one lowest, with `0`s before them.
+/// Up to seven bytes as a word, the first one lowest, with `0`s before them.
 #[inline(always)]
 fn padded(bytes: &[u8]) -> u64 {
-    bytes.iter().fold(ZEROS, |word, &byte| word >> 8 | u64::from(byte) << 56)
+    // Reads that overlap spare a loop, whose end the processor could not foresee.
+    let length = bytes.len();
+    let word = match bytes.first_chunk().zip(bytes.last_chunk()) {
+        Some((first, last)) => {
+            let [first, last] = [first, last].map(|it| u64::from(u32::from_le_bytes(*it)));
+            first | last << (8 * (length - 4))
+        }
+        None if length == 0 => return ZEROS,
+        None => {
+            let byte = |at: usize| u64::from(bytes[at]) << (8 * at);
+            byte(0) | byte(length / 2) | byte(length - 1)
+        }
+    };
+    word << (8 * (8 - length)) | ZEROS >> (8 * length)
 }
 
 #[inline(always)]

@@ -32,6 +32,7 @@ use super::tombstone::RangeTombstone;
 use super::versions::{Emit, State, Zipper};
 use super::visibility::{Moment, VisibilityFilter};
 use crate::catalog::columns::Era;
+use crate::model::packed::Unpacker;
 use crate::model::row::Row;
 use crate::model::time::Micros;
 use crate::model::transaction::Marks;
@@ -177,8 +178,9 @@ impl<'a> Fold<'a> {
     }
 
     pub fn merged_page(&mut self, page: &[u8], emit: &mut Emit) -> Result<()> {
-        for entry in entries(page) {
-            let entry = entry?;
+        let mut page = Unpacker(page);
+        while !page.is_empty() {
+            let entry = Entry::unpack(&mut page)?;
             if self.counts(&entry) {
                 self.entry(&entry, self.table_view.tombstones.len(), emit)?;
             }

@@ -74,12 +74,10 @@ impl Timeline<'_> {
     pub(super) fn count(&mut self, slot: usize, counters: &mut Counters) {
         self.link(slot, counters);
         self.link(slot + 1, counters);
-        let (table_view, mut new) = (self.table_view, self.entries[slot]);
-        let previous = slot.checked_sub(1).map(|index| self.entries[index]);
-        let is_covered = self.is_covered(&new);
-        if let Some(previous) = &previous {
-            new.confirmed = previous.confirmed;
-        }
+        let (table_view, new) = (self.table_view, &self.entries[slot]);
+        let previous = slot.checked_sub(1).map(|index| &self.entries[index]);
+        let (is_covered, mut opened) = (self.is_covered(new), new.opened);
+        let confirmed = previous.unwrap_or(new).confirmed;
         counters.late +=
             u64::from(slot + 1 < self.entries.len() && !new.is_loaded() && !is_covered);
         counters.after_complete +=
@@ -89,20 +87,21 @@ impl Timeline<'_> {
         } else if table_view.is_held() {
             counters.held += 1;
         } else {
-            count_versions(table_view, previous.as_ref(), &mut new, counters);
+            opened |= count_versions(table_view, previous, new, counters);
         }
-        self.entries[slot] = new;
+        let new = &mut self.entries[slot];
+        (new.confirmed, new.opened) = (confirmed, opened);
     }
 }
 
 /// Counts the versions that a change opens and closes as it arrives. One that a later change of
-/// the same day takes back has still been opened.
+/// the same day takes back has still been opened. Returns its `opened`.
 fn count_versions(
     table_view: &TableView,
     previous: Option<&Entry>,
-    new: &mut Entry,
+    new: &Entry,
     counters: &mut Counters,
-) {
+) -> bool {
     let alive = previous.filter(|previous| !previous.change.op.removes());
     let opened_today = alive.is_some_and(|previous| {
         table_view.grain == Grain::Day
@@ -111,11 +110,10 @@ fn count_versions(
     });
     if new.change.op.removes() {
         counters.closed += u64::from(alive.is_some());
-    } else if opened_today {
-        new.opened = true;
-    } else if !alive.is_some_and(|previous| unchanged(table_view, previous, new)) {
-        new.opened = true;
-        counters.opened += 1;
-        counters.closed += u64::from(alive.is_some());
+        return false;
     }
+    let opens = !opened_today && !alive.is_some_and(|it| unchanged(table_view, it, new));
+    counters.opened += u64::from(opens);
+    counters.closed += u64::from(opens && alive.is_some());
+    opened_today || opens
 }
