@@ -1,7 +1,7 @@
 //! Small files that are written whole or not at all, and files that other users cannot read.
 
 use std::fs::{self, DirBuilder, File, Permissions};
-use std::io::Write;
+use std::io::{IoSliceMut, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
@@ -152,6 +152,44 @@ pub fn evict(file: &File) {
     let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
 }
 
+/// Reads a file once from its start, and takes out of the page cache what it has brought in. A large
+/// one would otherwise push out the state, and have the system find fresh memory for every page.
+pub struct Passing {
+    file: File,
+    read: u64,
+    /// The end of the stretch that is being read.
+    end: u64,
+    was_cached: bool,
+}
+
+impl Passing {
+    /// Longer than the system reads ahead.
+    const STRETCH: u64 = 32 << 20;
+
+    pub fn new(file: File) -> Passing {
+        Passing { file, read: 0, end: 0, was_cached: true }
+    }
+}
+
+impl std::io::Read for Passing {
+    fn read(&mut self, out: &mut [u8]) -> std::io::Result<usize> {
+        use rustix::fs::{Advice, fadvise};
+        use rustix::io::{Errno, ReadWriteFlags, preadv2};
+        if self.read >= self.end {
+            if !self.was_cached {
+                let (start, length) = (self.end - Self::STRETCH, Self::STRETCH.try_into().ok());
+                let _ = fadvise(&self.file, start, length, Advice::DontNeed);
+            }
+            self.end += Self::STRETCH;
+            let byte = &mut [0];
+            let last = &mut [IoSliceMut::new(byte)];
+            let probed = preadv2(&self.file, last, self.end - 1, ReadWriteFlags::NOWAIT);
+            self.was_cached = probed != Err(Errno::AGAIN);
+        }
+        self.file.read(out).inspect(|&count| self.read += count as u64)
+    }
+}
+
 /// Reads a temporary file for the last time, and gives its room back as it goes.
 pub struct Draining {
     file: File,
@@ -180,7 +218,23 @@ impl std::io::Read for Draining {
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::MetadataExt;
+    use std::io::Read;
+    use std::os::unix::fs::{FileExt, MetadataExt};
+
+    use super::Passing;
+
+    #[test]
+    fn a_passing_read_gives_every_byte_of_a_file_that_is_not_cached() {
+        let file = tempfile::tempfile().unwrap();
+        let marked = [0, Passing::STRETCH - 1, Passing::STRETCH, 2 * Passing::STRETCH + 5];
+        marked.iter().for_each(|&at| file.write_all_at(&[1], at).unwrap());
+        file.sync_all().unwrap();
+        super::evict(&file);
+        let mut bytes = Vec::new();
+        Passing::new(file).read_to_end(&mut bytes).unwrap();
+        assert!(memchr::memchr_iter(1, &bytes).map(|at| at as u64).eq(marked));
+        assert_eq!(bytes.len() as u64, marked[3] + 1);
+    }
 
     #[test]
     fn a_temporary_file_has_no_name_and_is_private() {

@@ -11,6 +11,7 @@ use anyhow::Context;
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use flate2::read::MultiGzDecoder;
 
+use crate::disk::Passing;
 use crate::model::record::MAX_RECORD_BYTES;
 
 pub type Input = Box<dyn Read + Send>;
@@ -29,13 +30,22 @@ pub fn is_stdin(path: &Path) -> bool {
 }
 
 pub fn open(path: &Path) -> anyhow::Result<Opened> {
+    open_as(path, |file| Box::new(file))
+}
+
+/// The same for one that will not be read again.
+pub fn open_once(path: &Path) -> anyhow::Result<Opened> {
+    open_as(path, |file| Box::new(Passing::new(file)))
+}
+
+fn open_as(path: &Path, if_regular: fn(File) -> Input) -> anyhow::Result<Opened> {
     let open = || {
         let file = match is_stdin(path) {
             true => File::from(io::stdin().as_fd().try_clone_to_owned()?),
             false => File::open(path)?,
         };
         let regular = !is_stdin(path) && file.metadata()?.is_file();
-        let (magic, mut input) = peek(Box::new(file), 2)?;
+        let (magic, mut input) = peek(if regular { if_regular(file) } else { Box::new(file) }, 2)?;
         let gzipped = magic == [0x1f, 0x8b];
         if gzipped {
             input = Box::new(MultiGzDecoder::new(input));

@@ -21,7 +21,7 @@ use origin::file_origin;
 
 /// Opens a file, or standard input for `-`, and undoes gzip.
 pub fn open(path: &Path) -> Result<Box<dyn Read + Send>> {
-    let opened = input::open(path)?;
+    let opened = input::open_once(path)?;
     if opened.regular && !opened.gzipped {
         return Ok(opened.input);
     }
