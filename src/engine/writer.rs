@@ -170,8 +170,8 @@ impl<'a> Writer<'a> {
             let mut is_open = catalog.progress.sequence == log.tip.sequence;
             log.append_uncached(&mut frames.map(|raw| {
                 let raw = raw?;
-                let frame = (is_open && run.has_room()).then(|| raw.frame()).transpose()?;
-                match frame.filter(|frame| frame.operation.is_none()) {
+                let frame = is_open.then(|| raw.frame()).transpose()?;
+                match frame.filter(|frame| run.admits(frame)) {
                     Some(frame) => run.take(catalog, &raw, frame).map(|()| taken += 1)?,
                     None => is_open = false,
                 }

@@ -60,7 +60,7 @@ pub fn catch_up(
     let (mut run, mut progress) = (None::<Run>, crate::progress::Ticker::default());
     segments.after(Tip::from(&catalog.progress), last, |raw| {
         let frame = raw.frame()?;
-        if let Some(run) = run.take_if(|it| !it.has_room() || frame.operation.is_some()) {
+        if let Some(run) = run.take_if(|it| !it.admits(&frame)) {
             run.finish(catalog)?;
         }
         if progress.is_due() {
@@ -124,6 +124,11 @@ impl<'s> Run<'s> {
         self.operation.is_none()
             && self.weight + self.arrivals.heaviest_key() < self.memory / 4
             && self.bytes / SPILLED < self.memory
+    }
+
+    /// Whether it may follow other frames in this run.
+    pub fn admits(&self, frame: &Frame) -> bool {
+        self.has_room() && frame.operation.is_none()
     }
 
     /// `catalog` is still the one that it began with.
