@@ -44,8 +44,7 @@ impl Home {
 
     /// `line` is split at spaces. Further arguments can be added to the result.
     pub fn command(&self, line: &str) -> Command {
-        let other = std::env::var("ZIPPER_TEST_BINARY");
-        let mut command = Command::new(other.as_deref().unwrap_or(env!("CARGO_BIN_EXE_zipper")));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_zipper"));
         command.args(line.split_whitespace()).current_dir(self.dir.path()).stdin(Stdio::null());
         zipper::source::kafka::embedded::withhold_connections(&mut command);
         command

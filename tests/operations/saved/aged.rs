@@ -1,30 +1,19 @@
-//! Data directories and backups that releases wrote, which every later build must open.
-
-use std::fs;
+//! What every format has: a long life of loads, snapshots, thinning, rewinds and holds.
 
 use serde_json::{Value, json};
 
+use super::{histories, keep, opened, text};
 use crate::common::events::{Change, debezium, story};
-use crate::common::{Home, data, lines};
+use crate::common::{Home, lines};
 use crate::kafka::{Cluster, UNTIL_CAUGHT_UP};
-use crate::rig::{BACKUP, EXPIRING, copy, day, files, says, status, twin};
+use crate::rig::{BACKUP, EXPIRING, day, says, status, twin};
 
-fn history(home: &Home) -> String {
-    let tables = ["db.t", "db.canal", "db.maxwell", "db.twice"];
-    tables.map(|table| home.ok(&format!("query {table} --format csv"))).concat()
-}
+const FIRST: &str = "t canal maxwell twice";
 
 #[test]
 fn format_1_is_opened_verified_restored_and_extended() {
-    let expected = fs::read_to_string(data("format-1/history.csv")).unwrap();
-    for restoring in [false, true] {
-        let home = Home::with_config(BACKUP);
-        copy(&data("format-1"), &home.path(""));
-        if restoring {
-            fs::remove_dir_all(home.path("zipper-data")).unwrap();
-            home.ok("restore --from backup");
-        }
-        assert_eq!(history(&home), expected);
+    for home in opened("format-1", BACKUP) {
+        assert_eq!(histories(&home, FIRST), text(&home, "history.csv"));
         home.ok("verify --deep");
         assert_eq!(status(&home)["dead_letters"], 1);
         says(&home.ok("status"), "cdc.db.t");
@@ -37,8 +26,7 @@ fn format_1_is_opened_verified_restored_and_extended() {
 }
 
 fn all_histories(home: &Home) -> String {
-    let tables = ["db.thinned", "db.loaded", "db.snapped", "db.truncated", "db.masked", "db.held"];
-    history(home) + &tables.map(|table| home.ok(&format!("query {table} --format csv"))).concat()
+    histories(home, &format!("{FIRST} thinned loaded snapped truncated masked held"))
 }
 
 /// One key's life, from times and the values of `a` and `b`.
@@ -62,21 +50,14 @@ fn extend(home: &Home) {
 }
 
 #[test]
-fn a_long_life_in_format_1_reads_and_goes_on_as_it_did() {
-    for restoring in [false, true] {
-        let home = Home::with_config(BACKUP);
-        copy(&data("format-1-aged"), &home.path(""));
-        let expected = |name| fs::read_to_string(home.path(name)).unwrap();
-        if restoring {
-            fs::remove_dir_all(home.path("zipper-data")).unwrap();
-            home.ok("restore --from backup");
-        }
-        assert_eq!(all_histories(&home), expected("history.csv"));
+fn a_long_life_reads_and_goes_on_as_it_did() {
+    for home in ["format-1-aged", "format-2-aged"].into_iter().flat_map(|it| opened(it, BACKUP)) {
+        assert_eq!(all_histories(&home), text(&home, "history.csv"));
         says(&home.refused("rebuild db.thinned --grain change --yes"), "thinned");
         extend(&home);
-        assert_eq!(all_histories(&home), expected("extended.csv"));
+        assert_eq!(all_histories(&home), text(&home, "extended.csv"));
         home.ok("verify --deep");
-        assert_eq!(expected("zipper-data/FORMAT").trim(), "zipper 2");
+        assert_eq!(text(&home, "zipper-data/FORMAT").trim(), "zipper 2");
     }
 }
 
@@ -84,10 +65,6 @@ fn age(home: &Home) {
     let days = [("01T08:00:00", "aa"), ("02T08:00:00", "ba"), ("02T09:00:00", "ca")];
     home.ingest(&life("thinned", 1, &days));
     home.write("zipper.toml", format!("history.keep_changes = '0s'\n{EXPIRING}"));
-    // Format 1 has no such setting, and always thins.
-    if home.attempt("status").status != Some(0) {
-        home.write("zipper.toml", EXPIRING);
-    }
     home.ok("checkpoint create");
     home.write("zipper.toml", BACKUP);
 
@@ -155,16 +132,5 @@ fn save() {
     let later = twin(&home);
     extend(&later);
     home.write("extended.csv", all_histories(&later));
-
-    let format = fs::read_to_string(home.path("zipper-data/FORMAT")).unwrap();
-    let saved = data(&format!("format-{}-aged", format.trim().trim_start_matches("zipper ")));
-    let _ = fs::remove_dir_all(&saved);
-    copy(&home.path(""), &saved);
-    // RocksDB needs none of its own logs, which name the machine's paths.
-    for file in files(&saved) {
-        let name = file.file_name().unwrap().to_str().unwrap();
-        if ["LOG", "LOCK", "OPTIONS", "events", "zipper.toml"].iter().any(|n| name.starts_with(n)) {
-            fs::remove_file(saved.join(file)).unwrap();
-        }
-    }
+    keep(&home, "aged");
 }
