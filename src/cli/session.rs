@@ -15,7 +15,7 @@ use crate::commands::{Command, Ingest, KeyColumns, Request};
 use crate::config::{Config, Period};
 use crate::engine::{DataDir, Mode};
 use crate::error::{InUse, NOT_YET, NotYet, PARKED, Relayed, Unconfirmed, exit_status};
-use crate::ingest::extract::Dating;
+use crate::ingest::dating::Dating;
 use crate::ingest::row_stream::Sender;
 use crate::progress::Ticker;
 use crate::server::client::Client;

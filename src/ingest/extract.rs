@@ -2,9 +2,9 @@
 
 use std::io::BufRead;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result, anyhow, bail};
 
+use super::dating::{Dates, Dating, Span};
 use super::habits::Habits;
 use super::plain_keys::leave_out_erased;
 use super::{RowEncoder, row_stream};
@@ -16,43 +16,14 @@ use crate::model::cell::{Cell, Cells};
 use crate::model::change::Op;
 use crate::model::key;
 use crate::model::packed::{Malformed, Unpacker, put_int, put_uint};
-use crate::model::spelling::dates::{parse_day, parse_instant};
 use crate::model::sql_type::{Family, SqlType};
-use crate::model::time::{Day, Micros, Moment, Zone, now};
+use crate::model::time::{Micros, Moment, Zone};
 use crate::progress::{Ticker, counted};
-use crate::proto::{Column, Dialect, Grain, Key, Layout, Settings, Wire};
+use crate::proto::{Column, Dialect, Key, Layout, Settings, Wire};
 use crate::sorter::Sorter;
 use crate::source::rows::RowSink;
 
 const EXAMPLES: usize = 5;
-
-/// How a file of versions gives their dates.
-#[derive(Clone, Debug, Default, clap::Args, Serialize, Deserialize)]
-pub struct Dating {
-    /// The file is a zipper table: versions with their start and end
-    #[arg(long)]
-    pub history: bool,
-    /// Its start column [default: start_date, or valid_from]
-    #[arg(long, value_name = "NAME", requires = "history")]
-    pub start_column: Option<String>,
-    /// Its end column [default: end_date, or valid_to]
-    #[arg(long, value_name = "NAME", requires = "history")]
-    pub end_column: Option<String>,
-    /// A version's end date is the first day on which it no longer held
-    #[arg(long, requires = "history")]
-    pub exclusive_end: bool,
-    /// What its open rows end on, if not on NULL or in the year 9999
-    #[arg(long, value_name = "DATE", requires = "history")]
-    pub open_end: Option<String>,
-}
-
-/// When a version took effect, and when it stopped. A day stands at its end, like an extract.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct Span {
-    pub start: Micros,
-    pub end: Option<Micros>,
-    seq: u64,
-}
 
 /// One file, or one run of columns within it.
 #[derive(Clone)]
@@ -95,14 +66,6 @@ struct Gatherer<'a> {
     waiting: Sorter,
     zone: Zone,
     ticker: Ticker,
-}
-
-/// Where a part has its versions' dates.
-struct Dates {
-    start: usize,
-    end: usize,
-    seq: Option<usize>,
-    grain: Grain,
 }
 
 impl Extract {
@@ -365,86 +328,11 @@ impl Gatherer<'_> {
     }
 
     fn find_dates(&self, columns: &[Column]) -> Result<Dates> {
-        let find = |name: &str| columns.iter().position(|column| same_name(&column.name, name));
-        // An added column takes a leading `_` when the source has one of its name.
-        let usual = |name: &str| find(&format!("_{name}")).or(find(name));
-        let pick = |given: &Option<String>, flag: &str, [daily, exact]: [&str; 2]| {
-            let found =
-                given.as_ref().map_or_else(|| usual(daily).or(usual(exact)), |name| find(name));
-            let names: Vec<&str> = columns.iter().map(|column| column.name.as_str()).collect();
-            found.with_context(|| {
-                let wanted = given.as_deref().unwrap_or(daily);
-                format!(
-                    "there is no column {wanted} among {}\nhint: name it with {flag}",
-                    names.join(", ")
-                )
-            })
-        };
-        let start =
-            pick(&self.dating.start_column, "--start-column", ["start_date", "valid_from"])?;
-        let end = pick(&self.dating.end_column, "--end-column", ["end_date", "valid_to"])?;
-        ensure!(start != end, "--start-column and --end-column name one column");
+        let config = &self.node.config;
         let stored = self.extract.settings.as_ref().map(|settings| settings.spec.grain());
-        let asked = self
-            .overrides
-            .grain
-            .or(stored)
-            .or(settings::configured_grain(&self.node.config, self.table));
-        let grain = match (usual("start_date") == Some(start), usual("valid_from") == Some(start)) {
-            (true, _) => Grain::Day,
-            (_, true) if usual("valid_seq").is_some() => Grain::Change,
-            (_, true) => asked.unwrap_or(Grain::Change),
-            _ => asked.unwrap_or(Grain::Day),
-        };
-        Ok(Dates { start, end, seq: usual("valid_seq").filter(|_| grain == Grain::Change), grain })
-    }
-}
-
-impl Dates {
-    fn has(&self, column: usize) -> bool {
-        column == self.start || column == self.end || Some(column) == self.seq
-    }
-
-    fn span(&self, cells: &[Cell], dating: &Dating, zone: &Zone) -> Result<Span> {
-        let text = |index: usize| {
-            let cell = cells.get(index).filter(|cell| cell.has_value());
-            cell.and_then(|cell| str::from_utf8(cell.bytes).ok())
-                .map(str::trim)
-                .filter(|text| !text.is_empty())
-        };
-        let time = |text: &str, days_on: i32| match self.grain {
-            Grain::Day => Ok(parse_day(text)?.map(|day| zone.end_of(Day(day.0 + days_on)))),
-            Grain::Change => parse_instant(text, zone),
-        };
-        let time = |text: &str, days_on| time(text, days_on).map_err(anyhow::Error::msg);
-        let start = text(self.start).map(|text| time(text, 0)).transpose()?.flatten();
-        let start = start.context("the version has no start")?;
-        let days_on = i32::from(!dating.exclusive_end);
-        let open =
-            dating.open_end.as_deref().map(|text| time(text, days_on)).transpose()?.flatten();
-        let end = text(self.end)
-            .map(|text| time(text, days_on))
-            .transpose()?
-            .flatten()
-            .filter(|&end| Some(end) != open);
-        if let Some(end) = end {
-            let shown = text(self.end).unwrap_or("");
-            let may_be_empty = dating.exclusive_end || self.grain == Grain::Change;
-            ensure!(
-                end > start || (end == start && may_be_empty),
-                "the version ends on {shown}, before it starts"
-            );
-            ensure!(
-                end <= zone.end_of(zone.day_of(now())),
-                "the version ends on {shown}, which is in the future\nhint: if that marks an open row, pass --open-end {shown}"
-            );
-        }
-        let seq = self
-            .seq
-            .and_then(text)
-            .map(str::parse)
-            .transpose()
-            .context("valid_seq is not a number")?;
-        Ok(Span { start, end, seq: seq.unwrap_or(0) })
+        let asked =
+            self.overrides.grain.or(stored).or(settings::configured_grain(config, self.table));
+        let names = Vec::from_iter(columns.iter().map(|column| column.name.as_str()));
+        Dates::find(&names, self.dating, asked, config.export.seq_column.as_deref())
     }
 }

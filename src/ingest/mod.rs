@@ -1,6 +1,7 @@
 //! From records and rows to frames, on the way to the writer.
 
 mod column_names;
+pub mod dating;
 mod encoder;
 mod exclusions;
 pub mod extract;

@@ -201,3 +201,19 @@ fn every_column_has_the_sort_order_that_old_readers_know() {
     assert_eq!(orders.len(), 5);
     assert!(orders.iter().all(|it| matches!(it, ColumnOrder::TYPE_DEFINED_ORDER(_))), "{orders:?}");
 }
+
+#[test]
+fn an_export_loads_back_as_the_same_history_whatever_its_columns_are_called() {
+    let row = |day: &str| json!({"id": 1, "start_date": day, "end_date": "2020-02-02", "valid_to_date": "own"});
+    let changes = [("01T08:00:00", row("2020-01-01")), ("02T08:00:00", row("2020-01-02"))];
+    for (grain, format) in [("change", "parquet"), ("change", "csv"), ("day", "parquet")] {
+        let home = Home::with_config(&format!("history.grain = '{grain}'"));
+        home.ingest(&debezium(&story(&changes)));
+        home.ok(&format!("export db.t --out out --file-format {format}"));
+        home.ok("compare db.t out --history");
+        home.ok("load db.again out --history --key id");
+        let [first, again] =
+            ["t", "again"].map(|it| home.ok(&format!("query db.{it} --format csv")));
+        assert_eq!(again, first);
+    }
+}
