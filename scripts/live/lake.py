@@ -97,17 +97,24 @@ class Trino(Server):
         options = ["-Xmx2g", "-Djdk.attach.allowAttachSelf=true", f"-Dconfig={config}"]
         self.spawn(java([home / "lib/*"], *options, "io.trino.server.TrinoServer"), CREDENTIALS)
         self.await_(lambda: self.has_logged("SERVER STARTED"))
-        self.await_(self._has_worker)
-
-    def _has_worker(self) -> bool:
-        try:
-            return bool(self.rows("SELECT * FROM lake.information_schema.schemata"))
-        except StackError as error:
-            if "No nodes available" in str(error):
-                return False
-            raise
 
     def rows(self, sql: str) -> list[list[Any]]:
+        rows = []
+
+        def has_run() -> bool:
+            try:
+                rows.extend(self._run(sql))
+            except StackError as error:
+                # It answers before its worker has announced the catalog.
+                if "No nodes available" in str(error):
+                    return False
+                raise
+            return True
+
+        self.await_(has_run)
+        return rows
+
+    def _run(self, sql: str) -> list[list[Any]]:
         headers = {"X-Trino-User": "test", "X-Trino-Client-Capabilities": "PARAMETRIC_DATETIME"}
         request = urllib.request.Request(
             f"http://{HOST}:{self.port()}/v1/statement", sql.encode(), headers
