@@ -89,10 +89,12 @@ impl Bucket {
 
     /// Removes the versions that were replaced longer ago than `keep`.
     fn remove_old_versions(&self) -> Result<()> {
-        let (limit, mut is_replaced) = (now() / SECOND - self.keep_seconds, false);
+        let (now, mut is_replaced) = (now() / SECOND, false);
         for version in self.versions()? {
             if !is_replaced {
-                is_replaced = version <= limit.min(self.newest) && self.has(version, SUCCESS)?;
+                // Exports that begin within one second are numbered ahead of the clock.
+                let is_old = (now - version).max(0) >= self.keep_seconds;
+                is_replaced = is_old && version <= self.newest && self.has(version, SUCCESS)?;
             } else {
                 self.remove(version)?;
             }
