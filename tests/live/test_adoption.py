@@ -184,6 +184,7 @@ def test_hive_reads_from_zipper_what_the_nightly_sql_gives(stack, warehouse, req
         business(mysql, day, rng)
         night(mysql, spark, day)
     whole = read_alike()
+    zipper.ok("wait", "shop.users", "--day", days[4], "--published", "--timeout", "2m")
     assert ["zipper.complete-through", days[4]] in metastore.hive(
         "SHOW TBLPROPERTIES shop.users_zipper"
     )
