@@ -13,6 +13,8 @@ pub type Micros = i64;
 
 pub const SECOND: Micros = 1_000_000;
 pub const DAY: Micros = 86_400 * SECOND;
+/// 1970-01-01 as a Julian day, by which an INT96 counts.
+pub const JULIAN_EPOCH: i64 = 2_440_588;
 /// Where an open version ends: 9999-12-31T00:00:00Z.
 pub const FOREVER: Micros = Day::OPEN.0 as Micros * DAY;
 

@@ -13,11 +13,10 @@ use parquet::data_type::Int96;
 use parquet::schema::types::ColumnDescriptor;
 
 use crate::model::cell::Token;
+use crate::model::time::JULIAN_EPOCH;
 
 const SECOND: i128 = 1_000_000_000;
 const DAY: i128 = 86_400 * SECOND;
-/// 1970-01-01 as a Julian day.
-const JULIAN_EPOCH: i128 = 2_440_588;
 
 /// A value that no MySQL column can hold.
 #[derive(Debug, thiserror::Error)]
@@ -156,7 +155,7 @@ impl Kind {
             Stored::Int96(time) => {
                 let words = time.data();
                 let nanos = (u64::from(words[1]) << 32 | u64::from(words[0])) as i64;
-                (i128::from(words[2] as i32) - JULIAN_EPOCH) * DAY + i128::from(nanos)
+                (i128::from(words[2] as i32) - i128::from(JULIAN_EPOCH)) * DAY + i128::from(nanos)
             }
             Stored::Float(n) => return float(n, n.is_finite(), out),
             Stored::Double(n) => return float(n, n.is_finite(), out),

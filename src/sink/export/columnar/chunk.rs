@@ -13,14 +13,12 @@ use super::cells::{Cells, Packed, filled};
 use super::statistics::statistics;
 use crate::config::Codec;
 use crate::model::packed::put_uint;
-use crate::model::time::{DAY, Micros};
+use crate::model::time::{DAY, JULIAN_EPOCH, Micros};
 
 /// A column with many distinct values gives up on its dictionary early.
 const DICTIONARY_BYTES: usize = 32 << 10;
 /// The most values in a run, as other writers have it: 63 groups of 8.
 const RUN: usize = 504;
-/// The Julian day of 1970-01-01.
-const EPOCH_DAY: i64 = 2_440_588;
 
 pub fn compression(codec: Codec) -> Compression {
     match codec {
@@ -161,7 +159,7 @@ fn plain(physical: Physical, values: &[u8], out: &mut Vec<u8>) {
     }
     for time in values.as_chunks().0.iter().map(|it| Micros::from_le_bytes(*it)) {
         out.extend((time.rem_euclid(DAY) * 1000).to_le_bytes());
-        out.extend(((time.div_euclid(DAY) + EPOCH_DAY) as u32).to_le_bytes());
+        out.extend(((time.div_euclid(DAY) + JULIAN_EPOCH) as u32).to_le_bytes());
     }
 }
 
