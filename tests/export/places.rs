@@ -146,6 +146,11 @@ fn s3_gets_a_new_version_whose_success_comes_last() {
     check_latest();
 
     home.write("zipper.toml", format!("[export]\nkeep = '0s'\noptions = {}", s3.options()));
+    assert!(!home.ok(&line).is_empty());
+    assert_eq!(successes(), 1);
+    assert_eq!(list().iter().filter(|path| path.ends_with(".parquet")).count(), 2);
+    check_latest();
+
     // A version's number may be ahead of the clock.
     block_on(store.put(&"t/v4000000000/_STARTED".into(), "".into())).unwrap();
     home.ok("undo --yes");
